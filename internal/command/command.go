@@ -1,0 +1,167 @@
+// Package command is the reviewed table of what Nearside knows about Redis's
+// commands: where each travels, which arguments are keys, whether its reply may
+// be cached and how that reply reads in RESP2. A command that the table lacks
+// gets a private connection, which is always right.
+package command
+
+// Spec is one row of the table.
+type Spec struct {
+	Name  string // upper case; "CLIENT SETNAME" for a subcommand
+	ID    uint8  // unique and not zero among the rows whose Cache is set
+	Arity int    // as in COMMAND: n exactly, or -n at least, with the name
+	Route Route
+	Cache Cache
+	Role  Role
+	Flags Flags
+	Keys  KeySpec
+	RESP2 RESP2Rule
+	// Cluster says how the command spreads over a Cluster.
+	Cluster Spread
+}
+
+// Route is the connection that a command takes when its client holds no state.
+type Route uint8
+
+// The routes.
+const (
+	// Private is the client's own connection.
+	Private Route = iota
+	// Read is the line, for a command that changes nothing and may be repeated.
+	Read
+	// Write is the line, for a command that must never be sent twice.
+	Write
+	// Spare is a pooled connection, logged in as the client for one command. The
+	// command must be harmless to repeat and independent of the database.
+	Spare
+	// Local is answered by the proxy.
+	Local
+)
+
+// Cache says how a reply is cached.
+type Cache uint8
+
+// The kinds of caching.
+const (
+	Never Cache = iota
+	// OneKey caches the reply under its key, which is the first argument.
+	OneKey
+	// HashFields is OneKey for a reply that depends on the hash fields named by
+	// all the arguments after the key, each of which may have a TTL.
+	HashFields
+	// WholeHash is OneKey for a reply that depends on every field's TTL.
+	WholeHash
+	// ManyKeys caches the reply for as long as none of its keys changes.
+	ManyKeys
+	// EachKey is MGET, which shares one GET reply per key.
+	EachKey
+	// Seconds is TTL, computed from the entry's expiry.
+	Seconds
+	// Millis is PTTL, likewise.
+	Millis
+)
+
+// Role marks the commands whose meaning the proxy has to follow.
+type Role uint8
+
+// The roles. Each is named for its command unless it says otherwise.
+const (
+	Plain Role = iota
+	Auth
+	Hello
+	Select
+	Reset
+	Quit
+	SetName // CLIENT SETNAME
+	SetInfo // CLIENT SETINFO
+	Multi
+	Exec
+	Discard
+	Watch
+	Unwatch
+	Subscribe
+	Unsubscribe
+	PSubscribe
+	PUnsubscribe
+	SSubscribe
+	SUnsubscribe
+	Tracking // CLIENT TRACKING
+	Caching  // CLIENT CACHING
+	// Sticky sets connection state that only RESET ends: CLIENT NO-TOUCH, say.
+	Sticky
+	// Stream ends the pairing of one reply with one command: MONITOR, CLIENT
+	// REPLY, SYNC, PSYNC, REPLCONF and SCRIPT DEBUG.
+	Stream
+	// Identity tells the client its connection's id: CLIENT ID and CLIENT INFO.
+	Identity
+	ClientList
+	ClientKill
+	Wait
+	WaitAOF
+	// ClusterMode is ASKING, READONLY and READWRITE.
+	ClusterMode
+	// Attack is POST and "Host:", by which Redis knows an HTTP request.
+	Attack
+	Nearside
+)
+
+// Flags are a command's other properties.
+type Flags uint16
+
+// The flags.
+const (
+	// Blocks marks a command that may wait for another client.
+	Blocks Flags = 1 << iota
+	// Script marks a command that runs a script, and so may leave Redis BUSY.
+	Script
+	// Unordered marks a reply whose elements come in no fixed order.
+	Unordered
+	// Retimes marks a write that changes only its first key's TTL.
+	Retimes
+	// SilentKey marks a write that may change its first key without an
+	// invalidation.
+	SilentKey
+	// SwapsDB marks SWAPDB, which changes every key without an invalidation.
+	SwapsDB
+	// ChangesACL marks a command that may change what users can read.
+	ChangesACL
+	// ChangesLogin marks a command that may change who can log in.
+	ChangesLogin
+)
+
+// Spread is how a command is carried out on a Cluster.
+type Spread uint8
+
+// The spreads.
+const (
+	// BySlot sends the command to its keys' node, or to one node if it has none.
+	BySlot Spread = iota
+	// SplitValues splits by slot and restores the order of the values: MGET.
+	SplitValues
+	// SplitSum splits by slot and adds the integers: DEL, UNLINK, EXISTS, TOUCH.
+	SplitSum
+	// SplitOK splits key-value pairs by slot and answers OK: MSET.
+	SplitOK
+	// AllSame asks every primary and gives the first error, or else the first reply.
+	AllSame
+	// AllSum asks every primary and adds the integers.
+	AllSum
+	// AllJoin asks every primary and joins the arrays.
+	AllJoin
+	// AllUnion is AllJoin without repeats.
+	AllUnion
+	// AllCounts asks every primary and adds the counts in name-count pairs.
+	AllCounts
+	// AllExist asks every primary and ANDs the arrays of 0 and 1: SCRIPT EXISTS.
+	AllExist
+	// AnyFound asks the primaries until one gives neither null nor an error.
+	AnyFound
+	// Cursor walks the primaries in turn: SCAN.
+	Cursor
+	// The rest describe a cluster whose only node is the proxy.
+	ViewSlots
+	ViewShards
+	ViewNodes
+	ViewInfo
+	ViewMyID
+	ViewReplicas
+)

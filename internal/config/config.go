@@ -1,0 +1,115 @@
+// Package config reads and checks Nearside's YAML file. A Config that it
+// returns is complete and valid; applying it is left to the proxy.
+package config
+
+import (
+	"crypto/tls"
+	"time"
+
+	"github.com/nearside/nearside/policy"
+)
+
+// Config is the whole configuration. Treat one in use as read-only.
+type Config struct {
+	Listen          []Address     // listen
+	TLS             *tls.Config   // tls: for every TCP listener; nil is plain text
+	ProtectedMode   bool          // protected-mode
+	ShutdownTimeout time.Duration // shutdown-timeout
+	Upstream        Upstream
+	Cache           Cache
+	Limits          Limits
+	Admin           Admin
+	Log             Log
+}
+
+// Address is a place to listen on or to dial.
+type Address struct {
+	Network string // "tcp" or "unix"
+	Addr    string
+}
+
+// Upstream says where Redis is.
+type Upstream struct {
+	Address  Address       // from upstream.url
+	Username string        // for the proxy's own housekeeping, never for clients
+	Password string        // likewise
+	TLS      *tls.Config   // nil is plain text; an empty ServerName means the host dialled
+	Seeds    []string      // upstream.seeds: more Cluster nodes, as host:port
+	Timeout  time.Duration // upstream.timeout: for a dial, and the silence after which a line is probed
+	Sentinel Sentinel
+}
+
+// Sentinel names a primary that sentinels watch. An empty Name means none.
+type Sentinel struct {
+	Name      string
+	Addresses []string
+	Username  string
+	Password  string
+	TLS       *tls.Config
+}
+
+// Mode says what the cache does with a read.
+type Mode uint8
+
+// The values of cache.mode. ModeInherit stands only in a Rule.
+const (
+	ModeInherit Mode = iota
+	ModeCache
+	ModeShadow
+	ModeBypass
+)
+
+// Consistency says what a hit waits for.
+type Consistency uint8
+
+// The values of cache.consistency. ConsistencyInherit stands only in a Rule.
+const (
+	ConsistencyInherit Consistency = iota
+	Tracked
+	Strict
+)
+
+// Cache holds the settings under cache, which can all change at run time.
+type Cache struct {
+	Mode         Mode
+	MaxMemory    int64         // maxmemory; 0 is no limit
+	Policy       policy.Config // maxmemory-policy, maxmemory-samples, lfu-log-factor, lfu-decay-time
+	Consistency  Consistency
+	MaxStaleness time.Duration
+	MaxAge       time.Duration
+	MaxReplySize int64   // max-reply-size: larger replies are not cached
+	SelfCheck    float64 // self-check: the share of hits compared with Redis, 0 to 1
+	Advice       bool    // advice
+	Rules        []Rule
+}
+
+// Rule overrides settings for the keys that match a Redis glob. A zero field
+// inherits. The file's "cache: false" is ModeBypass.
+type Rule struct {
+	Match       string
+	Mode        Mode
+	Consistency Consistency
+	MaxAge      time.Duration
+}
+
+// Limits bound what clients can make the proxy hold.
+type Limits struct {
+	MaxClients      int   // max-clients
+	MaxRequestSize  int64 // max-request-size
+	MaxInFlight     int   // max-in-flight: one client's unanswered commands on the line
+	MaxReplyDepth   int   // max-reply-depth
+	MaxOutputBuffer int64 // max-output-buffer: bytes waiting for one slow reader
+}
+
+// Admin says who may administer the proxy, and how.
+type Admin struct {
+	Listen string   // HTTP host:port; empty is off
+	Pprof  bool     // pprof
+	Users  []string // Redis users who may change settings and see key names
+}
+
+// Log configures logging.
+type Log struct {
+	Level  string // debug, info, warn or error
+	Format string // text or json
+}

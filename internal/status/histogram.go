@@ -1,0 +1,47 @@
+package status
+
+import (
+	"sync/atomic"
+	"time"
+)
+
+const (
+	buckets     = 16
+	firstBucket = 50 * time.Microsecond
+)
+
+// Histogram counts durations in buckets that double in width.
+type Histogram struct {
+	// Counts[i] counts the durations above Bound(i-1) and up to Bound(i). The
+	// last bucket has no upper bound.
+	Counts [buckets + 1]uint64
+	Sum    time.Duration
+}
+
+// Bound returns the upper bound of bucket i.
+func Bound(i int) time.Duration { return firstBucket << i }
+
+// Recorder builds a Histogram. It is safe for concurrent use.
+type Recorder struct {
+	counts [buckets + 1]atomic.Uint64
+	sum    atomic.Int64
+}
+
+// Observe counts one duration.
+func (r *Recorder) Observe(d time.Duration) {
+	i := 0
+	for i < buckets && d > Bound(i) {
+		i++
+	}
+	r.counts[i].Add(1)
+	r.sum.Add(int64(d))
+}
+
+// Histogram returns the counts so far.
+func (r *Recorder) Histogram() Histogram {
+	h := Histogram{Sum: time.Duration(r.sum.Load())}
+	for i := range r.counts {
+		h.Counts[i] = r.counts[i].Load()
+	}
+	return h
+}
