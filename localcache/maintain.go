@@ -1,0 +1,197 @@
+package localcache
+
+import (
+	"math"
+	"runtime"
+	"time"
+
+	"github.com/nearside/nearside/policy"
+)
+
+// Entries that no read comes across go in two ways. As in Redis, volatile ones
+// are sampled, again and again while many prove expired. And a patrol walks
+// through all entries in memory order, once a minute or faster while it finds
+// much to do. It catches the rest: entries past a deadline that is not a TTL,
+// flushed ones, and stamps that the LRU clock is about to lap.
+
+const (
+	expirySamples = 20 // volatile entries in one round
+	staleShare    = 10 // another round follows if over one in this many had to go
+
+	patrolLap   = time.Minute // far below policy.SettleEvery
+	patrolRound = 128         // entries
+
+	// Flushed entries are sought out while they are at least one in this many,
+	// which bounds the search for each. Fewer wait for the patrol's own pace.
+	flushedShare = 256
+)
+
+// work is a rough cost, in visits of the patrol. Counting work in place of time
+// keeps the package off the clock.
+type work int
+
+const (
+	sampleWork work = 6
+	freeWork   work = 12   // for one record
+	sliceWork  work = 6000 // for one call of Maintain: about 200 µs
+)
+
+// patrol is guarded by Cache.mu. It walks each slab from its end: records only
+// move towards the start, so none can slip past it.
+type patrol struct {
+	shard int
+	slab  slabID
+	slots uint32 // still to visit in that slab
+
+	owed float64 // visits that the pace calls for
+	paid time.Duration
+}
+
+// Maintain does one short slice of shrinking to a lowered limit, freeing what
+// was flushed or dropped, and removing what has expired. Call it ten times a
+// second, and again while it reports more to do.
+//
+// A lowered limit is reached under every policy: where the policy offers no
+// victim, the least recently used entries go.
+func (c *Cache) Maintain(now time.Duration) (more bool) {
+	c.mu.Lock()
+	more = c.maintain(now)
+	c.mu.Unlock()
+	if more {
+		runtime.Gosched() // lets a waiting Put in before the next slice
+	}
+	return more
+}
+
+func (c *Cache) maintain(now time.Duration) (more bool) {
+	c.patrol.pace(c.entries(false), now)
+	expiring, patrolling := true, true
+	for budget := sliceWork; budget > 0; {
+		// Each task has a turn in each pass, so that none starves another.
+		done := c.reclaim(now)
+		if done == 0 && c.used.Load() > c.limit {
+			done = c.shrink(now)
+		}
+		busy := done > 0
+		if expiring {
+			swept, removed := c.sampleExpired(now)
+			done += swept
+			expiring = removed*staleShare > expirySamples
+		}
+		if patrolling {
+			swept, removed := c.walk(patrolRound, now)
+			done += swept
+			patrolling = removed*staleShare > patrolRound || swept > 0 && c.patrol.owed >= 1
+		}
+		if !busy && !expiring && !patrolling {
+			return false
+		}
+		budget -= max(done, 1)
+	}
+	return true
+}
+
+// shrink evicts one entry whatever the policy.
+func (c *Cache) shrink(now time.Duration) work {
+	if done := c.evict(c.policy, now); done > 0 {
+		return done
+	}
+	return c.evict(policy.Config{Name: policy.AllKeysLRU, Samples: c.policy.Samples}, now)
+}
+
+// reclaim frees a little of what was dropped or flushed. It returns 0 if there
+// is nothing worth looking for.
+func (c *Cache) reclaim(now time.Duration) work {
+	for i := range c.shards {
+		if s := &c.shards[i]; s.hasOrphans.Load() {
+			// The flag holds until the lock is taken: a Drop frees only from
+			// the list that it has just added.
+			s.mu.Lock()
+			freed := s.freeOrphans()
+			s.mu.Unlock()
+			return freeWork * work(freed)
+		}
+	}
+	if n := c.flushed.Load(); n <= 0 || n*flushedShare < c.entries(false) {
+		return 0
+	}
+	done, _ := c.walk(patrolRound/8, now)
+	return done
+}
+
+// sampleExpired is one round of Redis's active expiry.
+func (c *Cache) sampleExpired(now time.Duration) (done work, removed int) {
+	for range expirySamples {
+		i, r := c.lockRandom(true)
+		if r == 0 {
+			break
+		}
+		swept := c.sweep(&c.shards[i], r, now)
+		c.shards[i].mu.Unlock()
+		done += sampleWork + swept
+		if swept > 0 {
+			removed++
+		}
+	}
+	return done, removed
+}
+
+// sweep removes an entry if it is flushed or past its deadline, and otherwise
+// returns 0. It needs the shard's lock too.
+func (c *Cache) sweep(s *shard, r ref, now time.Duration) work {
+	e := s.entry(r)
+	if now < e.deadline && c.flushed.Load() == 0 {
+		return 0
+	}
+	g := c.generations[e.generation]
+	if g != nil {
+		if now < e.deadline {
+			return 0
+		}
+		c.expired.Add(1)
+	}
+	return freeWork * work(s.remove(r, g))
+}
+
+// pace adds the visits that have fallen due since the last call.
+func (p *patrol) pace(entries int64, now time.Duration) {
+	if now > p.paid {
+		p.owed += float64(entries) * float64(now-p.paid) / float64(patrolLap)
+		p.paid = now
+	}
+	p.owed = min(p.owed, float64(entries))
+}
+
+// walk takes the patrol past n entries. It stops sooner after a whole lap, or
+// once it has freed about n records.
+func (c *Cache) walk(n int, now time.Duration) (done work, removed int) {
+	p := &c.patrol
+	n = int(min(int64(n), c.entries(false)))
+	var visited int
+	goOn := func() bool { return visited < n && done < freeWork*work(n) }
+	for turns := 0; turns <= shardCount && goOn(); turns++ {
+		s := &c.shards[p.shard]
+		s.mu.Lock()
+		for p.slab < firstPiece && goOn() {
+			if p.slots = min(p.slots, s.slabs.counts[p.slab]); p.slots == 0 {
+				p.slab, p.slots = p.slab+1, math.MaxUint32
+				continue
+			}
+			p.slots--
+			visited++
+			r := newRef(p.slab, p.slots)
+			if swept := c.sweep(s, r, now); swept > 0 {
+				done += swept
+				removed++
+			} else if e := s.entry(r); e.stamp.Settle(now) != e.stamp {
+				e.stamp = e.stamp.Settle(now) // written only if changed, to keep the memory clean
+			}
+		}
+		s.mu.Unlock()
+		if p.slab == firstPiece {
+			p.shard, p.slab = (p.shard+1)%shardCount, firstPersistent
+		}
+	}
+	p.owed = max(p.owed-float64(visited), 0)
+	return done + work(visited), removed
+}

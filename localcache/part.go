@@ -1,0 +1,186 @@
+package localcache
+
+import (
+	"hash/maphash"
+	"sync/atomic"
+	"time"
+
+	"github.com/nearside/nearside/policy"
+)
+
+// seed differs in each process, so nobody can prepare names that collide.
+var seed = maphash.MakeSeed()
+
+// Key is a key name with its hash. The cache never keeps Name itself.
+type Key struct {
+	Name []byte
+	Hash uint64
+}
+
+// NewKey hashes a name. The hash is well mixed in all bits, and the same for
+// all parts and caches of one process.
+func NewKey(name []byte) Key { return Key{name, maphash.Bytes(seed, name)} }
+
+// Life says how long an entry may be served, and what is known of its key.
+type Life struct {
+	Deadline time.Duration // never served at or after this
+	Expiry   time.Duration // when the key expires upstream; 0 if it has no TTL. Not 0 makes it "volatile"
+	Absent   bool          // the key does not exist upstream
+	Exact    bool          // Expiry is good enough to answer TTL from
+}
+
+// Info describes an entry.
+type Info struct {
+	Life
+	Size      int           // bytes that count against MaxMemory
+	Replies   int           // how many variants it holds
+	Idle      time.Duration // since the last access; whole minutes under LFU
+	Frequency int           // the LFU counter; other policies do not raise it
+	WasHit    bool          // Get has served it
+	Bare      byte          // a one-byte variant that it holds, or 0
+	Stamp     policy.Stamp  // for Restamp
+}
+
+// Part is one name space of a cache. Under a key, a variant names one reply:
+// any bytes that tell the commands and their arguments apart.
+type Part struct {
+	cache      *Cache
+	generation atomic.Pointer[generation] // replaced under cache.mu
+}
+
+// NewPart returns an empty part. Close it when done.
+func (c *Cache) NewPart() *Part {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	p := &Part{cache: c}
+	p.generation.Store(c.newGeneration())
+	return p
+}
+
+// lock locks and returns the key's shard.
+func (p *Part) lock(key Key) *shard {
+	s := &p.cache.shards[key.Hash>>(64-shardBits)]
+	s.mu.Lock()
+	return s
+}
+
+// Get appends a reply to dst. It counts as an access for the policy and marks
+// the entry as hit. An empty variant matches any live entry and appends
+// nothing. A miss returns dst unchanged.
+func (p *Part) Get(dst []byte, key Key, variant []byte, now time.Duration) (out []byte, life Life, ok bool) {
+	s := p.lock(key)
+	defer s.mu.Unlock()
+	_, e := s.findLive(p.generation.Load(), key, now)
+	if e == nil {
+		return dst, Life{}, false
+	}
+	if dst, ok = s.appendReply(dst, e, variant); !ok {
+		return dst, Life{}, false
+	}
+	e.stamp = s.policy.Touch(e.stamp, now, &s.rng)
+	e.flags |= flagHit
+	return dst, e.life(), true
+}
+
+// Peek is Get without the access and the mark.
+func (p *Part) Peek(dst []byte, key Key, variant []byte, now time.Duration) (out []byte, life Life, ok bool) {
+	s := p.lock(key)
+	defer s.mu.Unlock()
+	_, e := s.findLive(p.generation.Load(), key, now)
+	if e == nil {
+		return dst, Life{}, false
+	}
+	if dst, ok = s.appendReply(dst, e, variant); !ok {
+		return dst, Life{}, false
+	}
+	return dst, e.life(), true
+}
+
+// Has is Peek without the copy.
+func (p *Part) Has(key Key, variant []byte, now time.Duration) (Life, bool) {
+	s := p.lock(key)
+	defer s.mu.Unlock()
+	_, e := s.findLive(p.generation.Load(), key, now)
+	if e == nil || len(variant) > 0 && !s.holds(e, variant) {
+		return Life{}, false
+	}
+	return e.life(), true
+}
+
+// Drop removes an entry with all its replies, and reports whether there was one
+// and whether Get had served it.
+func (p *Part) Drop(key Key) (found, wasHit bool) {
+	s := p.lock(key)
+	defer s.mu.Unlock()
+	g := p.generation.Load()
+	r, e := s.find(g, key)
+	if e == nil {
+		return false, false
+	}
+	wasHit = e.flags&flagHit != 0
+	s.remove(r, g)
+	return true, wasHit
+}
+
+// Inspect describes a live entry. It is not an access.
+func (p *Part) Inspect(key Key, now time.Duration) (Info, bool) {
+	s := p.lock(key)
+	defer s.mu.Unlock()
+	r, e := s.findLive(p.generation.Load(), key, now)
+	if e == nil {
+		return Info{}, false
+	}
+	info := Info{
+		Life:      e.life(),
+		Size:      int(r.slab().cost() + indexCost),
+		Idle:      e.stamp.Idle(now),
+		Frequency: s.policy.Frequency(e.stamp, now),
+		WasHit:    e.flags&flagHit != 0,
+		Bare:      e.bare,
+		Stamp:     e.stamp,
+	}
+	if e.variantLen > 0 {
+		info.Replies++
+	}
+	if e.hasList() {
+		info.Size += int(e.list().cost)
+		info.Replies += int(e.list().replies)
+	}
+	return info, true
+}
+
+// Restamp gives a refilled entry its predecessor's standing with the policy.
+func (p *Part) Restamp(key Key, stamp policy.Stamp) {
+	s := p.lock(key)
+	defer s.mu.Unlock()
+	if _, e := s.find(p.generation.Load(), key); e != nil {
+		e.stamp = stamp
+	}
+}
+
+// Empty reports whether the part holds no entry. It takes no lock.
+func (p *Part) Empty() bool { return p.generation.Load().entries.Load() <= 0 }
+
+// Flush empties the part in constant time. The entries are gone at once for
+// reads and for Stats.Keys; their memory comes back through Maintain and Put.
+func (p *Part) Flush() {
+	p.cache.mu.Lock()
+	defer p.cache.mu.Unlock()
+	if !p.Empty() {
+		p.succeed(p.cache.newGeneration())
+	}
+}
+
+// Close flushes the part for good: it keeps nothing afterwards.
+func (p *Part) Close() {
+	p.cache.mu.Lock()
+	defer p.cache.mu.Unlock()
+	p.succeed(new(generation))
+}
+
+// succeed ends the present generation. It needs cache.mu.
+func (p *Part) succeed(next *generation) {
+	ended := p.generation.Swap(next)
+	delete(p.cache.generations, ended.id)
+	p.cache.flushed.Add(ended.entries.Swap(0))
+}
