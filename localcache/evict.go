@@ -11,8 +11,20 @@ import (
 // makeRoom frees n bytes, and reports false if the policy does not allow it.
 // What nobody can read any more goes before any entry is evicted.
 func (c *Cache) makeRoom(n int64, now time.Duration) bool {
+	patience := sliceWork // for searching in vain
 	for target := c.used.Load() - n; c.used.Load() > target; {
-		if c.reclaim(now) == 0 && c.evict(c.policy, now) == 0 {
+		if c.freeOrphans() > 0 {
+			continue
+		}
+		if patience > 0 {
+			if swept := c.seekFlushed(now); swept.visited > 0 {
+				if swept.removed == 0 {
+					patience -= swept.work
+				}
+				continue
+			}
+		}
+		if c.evict(c.policy, now) == 0 {
 			return c.used.Load() <= target
 		}
 	}

@@ -24,6 +24,7 @@ const (
 	// Flushed entries are sought out while they are at least one in this many,
 	// which bounds the search for each. Fewer wait for the patrol's own pace.
 	flushedShare = 256
+	seekRound    = 16 // entries
 )
 
 // work is a rough cost, in visits of the patrol. Counting work in place of time
@@ -35,6 +36,23 @@ const (
 	freeWork   work = 12   // for one record
 	sliceWork  work = 6000 // for one call of Maintain: about 200 µs
 )
+
+// round sums up a few visits.
+type round struct {
+	visited, removed int
+	work             work
+}
+
+// add counts a visit; removal is 0 if the entry stayed.
+func (r *round) add(visit, removal work) {
+	r.visited++
+	r.work += visit + removal
+	if removal > 0 {
+		r.removed++
+	}
+}
+
+func (r *round) fruitful() bool { return r.removed*staleShare > r.visited }
 
 // patrol is guarded by Cache.mu. It walks each slab from its end: records only
 // move towards the start, so none can slip past it.
@@ -68,25 +86,24 @@ func (c *Cache) maintain(now time.Duration) (more bool) {
 	expiring, patrolling := true, true
 	for budget := sliceWork; budget > 0; {
 		// Each task has a turn in each pass, so that none starves another.
-		done := c.reclaim(now)
+		if expiring {
+			swept := c.sampleExpired(now)
+			budget -= swept.work
+			expiring = swept.fruitful()
+		}
+		if patrolling {
+			swept := c.walk(patrolRound, now)
+			budget -= swept.work
+			patrolling = swept.fruitful() || swept.visited > 0 && c.patrol.owed >= 1
+		}
+		done := c.freeOrphans() + c.seekFlushed(now).work
 		if done == 0 && c.used.Load() > c.limit {
 			done = c.shrink(now)
 		}
-		busy := done > 0
-		if expiring {
-			swept, removed := c.sampleExpired(now)
-			done += swept
-			expiring = removed*staleShare > expirySamples
-		}
-		if patrolling {
-			swept, removed := c.walk(patrolRound, now)
-			done += swept
-			patrolling = removed*staleShare > patrolRound || swept > 0 && c.patrol.owed >= 1
-		}
-		if !busy && !expiring && !patrolling {
+		if done == 0 && !expiring && !patrolling {
 			return false
 		}
-		budget -= max(done, 1)
+		budget -= done
 	}
 	return true
 }
@@ -99,9 +116,8 @@ func (c *Cache) shrink(now time.Duration) work {
 	return c.evict(policy.Config{Name: policy.AllKeysLRU, Samples: c.policy.Samples}, now)
 }
 
-// reclaim frees a little of what was dropped or flushed. It returns 0 if there
-// is nothing worth looking for.
-func (c *Cache) reclaim(now time.Duration) work {
+// freeOrphans frees one batch of a removed entry's pieces, if any are left.
+func (c *Cache) freeOrphans() work {
 	for i := range c.shards {
 		if s := &c.shards[i]; s.hasOrphans.Load() {
 			// The flag holds until the lock is taken: a Drop frees only from
@@ -112,28 +128,28 @@ func (c *Cache) reclaim(now time.Duration) work {
 			return freeWork * work(freed)
 		}
 	}
+	return 0
+}
+
+// seekFlushed hurries the patrol a few steps on, if enough entries are flushed.
+func (c *Cache) seekFlushed(now time.Duration) round {
 	if n := c.flushed.Load(); n <= 0 || n*flushedShare < c.entries(false) {
-		return 0
+		return round{}
 	}
-	done, _ := c.walk(patrolRound/8, now)
-	return done
+	return c.walk(seekRound, now)
 }
 
 // sampleExpired is one round of Redis's active expiry.
-func (c *Cache) sampleExpired(now time.Duration) (done work, removed int) {
+func (c *Cache) sampleExpired(now time.Duration) (swept round) {
 	for range expirySamples {
 		i, r := c.lockRandom(true)
 		if r == 0 {
 			break
 		}
-		swept := c.sweep(&c.shards[i], r, now)
+		swept.add(sampleWork, c.sweep(&c.shards[i], r, now))
 		c.shards[i].mu.Unlock()
-		done += sampleWork + swept
-		if swept > 0 {
-			removed++
-		}
 	}
-	return done, removed
+	return swept
 }
 
 // sweep removes an entry if it is flushed or past its deadline, and otherwise
@@ -164,11 +180,10 @@ func (p *patrol) pace(entries int64, now time.Duration) {
 
 // walk takes the patrol past n entries. It stops sooner after a whole lap, or
 // once it has freed about n records.
-func (c *Cache) walk(n int, now time.Duration) (done work, removed int) {
+func (c *Cache) walk(n int, now time.Duration) (swept round) {
 	p := &c.patrol
-	n = int(min(int64(n), c.entries(false)))
-	var visited int
-	goOn := func() bool { return visited < n && done < freeWork*work(n) }
+	visits := int(min(int64(n), c.entries(false)))
+	goOn := func() bool { return swept.visited < visits && swept.work < (1+freeWork)*work(n) }
 	for turns := 0; turns <= shardCount && goOn(); turns++ {
 		s := &c.shards[p.shard]
 		s.mu.Lock()
@@ -178,20 +193,18 @@ func (c *Cache) walk(n int, now time.Duration) (done work, removed int) {
 				continue
 			}
 			p.slots--
-			visited++
 			r := newRef(p.slab, p.slots)
-			if swept := c.sweep(s, r, now); swept > 0 {
-				done += swept
-				removed++
-			} else if e := s.entry(r); e.stamp.Settle(now) != e.stamp {
-				e.stamp = e.stamp.Settle(now) // written only if changed, to keep the memory clean
+			e := s.entry(r)
+			if settled := e.stamp.Settle(now); settled != e.stamp {
+				e.stamp = settled // only if changed, to leave the cache line clean
 			}
+			swept.add(1, c.sweep(s, r, now))
 		}
 		s.mu.Unlock()
 		if p.slab == firstPiece {
 			p.shard, p.slab = (p.shard+1)%shardCount, firstPersistent
 		}
 	}
-	p.owed = max(p.owed-float64(visited), 0)
-	return done + work(visited), removed
+	p.owed = max(p.owed-float64(swept.visited), 0)
+	return swept
 }

@@ -241,5 +241,8 @@ func TestCloseIsSafeAmidOtherCalls(t *testing.T) {
 	}
 }
 
-// keyOf returns a key with a name of 16 bytes.
-func keyOf(i int) Key { return NewKey(fmt.Appendf(nil, "key:%012d", i)) }
+// keyOf returns a key with a name of 16 bytes. Unlike NewKey's, its hash is the
+// same in every run, and so are the samples.
+func keyOf(i int) Key {
+	return Key{Name: fmt.Appendf(nil, "key:%012d", i), Hash: rand.NewPCG(uint64(i), uint64(i)).Uint64()}
+}

@@ -1,0 +1,150 @@
+// Hitratio replays access traces through the local cache under each policy, and
+// prints the hit ratios as a Markdown table beside that of exact LRU.
+//
+//	go run ./bench/hitratio [-entries N] [-rate N] [-samples N] TRACE.gz...
+//
+// A trace is gzipped text with one key a line. It holds no times, sizes or
+// TTLs, so those are synthetic.
+package main
+
+import (
+	"bufio"
+	"compress/gzip"
+	"container/list"
+	"encoding/binary"
+	"errors"
+	"flag"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/nearside/nearside/localcache"
+	"github.com/nearside/nearside/policy"
+)
+
+// A trace is a sequence of keys, numbered in order of first appearance.
+type trace []uint64
+
+type setup struct {
+	entries int // that the cache has room for
+	rate    int // requests a second, on the replay's own clock
+	samples int
+}
+
+func main() {
+	var s setup
+	flag.IntVar(&s.entries, "entries", 1200, "entries that the cache has room for")
+	flag.IntVar(&s.rate, "rate", 100_000, "requests a second")
+	flag.IntVar(&s.samples, "samples", 5, "maxmemory-samples")
+	flag.Parse()
+	if err := run(s, flag.Args()); err != nil {
+		fmt.Fprintln(os.Stderr, "hitratio:", err)
+		os.Exit(1)
+	}
+}
+
+func run(s setup, paths []string) error {
+	if len(paths) == 0 {
+		return errors.New("name at least one trace: a gzipped file with one key a line")
+	}
+	if min(s.entries, s.rate, s.samples) < 1 {
+		return errors.New("-entries, -rate and -samples must be at least 1")
+	}
+	traces := make([]trace, len(paths))
+	header := "| policy |"
+	for i, path := range paths {
+		var err error
+		if traces[i], err = readTrace(path); err != nil {
+			return fmt.Errorf("%s: %w", path, err)
+		}
+		header += " " + strings.TrimSuffix(strings.TrimSuffix(filepath.Base(path), ".gz"), ".txt") + " |"
+	}
+	fmt.Printf("%s\n|%s\n", header, strings.Repeat(" --- |", 1+len(traces)))
+	row := func(name string, hits func(trace) int) {
+		fmt.Printf("| %s |", name)
+		for _, t := range traces {
+			fmt.Printf(" %.1f%% |", 100*float64(hits(t))/float64(len(t)))
+		}
+		fmt.Println()
+	}
+	row("exact LRU", s.exactLRU)
+	for _, name := range policy.Names() {
+		row(name.String(), func(t trace) int { return s.replay(t, name) })
+	}
+	fmt.Printf("\nRoom for %d equal entries, %d samples, %d requests a second.\n", s.entries, s.samples, s.rate)
+	fmt.Println("TTLs are synthetic: each fill gets a random one of one to two hours from the end of the replay.")
+	return nil
+}
+
+func readTrace(path string) (trace, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = file.Close() }()
+	text, err := gzip.NewReader(file)
+	if err != nil {
+		return nil, err
+	}
+	var t trace
+	numbers := make(map[string]uint64)
+	lines := bufio.NewScanner(text)
+	for lines.Scan() {
+		n, seen := numbers[lines.Text()]
+		if !seen {
+			n = uint64(len(numbers))
+			numbers[lines.Text()] = n
+		}
+		t = append(t, n)
+	}
+	if lines.Err() == nil && len(t) == 0 {
+		return nil, errors.New("the trace is empty")
+	}
+	return t, lines.Err()
+}
+
+func (s setup) replay(t trace, name policy.Name) (hits int) {
+	cfg := localcache.Config{Policy: policy.Config{Name: name, Samples: s.samples, LFULogFactor: 10, LFUDecayTime: 1}}
+	cache := localcache.New(cfg)
+	defer cache.Close()
+	part := cache.NewPart()
+	rng := rand.New(rand.NewPCG(1, 1))
+	gap := time.Second / time.Duration(s.rate)
+	end := gap * time.Duration(len(t))
+	variant, buf := []byte{1}, make([]byte, 8)
+	for i, n := range t {
+		now := gap * time.Duration(i)
+		binary.BigEndian.PutUint64(buf, n)
+		key := localcache.NewKey(buf)
+		if _, _, ok := part.Get(nil, key, variant, now); ok {
+			hits++
+			continue
+		}
+		expiry := end + time.Hour + time.Duration(rng.Int64N(int64(time.Hour)))
+		part.Put(key, variant, nil, localcache.Life{Deadline: expiry, Expiry: expiry}, now)
+		if i == 0 { // the first entry shows what each one costs
+			cfg.MaxMemory = cache.Stats().UsedMemory * int64(s.entries)
+			cache.Configure(cfg)
+		}
+	}
+	return hits
+}
+
+func (s setup) exactLRU(t trace) (hits int) {
+	order, places := list.New(), make(map[uint64]*list.Element)
+	for _, n := range t {
+		if place := places[n]; place != nil {
+			hits++
+			order.MoveToFront(place)
+			continue
+		}
+		if order.Len() == s.entries {
+			delete(places, order.Remove(order.Back()).(uint64))
+		}
+		places[n] = order.PushFront(n)
+	}
+	return hits
+}
