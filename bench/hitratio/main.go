@@ -1,7 +1,8 @@
 // Hitratio replays access traces through the local cache under each policy, and
-// prints the hit ratios as a Markdown table beside that of exact LRU.
+// prints the hit ratios as a Markdown table beside that of exact LRU. With
+// -advice it prints how far the advisor's estimates are from full replays.
 //
-//	go run ./bench/hitratio [-entries N] [-rate N] [-samples N] TRACE.gz...
+//	go run ./bench/hitratio [-advice] [-entries N] [-rate N] [-samples N] TRACE.gz...
 //
 // A trace is gzipped text with one key a line. It holds no times, sizes or
 // TTLs, so those are synthetic.
@@ -32,6 +33,11 @@ type setup struct {
 	entries int // that the cache has room for
 	rate    int // requests a second, on the replay's own clock
 	samples int
+	advice  bool
+}
+
+func (s setup) policy(name policy.Name) policy.Config {
+	return policy.Config{Name: name, Samples: s.samples, LFULogFactor: 10, LFUDecayTime: 1}
 }
 
 func main() {
@@ -39,6 +45,7 @@ func main() {
 	flag.IntVar(&s.entries, "entries", 1200, "entries that the cache has room for")
 	flag.IntVar(&s.rate, "rate", 100_000, "requests a second")
 	flag.IntVar(&s.samples, "samples", 5, "maxmemory-samples")
+	flag.BoolVar(&s.advice, "advice", false, "print the error of the advisor's estimates")
 	flag.Parse()
 	if err := run(s, flag.Args()); err != nil {
 		fmt.Fprintln(os.Stderr, "hitratio:", err)
@@ -54,15 +61,19 @@ func run(s setup, paths []string) error {
 		return errors.New("-entries, -rate and -samples must be at least 1")
 	}
 	traces := make([]trace, len(paths))
-	header := "| policy |"
+	names := make([]string, len(paths))
 	for i, path := range paths {
 		var err error
 		if traces[i], err = readTrace(path); err != nil {
 			return fmt.Errorf("%s: %w", path, err)
 		}
-		header += " " + strings.TrimSuffix(strings.TrimSuffix(filepath.Base(path), ".gz"), ".txt") + " |"
+		names[i] = strings.TrimSuffix(strings.TrimSuffix(filepath.Base(path), ".gz"), ".txt")
 	}
-	fmt.Printf("%s\n|%s\n", header, strings.Repeat(" --- |", 1+len(traces)))
+	if s.advice {
+		s.printAdviceError(names, traces)
+		return nil
+	}
+	fmt.Printf("| policy | %s |\n|%s\n", strings.Join(names, " | "), strings.Repeat(" --- |", 1+len(traces)))
 	row := func(name string, hits func(trace) int) {
 		fmt.Printf("| %s |", name)
 		for _, t := range traces {
@@ -107,7 +118,7 @@ func readTrace(path string) (trace, error) {
 }
 
 func (s setup) replay(t trace, name policy.Name) (hits int) {
-	cfg := localcache.Config{Policy: policy.Config{Name: name, Samples: s.samples, LFULogFactor: 10, LFUDecayTime: 1}}
+	cfg := localcache.Config{Policy: s.policy(name)}
 	cache := localcache.New(cfg)
 	defer cache.Close()
 	part := cache.NewPart()

@@ -1,0 +1,135 @@
+package advice
+
+import (
+	"math"
+	"time"
+
+	"github.com/nearside/nearside/internal/config"
+	"github.com/nearside/nearside/policy"
+)
+
+const (
+	// To save CPU the sample is halved only while it has this many keys, and the
+	// smallest model has room for this many. Beyond that the study rests instead.
+	ampleKeys = 512
+	ampleRoom = 128
+
+	// A sample that has stayed this small for this long is opened to all keys.
+	scantKeys = 64
+	scantTime = time.Minute
+
+	// yardstick is the model whose misses are explained: the largest LRU.
+	yardstick = int(policy.AllKeysLRU)*sizeCount + sizeCount - 1
+)
+
+// A study is all that is known about the traffic under one set of terms.
+type study struct {
+	sample   *sample
+	pace     pace
+	prefixes prefixes
+	score    score
+
+	first, last time.Duration // the moments of those reads
+	lastAmple   time.Duration // when the sample last had scantKeys
+}
+
+func newStudy(t terms) *study { return &study{sample: newSample(t)} }
+
+// read takes a read that stands for weight reads of the random sample, which is
+// 0 if it came only for its key.
+func (s *study) read(r *Read, weight uint64) {
+	if s.first == 0 {
+		s.first, s.lastAmple = r.Now, r.Now
+	}
+	s.last = r.Now
+	s.pace.earn(r.Now)
+	if weight > 0 {
+		s.prefixes.count(r, weight)
+		s.score.count(r.Hit, s.sample.terms.tooLarge(r), s.pace.phase == scoring, float64(weight))
+	}
+	if s.pace.phase == resting {
+		return
+	}
+	work := s.sweep(r.Now)
+	if passes(r.Hash, s.sample.gate()) && len(s.sample.ids) < maxKeys {
+		work += s.simulate(r)
+	}
+	s.resize(s.pace.spend(work, r.Now), r.Now)
+}
+
+func (s *study) simulate(r *Read) time.Duration {
+	if id, known := s.sample.ids[r.Hash]; known {
+		s.expire(id, r.Now)
+	}
+	missed, work := s.sample.read(r)
+	if s.pace.phase == scoring {
+		s.score.simulated(r.Hit, missed, s.weight())
+	}
+	return work
+}
+
+// weight is the number of keys that a sampled one stands for.
+func (s *study) weight() float64 { return float64(uint64(1) << s.sample.shift) }
+
+// sweep frees the room of a few expired keys, as the cache's maintenance does.
+func (s *study) sweep(now time.Duration) (work time.Duration) {
+	sample := s.sample
+	if sample.hand >= len(sample.due) {
+		sample.hand = 0
+	}
+	start := sample.hand
+	sample.hand = min(start+sweepLength, len(sample.due))
+	for i, due := range sample.due[start:sample.hand] {
+		if due <= now {
+			s.expire(keyID(start+i), now)
+			work += readWork
+		}
+	}
+	return work
+}
+
+func (s *study) expire(id keyID, now time.Duration) {
+	if s.sample.expire(id, now)&(1<<yardstick) != 0 && s.pace.phase == scoring {
+		s.score.expired += s.weight()
+	}
+}
+
+func (s *study) invalidate(hash uint64) {
+	id, known := s.sample.ids[hash]
+	if known && s.sample.drop(id, allModels)&(1<<yardstick) != 0 && s.pace.phase == scoring {
+		s.score.invalidated += s.weight()
+	}
+}
+
+// resize keeps the sample as wide as memory and CPU allow.
+func (s *study) resize(tooFast bool, now time.Duration) {
+	sample := s.sample
+	keys := int64(len(sample.ids))
+	if keys >= scantKeys {
+		s.lastAmple = now
+	}
+	switch {
+	case now-s.lastAmple > scantTime:
+		sample.shift, s.lastAmple = 0, now
+	case sample.shift == maxShift:
+	case keys == maxKeys,
+		tooFast && keys >= ampleKeys && sample.models[0].limit() >= ampleRoom*(sample.bytes/keys):
+		sample.narrow()
+	}
+}
+
+func (s *study) halve(times int) {
+	s.prefixes.halve(times)
+	s.score.scale(math.Ldexp(1, -times))
+}
+
+func (s *study) findings(cfg config.Cache) findings {
+	f := findings{
+		cfg: cfg, sizes: s.sample.terms.sizes(), score: s.score,
+		watched: s.last - s.first, filled: s.sample.models[yardstick].filled,
+	}
+	for i := range f.hitRatios {
+		f.hitRatios[i] = s.score.hitRatio(i)
+	}
+	return f
+}

@@ -1,0 +1,89 @@
+package advice
+
+import "time"
+
+// A gate lets through the share gate/everything of well-mixed numbers.
+const everything uint64 = 1 << 32
+
+func passes(number, gate uint64) bool { return number>>32 < gate }
+
+// Tap passes reads to an Advisor. One goroutine owns it at a time.
+type Tap struct {
+	advisor *Advisor
+	dice    uint64 // a linear congruential generator, thrown once for each read
+}
+
+// NewTap returns a Tap. It needs no closing.
+func (a *Advisor) NewTap() Tap {
+	const goldenRatio = 0x9e3779b97f4a7c15
+	return Tap{advisor: a, dice: a.taps.Add(1) * goldenRatio}
+}
+
+// Wants reports whether this read should go to [Tap.Read]. Call it once for each
+// key of each read, with a hash that is well mixed. It writes nothing shared.
+func (t *Tap) Wants(hash uint64) bool {
+	t.dice = t.dice*6364136223846793005 + 1442695040888963407
+	return t.dice>>32 < t.advisor.readGate.Load() || hash>>32 < t.advisor.keyGate.Load()
+}
+
+// Read is one read of one key.
+type Read struct {
+	Key    []byte // lent for the call
+	Hash   uint64
+	Hit    bool          // the real cache had the reply
+	Size   int           // of the reply, in bytes
+	Expiry time.Duration // when the key expires upstream, on internal/clock; 0 if it has no TTL
+	Now    time.Duration
+}
+
+// Read records the read that the last call of [Tap.Wants] asked for.
+func (t *Tap) Read(r Read) {
+	a := t.advisor
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	var weight uint64 // the reads that this one stands for
+	if passes(t.dice, a.readGate.Load()) {
+		weight = a.stride.take()
+	}
+	a.advance(r.Now)
+	r.Now = a.now // callers read the clock at different moments
+	if weight > 0 {
+		a.hot.add(r.Key, r.Hash, weight)
+	}
+	if a.study != nil {
+		a.study.read(&r, weight)
+	}
+	a.setGates()
+}
+
+const (
+	countedPerSecond = 16_000 // reads that the random sample aims for
+	maxStride        = 256
+	strideReview     = 100 * time.Millisecond
+	strideReviewAt   = 2048 // counted reads that bring the review forward
+)
+
+// stride sets the random sample to one read in length. Light traffic is
+// counted exactly.
+type stride struct {
+	length uint64
+	taken  uint64 // since the last review
+	since  time.Duration
+}
+
+func (s *stride) take() (weight uint64) {
+	s.taken++
+	return s.length
+}
+
+func (s *stride) adapt(now time.Duration) {
+	elapsed := now - s.since
+	if elapsed < strideReview && s.taken < strideReviewAt {
+		return
+	}
+	rate := float64(s.taken*s.length) / elapsed.Seconds()
+	*s = stride{length: 1, since: now}
+	for s.length < maxStride && rate > float64(s.length*countedPerSecond) {
+		s.length *= 2
+	}
+}
