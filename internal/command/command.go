@@ -4,6 +4,8 @@
 // gets a private connection, which is always right.
 package command
 
+import "github.com/nearside/nearside/internal/resp"
+
 // Spec is one row of the table.
 type Spec struct {
 	Name  string // upper case; "CLIENT SETNAME" for a subcommand
@@ -13,10 +15,44 @@ type Spec struct {
 	Cache Cache
 	Role  Role
 	Flags Flags
-	Keys  KeySpec
-	RESP2 RESP2Rule
 	// Cluster says how the command spreads over a Cluster.
 	Cluster Spread
+
+	keys      keySpec    // nil if it has none
+	shape     resp.Shape // of its RESP2 reply
+	shapeFrom int        // the fewest arguments, with the name, that give that shape
+	effectsIf string     // a word without which it has none of the Unannounced effects
+	hasSubs   bool
+}
+
+// Known reports whether the command has a row.
+func (s *Spec) Known() bool { return s != &unknown }
+
+// Fits reports whether Redis may accept that many arguments, the name included.
+func (s *Spec) Fits(argc int) bool { return argc == s.Arity || (s.Arity < 0 && argc >= -s.Arity) }
+
+// AppendKeys appends the arguments that are keys. It takes any arguments.
+func (s *Spec) AppendKeys(dst, args [][]byte) [][]byte {
+	if s.keys == nil {
+		return dst
+	}
+	return s.keys(dst, args)
+}
+
+// Shape returns the rules that turn this call's RESP3 reply into RESP2.
+func (s *Spec) Shape(args [][]byte) resp.Shape {
+	if len(args) < s.shapeFrom {
+		return resp.ByType
+	}
+	return s.shape
+}
+
+// Effects returns what this call may change without Redis announcing it.
+func (s *Spec) Effects(args [][]byte) Flags {
+	if s.effectsIf != "" && !mentions(args[1:], s.effectsIf) {
+		return 0
+	}
+	return s.Flags & Unannounced
 }
 
 // Route is the connection that a command takes when its client holds no state.
@@ -126,6 +162,9 @@ const (
 	ChangesACL
 	// ChangesLogin marks a command that may change who can log in.
 	ChangesLogin
+
+	// Unannounced are the flags for changes that send no invalidation.
+	Unannounced = SilentKey | SwapsDB | ChangesACL | ChangesLogin
 )
 
 // Spread is how a command is carried out on a Cluster.

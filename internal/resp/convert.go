@@ -14,8 +14,6 @@ const (
 	NullArray Shape = 1 << iota
 	// FlatPairs writes an array of pairs as one flat array.
 	FlatPairs
-	// MapPairs writes a map as an array of pairs.
-	MapPairs
 )
 
 // SameInRESP2 reports whether a reply needs no conversion for a reason that its
@@ -39,15 +37,6 @@ func AppendRESP2(dst, reply []byte, shape Shape) []byte {
 		dst = AppendHeader(dst, Array, 2*t.children)
 		for pair := range r.Elements() {
 			dst = appendByType(dst, pair.Body())
-		}
-	case shape&MapPairs != 0 && t.kind == Map:
-		dst = AppendHeader(dst, Array, t.children/2)
-		i := 0
-		for element := range r.Elements() {
-			if i++; i%2 == 1 {
-				dst = AppendHeader(dst, Array, 2)
-			}
-			dst = appendByType(dst, element)
 		}
 	case shape&NullArray != 0 && t.kind == Array:
 		dst = AppendHeader(dst, Array, t.children)

@@ -109,7 +109,6 @@ var conversions = []struct {
 	{"%1\r\n+a\r\n~3\r\n#t\r\n,1.5\r\n=5\r\ntxt:x\r\n", ByType, "*2\r\n+a\r\n*3\r\n:1\r\n$3\r\n1.5\r\n$1\r\nx\r\n"},
 	{"*2\r\n_\r\n*1\r\n_\r\n", NullArray, "*2\r\n*-1\r\n*1\r\n$-1\r\n"},
 	{"*1\r\n*2\r\n$1\r\na\r\n,2\r\n", FlatPairs, "*2\r\n$1\r\na\r\n$1\r\n2\r\n"},
-	{"%1\r\n$1\r\ns\r\n*0\r\n", MapPairs | NullArray, "*1\r\n*2\r\n$1\r\ns\r\n*0\r\n"},
 }
 
 func TestRESP3BecomesRESP2(t *testing.T) {
@@ -166,7 +165,7 @@ func FuzzScanner(f *testing.F) {
 			reply.DeeperThan(1)
 			reply.Field("x")
 			SameSet(reply, reply)
-			for shape := range NullArray | FlatPairs | MapPairs {
+			for shape := range (NullArray | FlatPairs) + 1 {
 				AppendRESP2(nil, reply, shape)
 			}
 		}

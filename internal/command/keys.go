@@ -1,0 +1,96 @@
+package command
+
+import (
+	"bytes"
+	"slices"
+
+	"github.com/nearside/nearside/internal/resp"
+)
+
+// keySpec appends a command's keys. It must take arguments that Redis would refuse.
+type keySpec func(dst, args [][]byte) [][]byte
+
+var (
+	oneKey    = span(1, 1, 1)
+	twoKeys   = span(1, 2, 1)
+	allKeys   = span(1, -1, 1)
+	secondKey = span(2, 2, 1)
+)
+
+// span is the keys from first to last. A negative last counts from the end.
+func span(first, last, step int) keySpec {
+	return func(dst, args [][]byte) [][]byte {
+		end := min(last, len(args)-1)
+		if last < 0 {
+			end = len(args) + last
+		}
+		for i := first; i <= end; i += step {
+			dst = append(dst, args[i])
+		}
+		return dst
+	}
+}
+
+// counted is the keys behind the argument that gives their number.
+func counted(at int) keySpec {
+	return func(dst, args [][]byte) [][]byte {
+		if at >= len(args) {
+			return dst
+		}
+		if n, ok := resp.ParseInt(args[at]); ok && n > 0 && n < int64(len(args)-at) {
+			return append(dst, args[at+1:at+1+int(n)]...)
+		}
+		return dst
+	}
+}
+
+// storing is a destination, and then counted keys.
+func storing() keySpec {
+	sources := counted(2)
+	return func(dst, args [][]byte) [][]byte { return sources(oneKey(dst, args), args) }
+}
+
+// optionalStore is the first key, and the one after STORE or STOREDIST from the
+// given argument on.
+func optionalStore(from int) keySpec {
+	return func(dst, args [][]byte) [][]byte {
+		dst = oneKey(dst, args)
+		for i := from; i+1 < len(args); i++ {
+			if sameWord(args[i], "STORE") || sameWord(args[i], "STOREDIST") {
+				return append(dst, args[i+1])
+			}
+		}
+		return dst
+	}
+}
+
+// streams is the first half of what follows STREAMS, from the given argument on.
+func streams(from int) keySpec {
+	return func(dst, args [][]byte) [][]byte {
+		rest := following(args, from, "STREAMS")
+		return append(dst, rest[:len(rest)/2]...)
+	}
+}
+
+func migrated(dst, args [][]byte) [][]byte {
+	if len(args) > 3 && len(args[3]) > 0 {
+		return append(dst, args[3])
+	}
+	return append(dst, following(args, 6, "KEYS")...)
+}
+
+func following(args [][]byte, from int, word string) [][]byte {
+	for i := from; i < len(args); i++ {
+		if sameWord(args[i], word) {
+			return args[i+1:]
+		}
+	}
+	return nil
+}
+
+// mentions reports whether a short argument contains a word in any letter case.
+func mentions(args [][]byte, word string) bool {
+	return slices.ContainsFunc(args, func(arg []byte) bool {
+		return len(arg) <= len("requirepass") && bytes.Contains(bytes.ToUpper(arg), []byte(word))
+	})
+}

@@ -1,0 +1,46 @@
+package command
+
+import "github.com/nearside/nearside/internal/resp"
+
+// The words in which the table is written. A read or write has one key, its first
+// argument, unless its row says otherwise.
+
+func cached(name string, arity int) Spec { return read(name, arity).as(OneKey) }
+
+func read(name string, arity int) Spec {
+	return Spec{Name: name, Arity: arity, Route: Read, keys: oneKey}
+}
+
+func write(name string, arity int) Spec {
+	return Spec{Name: name, Arity: arity, Route: Write, keys: oneKey}
+}
+
+func blocking(name string, arity int, keys keySpec) Spec {
+	return private(name, arity).on(keys).flag(Blocks)
+}
+
+func private(name string, arity int) Spec { return Spec{Name: name, Arity: arity, Route: Private} }
+
+func spare(name string, arity int) Spec { return Spec{Name: name, Arity: arity, Route: Spare} }
+
+func local(name string, role Role) Spec { return Spec{Name: name, Arity: -1, Route: Local, Role: role} }
+
+func (s Spec) as(c Cache) Spec { s.Cache = c; return s }
+
+func (s Spec) on(keys keySpec) Spec { s.keys = keys; return s }
+
+func (s Spec) keyless() Spec { return s.on(nil) }
+
+func (s Spec) role(r Role) Spec { s.Role = r; return s }
+
+func (s Spec) flag(f Flags) Spec { s.Flags |= f; return s }
+
+func (s Spec) flagIf(f Flags, word string) Spec { s.effectsIf = word; return s.flag(f) }
+
+func (s Spec) spread(how Spread) Spec { s.Cluster = how; return s }
+
+// pairs is for a reply whose members come with scores or values.
+func (s Spec) pairs() Spec { s.shape = resp.FlatPairs; return s }
+
+// nullArray is for a reply whose null is an array, given at least that many arguments.
+func (s Spec) nullArray(argc int) Spec { s.shape, s.shapeFrom = resp.NullArray, argc; return s }
