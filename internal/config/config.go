@@ -20,6 +20,9 @@ type Config struct {
 	Limits          Limits
 	Admin           Admin
 	Log             Log
+
+	// MemoryLimit is the container's, in bytes, or 0. It is not a key of the file.
+	MemoryLimit int64
 }
 
 // Address is a place to listen on or to dial.

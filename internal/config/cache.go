@@ -1,0 +1,154 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"strings"
+	"time"
+
+	"gopkg.in/yaml.v3"
+
+	"github.com/nearside/nearside/internal/glob"
+)
+
+func (m Mode) String() string { return [...]string{"inherit", "cache", "shadow", "bypass"}[m] }
+
+func (c Consistency) String() string { return [...]string{"inherit", "tracked", "strict"}[c] }
+
+// Treatment is the settings in force for one key.
+type Treatment struct {
+	Mode        Mode
+	Consistency Consistency
+	MaxAge      time.Duration
+	Rule        int // the index of the rule that matched, or -1
+}
+
+// For applies the first rule that matches a key. Bypass mode overrides every rule.
+func (c *Cache) For(key []byte) Treatment {
+	t := Treatment{c.Mode, c.Consistency, c.MaxAge, -1}
+	for i := range c.Rules {
+		r := &c.Rules[i]
+		if !glob.Match(r.Match, key) {
+			continue
+		}
+		if t.Rule = i; r.Mode != ModeInherit && t.Mode != ModeBypass {
+			t.Mode = r.Mode
+		}
+		if r.Consistency != ConsistencyInherit {
+			t.Consistency = r.Consistency
+		}
+		if r.MaxAge != 0 {
+			t.MaxAge = r.MaxAge
+		}
+		break
+	}
+	return t
+}
+
+// FitMemory lowers MaxMemory, if need be, to what a process that is limited to so
+// many bytes can afford. A limit of 0 is none.
+func (c *Cache) FitMemory(limit int64) (lowered bool) {
+	const reserve = 64 << 20 // for the runtime and the clients' buffers
+	most := max((limit-reserve)/5*4, limit/4)
+	if lowered = limit > 0 && (c.MaxMemory == 0 || c.MaxMemory > most); lowered {
+		c.MaxMemory = most
+	}
+	return lowered
+}
+
+func (c *Cache) keys(d *decoder) []key {
+	const shortest = 10 * time.Millisecond
+	return []key{
+		d.scalar("mode", oneOf(&c.Mode, ModeCache, ModeShadow, ModeBypass)),
+		d.scalar("maxmemory", size(&c.MaxMemory, 0)),
+		d.scalar("maxmemory-policy", policyName(&c.Policy.Name)),
+		d.scalar("maxmemory-samples", number(&c.Policy.Samples, 1, 64)),
+		d.scalar("lfu-log-factor", number(&c.Policy.LFULogFactor, 0, math.MaxInt32)),
+		d.scalar("lfu-decay-time", number(&c.Policy.LFUDecayTime, 0, math.MaxInt32)),
+		d.scalar("consistency", oneOf(&c.Consistency, Tracked, Strict)),
+		d.scalar("max-staleness", duration(&c.MaxStaleness, shortest)),
+		d.scalar("max-age", duration(&c.MaxAge, time.Millisecond)),
+		d.scalar("max-reply-size", size(&c.MaxReplySize, 1)),
+		d.scalar("self-check", share(&c.SelfCheck)),
+		d.scalar("advice", boolean(&c.Advice)),
+		{name: "rules", get: c.formatRules, decode: func(n *yaml.Node, path string) error {
+			c.Rules = nil
+			return d.each(n, func(item *yaml.Node) error { return c.decodeRule(d, item, path) })
+		}},
+	}
+}
+
+func (c *Cache) decodeRule(d *decoder, n *yaml.Node, path string) error {
+	var r Rule
+	cached := true
+	err := d.mapping(n, path, []key{
+		d.scalar("match", text(&r.Match)),
+		d.scalar("cache", boolean(&cached)),
+		d.scalar("mode", oneOf(&r.Mode, ModeCache, ModeShadow, ModeBypass)),
+		d.scalar("consistency", oneOf(&r.Consistency, Tracked, Strict)),
+		d.scalar("max-age", duration(&r.MaxAge, time.Millisecond)),
+	})
+	switch {
+	case err != nil:
+		return err
+	case r.Match == "":
+		return d.fail(n, path, errors.New(`a rule needs a pattern, as in match: "lock:*"`))
+	case !cached && r.Mode != ModeInherit && r.Mode != ModeBypass:
+		return d.fail(n, path, fmt.Errorf("cache: false contradicts mode: %v", r.Mode))
+	case !cached:
+		r.Mode = ModeBypass
+	}
+	c.Rules = append(c.Rules, r)
+	return nil
+}
+
+// formatRules writes YAML that Set takes back.
+func (c *Cache) formatRules() string {
+	rules := make([]string, len(c.Rules))
+	for i, r := range c.Rules {
+		rule := fmt.Sprintf("{match: %q", r.Match)
+		if r.Mode != ModeInherit {
+			rule += ", mode: " + r.Mode.String()
+		}
+		if r.Consistency != ConsistencyInherit {
+			rule += ", consistency: " + r.Consistency.String()
+		}
+		if r.MaxAge != 0 {
+			rule += ", max-age: " + r.MaxAge.String()
+		}
+		rules[i] = rule + "}"
+	}
+	return "[" + strings.Join(rules, ", ") + "]"
+}
+
+// Setting is one key under cache, as text.
+type Setting struct{ Name, Value string }
+
+// Settings returns every key under cache. Sizes are in bytes.
+func (c Cache) Settings() []Setting {
+	var settings []Setting
+	for _, k := range c.keys(&decoder{}) {
+		settings = append(settings, Setting{k.name, k.get()})
+	}
+	return settings
+}
+
+// Set changes one key under cache, or nothing if it fails. The text of rules is
+// YAML. It comes from a client, so ${VAR} is not expanded.
+func (c *Cache) Set(name, to string) error {
+	node := &yaml.Node{Kind: yaml.ScalarNode, Tag: "!!str", Value: to}
+	if name == "rules" {
+		var err error
+		if node, err = parseYAML([]byte(to)); err != nil {
+			return fmt.Errorf("rules: %w", err)
+		}
+	}
+	next, d := *c, &decoder{}
+	pair := &yaml.Node{Kind: yaml.MappingNode, Content: []*yaml.Node{{Value: name}, node}}
+	if err := d.mapping(pair, "", next.keys(d)); err != nil {
+		return err
+	}
+	*c = next
+	return nil
+}

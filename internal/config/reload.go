@@ -1,0 +1,41 @@
+package config
+
+import (
+	"crypto/tls"
+	"slices"
+)
+
+// Reloaded returns the configuration with what can change while the proxy runs
+// taken from next, and the keys in which next differs that need a restart.
+func (c Config) Reloaded(next Config) (merged Config, needRestart []string) {
+	fixed := func(name string, same bool) {
+		if !same {
+			needRestart = append(needRestart, name)
+		}
+	}
+	// Certificates can change, but not whether TLS is spoken.
+	renew := func(name string, p **tls.Config, renewed *tls.Config) {
+		if fixed(name, (*p == nil) == (renewed == nil)); *p != nil && renewed != nil {
+			*p = renewed
+		}
+	}
+	u, nextU := &c.Upstream, next.Upstream
+	s, nextS := &u.Sentinel, nextU.Sentinel
+	fixed("listen", slices.Equal(c.Listen, next.Listen))
+	renew("tls", &c.TLS, next.TLS)
+	fixed("upstream.url", u.Address == nextU.Address)
+	fixed("upstream.username", u.Username == nextU.Username)
+	fixed("upstream.password", u.Password == nextU.Password)
+	renew("upstream.tls", &u.TLS, nextU.TLS)
+	fixed("upstream.seeds", slices.Equal(u.Seeds, nextU.Seeds))
+	fixed("upstream.timeout", u.Timeout == nextU.Timeout)
+	fixed("upstream.sentinel", s.Name == nextS.Name && slices.Equal(s.Addresses, nextS.Addresses) &&
+		s.Username == nextS.Username && s.Password == nextS.Password)
+	renew("upstream.sentinel.tls", &s.TLS, nextS.TLS)
+	fixed("admin.listen", c.Admin.Listen == next.Admin.Listen)
+	fixed("admin.pprof", c.Admin.Pprof == next.Admin.Pprof)
+	fixed("log.format", c.Log.Format == next.Log.Format)
+	c.Cache, c.Limits, c.Admin.Users = next.Cache, next.Limits, next.Admin.Users
+	c.ProtectedMode, c.ShutdownTimeout, c.Log.Level = next.ProtectedMode, next.ShutdownTimeout, next.Log.Level
+	return c, needRestart
+}
