@@ -1,0 +1,72 @@
+// Package hashslot maps keys to Redis Cluster's slots.
+package hashslot
+
+import (
+	"bytes"
+	"strconv"
+)
+
+const (
+	// Count is the number of slots.
+	Count = 16384
+	// None is the slot of a command without keys.
+	None = -1
+	// Mixed is the slot of a command whose keys lie in several.
+	Mixed = -2
+)
+
+// table is for CRC-16/XMODEM.
+var table = func() (t [256]uint16) {
+	for i := range t {
+		crc := uint16(i) << 8
+		for range 8 {
+			crc = crc<<1 ^ 0x1021*(crc>>15)
+		}
+		t[i] = crc
+	}
+	return t
+}()
+
+// Of returns a key's slot, which its hash tag decides if it has one.
+func Of(key []byte) int {
+	if open := bytes.IndexByte(key, '{'); open >= 0 {
+		if length := bytes.IndexByte(key[open+1:], '}'); length > 0 {
+			key = key[open+1 : open+1+length]
+		}
+	}
+	var crc uint16
+	for _, c := range key {
+		crc = crc<<8 ^ table[byte(crc>>8)^c]
+	}
+	return int(crc % Count)
+}
+
+// Join returns the slot of a command that touches both.
+func Join(a, b int) int {
+	switch {
+	case a == None:
+		return b
+	case b == None || a == b:
+		return a
+	}
+	return Mixed
+}
+
+// OfAll returns the one slot of all the keys, or None, or Mixed.
+func OfAll(keys [][]byte) int {
+	slot := None
+	for _, key := range keys {
+		slot = Join(slot, Of(key))
+	}
+	return slot
+}
+
+// Tag returns a hash tag, braces included, whose slot is wanted. One must be.
+func Tag(wanted func(slot int) bool) string {
+	var digits []byte
+	for i := int64(0); ; i++ {
+		if digits = strconv.AppendInt(digits[:0], i, 36); wanted(Of(digits)) {
+			return "{" + string(digits) + "}"
+		}
+	}
+}

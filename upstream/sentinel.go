@@ -1,0 +1,163 @@
+package upstream
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"strconv"
+	"sync"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+	"go.uber.org/zap"
+)
+
+// sentinelPoll is how often each sentinel is asked, in case its announcement is lost.
+const sentinelPoll = 250 * time.Millisecond
+
+// sentinel follows the primary that a group of sentinels names.
+type sentinel struct {
+	upstream *Upstream
+	found    chan struct{} // closed once there is a primary
+
+	mu      sync.Mutex
+	epoch   int64 // of the configuration that named the primary
+	primary string
+	err     error // why there is none yet
+}
+
+func watchSentinels(u *Upstream) *sentinel {
+	s := &sentinel{upstream: u, found: make(chan struct{}), epoch: -1, err: errors.New("no sentinel has answered yet")}
+	for _, address := range u.config.Load().Upstream.Sentinel.Addresses {
+		go s.watch(address)
+	}
+	return s
+}
+
+// await waits a moment for the first primary.
+func (s *sentinel) await() (*Topology, error) {
+	select {
+	case <-s.found:
+		return s.upstream.topology.Load(), nil
+	case <-time.After(2 * outageWait):
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return nil, fmt.Errorf("no primary is known: %w", s.err)
+}
+
+// watch asks one sentinel whenever it announces a switch, and on a timer.
+func (s *sentinel) watch(address string) {
+	u := s.upstream
+	settings := u.config.Load().Upstream.Sentinel
+	login := Login{User: settings.Username, Password: settings.Password}
+	options := u.discoveryOptions(address, login, true)
+	options.PoolSize = 2
+	client := redis.NewSentinelClient(options)
+	defer func() { _ = client.Close() }()
+	switches := client.Subscribe(u.ctx, "+switch-master")
+	defer func() { _ = switches.Close() }()
+	announced := switches.Channel()
+	for {
+		if err := s.ask(client, settings.Name); err != nil && u.ctx.Err() == nil {
+			s.mu.Lock()
+			s.err = fmt.Errorf("sentinel %s: %w", address, err)
+			s.mu.Unlock()
+			u.log.Debug("a sentinel gave no usable primary", zap.String("sentinel", address), zap.Error(err))
+		}
+		select {
+		case <-announced:
+		case <-time.After(sentinelPoll):
+		case <-u.ctx.Done():
+			return
+		}
+	}
+}
+
+func (s *sentinel) ask(client *redis.SentinelClient, name string) error {
+	u := s.upstream
+	ctx, cancel := context.WithTimeout(u.ctx, u.config.Load().Upstream.Timeout)
+	defer cancel()
+	// The epoch comes first. A sentinel raises it at the moment when it starts to
+	// give out the new address, so the address is never older than the epoch.
+	state, err := client.Master(ctx, name).Result()
+	if err != nil {
+		return err
+	}
+	hostPort, err := client.GetMasterAddrByName(ctx, name).Result()
+	if err != nil {
+		return err
+	}
+	epoch, err := strconv.ParseInt(state["config-epoch"], 10, 64)
+	if err != nil || len(hostPort) != 2 {
+		return fmt.Errorf("unexpected answer about %q", name)
+	}
+	address := net.JoinHostPort(hostPort[0], hostPort[1])
+	if !s.isNews(epoch, address) {
+		return nil
+	}
+	if err := s.checkRole(ctx, address); err != nil {
+		return err
+	}
+	s.follow(epoch, address)
+	return nil
+}
+
+// isNews reports whether a sentinel knows better than the proxy. One that lags
+// behind a failover does not. Epochs can also start over, when the sentinels are
+// set up anew; then it is enough that the present primary is gone or demoted.
+func (s *sentinel) isNews(epoch int64, address string) bool {
+	s.mu.Lock()
+	current, known := s.primary, s.epoch
+	if address == current {
+		s.epoch = max(known, epoch)
+	}
+	s.mu.Unlock()
+	if address == current || epoch > known {
+		return address != current
+	}
+	ctx, cancel := context.WithTimeout(s.upstream.ctx, sentinelPoll)
+	defer cancel()
+	err := s.checkRole(ctx, current)
+	return errors.Is(err, errNotPrimary) || (err != nil && s.upstream.node(tcp(current)).outage.Load() != nil)
+}
+
+var errNotPrimary = errors.New("it is not a primary")
+
+// checkRole takes the sentinels' word if the server will not tell its role to the
+// housekeeping credentials.
+func (s *sentinel) checkRole(ctx context.Context, address string) error {
+	client := redis.NewClient(s.upstream.discoveryOptions(address, s.upstream.housekeeper(), false))
+	defer func() { _ = client.Close() }()
+	reply, err := client.Do(ctx, "ROLE").Slice()
+	var refused redis.Error
+	switch {
+	case errors.As(err, &refused):
+		s.upstream.warnOnce("the primary's role cannot be checked: put credentials with +role under upstream")
+		return nil
+	case err != nil:
+		return fmt.Errorf("%s: %w", address, err)
+	case len(reply) == 0 || reply[0] != "master":
+		return fmt.Errorf("%s: %w", address, errNotPrimary)
+	}
+	return nil
+}
+
+// follow makes the server the primary, and closes every connection to the old one.
+func (s *sentinel) follow(epoch int64, address string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if address == s.primary {
+		return
+	}
+	u := s.upstream
+	s.primary, s.epoch = address, epoch
+	old := u.topology.Swap(&Topology{Primaries: []*Node{u.node(tcp(address))}})
+	if old == nil {
+		close(s.found)
+	} else {
+		u.forget(old.Primaries[0])
+	}
+	u.log.Info("following the primary that the sentinels name", zap.String("node", address))
+}

@@ -1,0 +1,39 @@
+package upstream
+
+import (
+	"slices"
+
+	"github.com/nearside/nearside/internal/hashslot"
+)
+
+// Topology is one unchanging view of where commands go. A change makes a new
+// one, so comparing pointers shows it.
+type Topology struct {
+	// Primaries is never empty. On a Cluster it is in the order of addresses.
+	Primaries []*Node
+
+	owners *[hashslot.Count]*Node // nil unless it is a Cluster
+}
+
+// IsCluster reports whether keys are spread over slots.
+func (t *Topology) IsCluster() bool { return t.owners != nil }
+
+// Owner returns the primary of a slot. For hashslot.None, or a slot that has no
+// primary, it returns the first one that is up.
+func (t *Topology) Owner(slot int) *Node {
+	if t.owners == nil {
+		return t.Primaries[0]
+	}
+	if slot != hashslot.None && t.owners[slot] != nil {
+		return t.owners[slot]
+	}
+	for _, n := range t.Primaries {
+		if n.outage.Load() == nil {
+			return n
+		}
+	}
+	return t.Primaries[0]
+}
+
+// Has reports whether a node is one of the primaries.
+func (t *Topology) Has(n *Node) bool { return slices.Contains(t.Primaries, n) }
