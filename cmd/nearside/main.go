@@ -1,0 +1,137 @@
+// Nearside is a transparent caching proxy for Redis.
+//
+//	nearside [--config FILE] [--listen ADDR] [--upstream URL]
+//	nearside check [--config FILE] [--connect]
+//	nearside --version
+package main
+
+import (
+	"cmp"
+	"errors"
+	"flag"
+	"fmt"
+	"io"
+	"os"
+	"runtime/debug"
+
+	"github.com/nearside/nearside/internal/cgroup"
+	"github.com/nearside/nearside/internal/config"
+	"github.com/nearside/nearside/internal/preflight"
+)
+
+// version is set by the linker in a release.
+var version string
+
+const usage = `Usage:
+  nearside [--config FILE] [--listen ADDR] [--upstream URL]   run the proxy
+  nearside check [--config FILE] [--connect]                  check the config, and exit
+  nearside --version
+
+  --config FILE    a YAML file; without one, every setting has its default
+  --listen ADDR    host:port or unix:///path, in place of the file's listen
+                   (default 127.0.0.1:6380; may be repeated)
+  --upstream URL   redis://, rediss:// or unix://, in place of the file's upstream.url
+                   (default redis://127.0.0.1:6379)
+  --connect        with check: also try the upstream, without touching its data
+`
+
+// options is the command line.
+type options struct {
+	check, connect, version bool
+	file, upstream          string
+	listen                  []string
+}
+
+func main() {
+	o, err := parseFlags(os.Args[1:])
+	switch {
+	case errors.Is(err, flag.ErrHelp):
+		fmt.Print(usage)
+		return
+	case err != nil:
+		fmt.Fprintf(os.Stderr, "nearside: %v\n\n%s", err, usage)
+		os.Exit(2)
+	case o.version:
+		fmt.Println("nearside", buildVersion())
+	case o.check:
+		err = check(o)
+	default:
+		err = serve(o)
+	}
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "nearside:", err)
+		os.Exit(1)
+	}
+}
+
+func parseFlags(args []string) (o options, err error) {
+	flags := flag.NewFlagSet("nearside", flag.ContinueOnError)
+	flags.SetOutput(io.Discard)
+	flags.StringVar(&o.file, "config", "", "")
+	flags.StringVar(&o.upstream, "upstream", "", "")
+	flags.Func("listen", "", func(address string) error {
+		o.listen = append(o.listen, address)
+		return nil
+	})
+	flags.BoolVar(&o.connect, "connect", false, "")
+	flags.BoolVar(&o.version, "version", false, "")
+	if err = flags.Parse(args); err == nil && flags.Arg(0) == "check" {
+		o.check, err = true, flags.Parse(flags.Args()[1:])
+	}
+	switch {
+	case err != nil:
+	case flags.NArg() > 0:
+		err = errors.New("unexpected argument: the only command is check, and a file is named with --config")
+	case o.connect && !o.check:
+		err = errors.New("--connect goes with check")
+	}
+	return o, err
+}
+
+// load reads the file, if there is one, and lays the flags over it.
+func (o options) load() (cfg config.Config, err error) {
+	if cfg = config.Default(); o.file != "" {
+		if cfg, err = config.Load(o.file); err != nil {
+			return cfg, err
+		}
+	}
+	if o.listen != nil {
+		if err := cfg.SetListen(o.listen...); err != nil {
+			return cfg, fmt.Errorf("--listen: %w", err)
+		}
+	}
+	if o.upstream != "" {
+		if err := cfg.SetUpstream(o.upstream); err != nil {
+			return cfg, fmt.Errorf("--upstream: %w", err)
+		}
+	}
+	cfg.MemoryLimit = cgroup.MemoryLimit(os.DirFS("/"))
+	return cfg, nil
+}
+
+func check(o options) error {
+	cfg, err := o.load()
+	if err != nil {
+		return err
+	}
+	fmt.Printf("ok    config: %s is valid\n", cmp.Or(o.file, "the default"))
+	if !o.connect {
+		return nil
+	}
+	failed := false
+	for _, finding := range preflight.Run(cfg.Upstream) {
+		fmt.Println(finding)
+		failed = failed || finding.Grade == preflight.Fail
+	}
+	if failed {
+		return errors.New("the upstream is not ready for caching")
+	}
+	return nil
+}
+
+func buildVersion() string {
+	if info, ok := debug.ReadBuildInfo(); ok && version == "" {
+		return info.Main.Version
+	}
+	return version
+}

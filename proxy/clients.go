@@ -1,0 +1,147 @@
+package proxy
+
+import (
+	"bytes"
+	"cmp"
+	"fmt"
+	"net"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/nearside/nearside/internal/clock"
+	"github.com/nearside/nearside/internal/resp"
+	"github.com/nearside/nearside/upstream"
+)
+
+// Most clients have no connection that Redis knows of. The proxy adds them to
+// CLIENT LIST and applies CLIENT KILL to them, once Redis has allowed the command.
+
+// firstClientID lies far above the ids that Redis gives its connections.
+const firstClientID = 1 << 40
+
+// card is a client as other sessions see it. It is replaced, never changed.
+type card struct {
+	id      int64
+	addr    net.Addr
+	since   time.Duration
+	login   upstream.Login // without the password
+	private *upstream.Private
+}
+
+func (s *session) updateCard() {
+	c := *s.card.Load()
+	c.login, c.login.Password, c.private = s.login, "", nil
+	if len(s.privates) > 0 {
+		if p := s.privateTo(s.defaultNode()); p != nil {
+			c.private = p.conn
+		}
+	}
+	s.card.Store(&c)
+}
+
+// clientFilter is the filters of CLIENT LIST or CLIENT KILL, as pairs.
+type clientFilter [][]byte
+
+// matches is false for any filter that it does not know.
+func (f clientFilter) matches(s *session) bool {
+	c := s.card.Load()
+	for i := 0; i+1 < len(f); i += 2 {
+		value, match := string(f[i+1]), false
+		switch string(bytes.ToLower(f[i])) {
+		case "id":
+			match = c.hasID(value)
+			for ; i+2 < len(f) && isNumber(f[i+2]); i++ {
+				match = match || c.hasID(string(f[i+2]))
+			}
+		case "addr":
+			match = value == c.addr.String() || (c.private != nil && value == c.private.Addr)
+		case "laddr":
+			match = value == s.local.String()
+		case "user":
+			match = value == c.login.UserName()
+		case "type":
+			match = is(f[i+1], "normal") && c.private == nil // Redis has dealt with the others
+		case "maxage":
+			seconds, _ := strconv.Atoi(value)
+			match = clock.Now()-c.since >= time.Duration(seconds)*time.Second
+		case "skipme":
+			match = true
+		}
+		if !match {
+			return false
+		}
+	}
+	return true
+}
+
+func (c *card) hasID(text string) bool {
+	id, err := strconv.ParseInt(text, 10, 64)
+	return err == nil && (id == c.id || (c.private != nil && id == c.private.ID))
+}
+
+func isNumber(arg []byte) bool {
+	_, ok := resp.ParseInt(arg)
+	return ok
+}
+
+func (s *session) listOwnClients(args [][]byte, reply resp.Reply) resp.Reply {
+	var text []byte
+	if reply[0] == resp.Verbatim {
+		text = []byte("txt:")
+	}
+	text = append(text, reply.Text()...)
+	sessions := s.srv.allSessions()
+	slices.SortFunc(sessions, func(a, b *session) int { return cmp.Compare(a.card.Load().id, b.card.Load().id) })
+	for _, other := range sessions {
+		if c := other.card.Load(); c.private == nil && clientFilter(args[2:]).matches(other) {
+			protocol := 2
+			if c.login.RESP3 {
+				protocol = 3
+			}
+			text = fmt.Appendf(text, "id=%d addr=%s laddr=%s fd=-1 name=%s age=%d idle=0 flags=N db=%d sub=0 psub=0 "+
+				"ssub=0 multi=-1 qbuf=0 qbuf-free=0 argv-mem=0 obl=0 oll=0 omem=0 tot-mem=0 events=r cmd=NULL user=%s "+
+				"redir=-1 resp=%d lib-name=%s lib-ver=%s\n", c.id, c.addr, other.local, c.login.Name,
+				(clock.Now()-c.since)/time.Second, c.login.DB, c.login.UserName(), protocol, c.login.LibName, c.login.LibVersion)
+		}
+	}
+	amended := resp.AppendBulk(nil, text)
+	amended[0] = reply[0]
+	return amended
+}
+
+func (s *session) killOwnClients(args [][]byte, reply resp.Reply) resp.Reply {
+	filter, skipMe, oldForm := clientFilter(args[2:]), true, len(args) == 3
+	if oldForm {
+		filter, skipMe = clientFilter{[]byte("addr"), args[2]}, false
+	}
+	if reply.IsError() && (!oldForm || !bytes.Contains(reply, []byte("No such client"))) {
+		return reply
+	}
+	for i := 0; i+1 < len(filter); i += 2 {
+		if is(filter[i], "skipme") {
+			skipMe = is(filter[i+1], "yes")
+		}
+	}
+	killed, _ := reply.Int()
+	for _, other := range s.srv.allSessions() {
+		if (other == s && skipMe) || !filter.matches(other) {
+			continue
+		}
+		if other.card.Load().private == nil {
+			killed++
+		}
+		if other == s {
+			go s.locking(s.end) // after this reply
+		} else {
+			other.kill()
+		}
+		if oldForm {
+			return resp.Reply(resp.OK)
+		}
+	}
+	if oldForm {
+		return reply
+	}
+	return resp.AppendInt(nil, killed)
+}

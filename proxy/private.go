@@ -1,0 +1,250 @@
+package proxy
+
+import (
+	"errors"
+	"slices"
+
+	"github.com/nearside/nearside/internal/command"
+	"github.com/nearside/nearside/internal/resp"
+	"github.com/nearside/nearside/internal/status"
+	"github.com/nearside/nearside/upstream"
+)
+
+// pauseAt is the backlog at which a private connection stops being read, which
+// leaves the rest for Redis to keep.
+const pauseAt = 1 << 20
+
+var errConnectionLost = errors.New("the connection to Redis was lost")
+
+// private is a client's own connection to a node. The session's lock guards it.
+type private struct {
+	session *session
+	conn    *upstream.Private
+
+	expected []expectation // oldest first
+	blocking int           // those that may wait for good
+	redisState
+
+	covered  command.Role // the kind of WAIT for which it has sent a marker
+	mayMulti bool         // Redis has let it begin a transaction
+	closing  bool         // its end is expected
+	released bool         // it has been closed, and the client goes on without it
+	gone     bool
+}
+
+func (s *session) privateTo(node *upstream.Node) *private {
+	for _, p := range s.privates {
+		if p.conn.Node() == node {
+			return p
+		}
+	}
+	return nil
+}
+
+// openPrivate returns the client's connection to a node, opened on first need.
+func (s *session) openPrivate(node *upstream.Node) (*private, error) {
+	if p := s.privateTo(node); p != nil {
+		return p, nil
+	}
+	p, login := &private{session: s}, s.login
+	err := s.reach(node, func() (err error) {
+		p.conn, err = node.Dial(login)
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	s.privates = append(s.privates, p)
+	s.updateCard()
+	go p.serve()
+	if s.phase == ended {
+		p.conn.Close()
+		return nil, errEnded
+	}
+	if s.cluster != nil {
+		err = s.cluster.replay(p)
+	}
+	return p, err
+}
+
+// sendPrivately sends a command to a single server on the private connection.
+func (s *session) sendPrivately(node *upstream.Node, spec *command.Spec, req *resp.Request) bool {
+	if !s.drain() {
+		return true
+	}
+	if len(s.privates) > 0 {
+		node = s.privates[0].conn.Node() // until it has closed, even if it is no longer the primary
+	}
+	p, err := s.openPrivate(node)
+	if err != nil {
+		s.fail(spec, err)
+		return true
+	}
+	if (spec.Role == command.Wait || spec.Role == command.WaitAOF) && !p.raw {
+		if !p.covers(spec.Role) && !s.settle() {
+			return false
+		}
+		if err := p.coverWrites(spec.Role); err != nil {
+			s.fail(spec, err)
+			return true
+		}
+		s.waits = true
+	}
+	s.batch.private = true
+	p.send(spec, req)
+	if s.locked && isHandshake(spec.Role) {
+		p.awaitIdle() // the limits on what follows depend on the answer
+	}
+	return true
+}
+
+// send sends a client's command, whose reply goes straight to the client.
+func (p *private) send(spec *command.Spec, req *resp.Request) {
+	if spec.Route == command.Read {
+		p.session.srv.counters.uncached[status.ReasonPrivate].Add(1)
+	}
+	p.expect(p.expectationOf(spec, req))
+	p.transmit(req.Raw)
+}
+
+func (p *private) transmit(requests []byte) {
+	p.conn.Send(requests)
+	if p.conn.Congested() {
+		p.session.unlocked(p.conn.AwaitRoom)
+	}
+}
+
+// call sends requests and returns their replies instead of delivering them. The
+// last request has the given expectation, which for the proxy's own is oneReply.
+func (p *private) call(requests []byte, count int, last expectation) ([]resp.Reply, error) {
+	c := p.start(requests, count, last)
+	return p.replies(c)
+}
+
+var oneReply = expectation{replies: 1}
+
+// capture collects the replies of a call.
+type capture struct {
+	replies []resp.Reply
+	count   int
+}
+
+func (p *private) start(requests []byte, count int, last expectation) *capture {
+	c := &capture{count: count}
+	if count > 1 {
+		p.expect(expectation{replies: count - 1, capture: c})
+	}
+	last.capture = c
+	p.expect(last)
+	p.transmit(requests)
+	return c
+}
+
+func (p *private) replies(c *capture) ([]resp.Reply, error) {
+	if !p.session.await(func() bool { return len(c.replies) == c.count || p.gone || p.raw }) {
+		return nil, errEnded
+	}
+	if len(c.replies) < c.count {
+		return nil, errConnectionLost
+	}
+	return c.replies, nil
+}
+
+func (p *private) idle() bool { return len(p.expected) == 0 }
+
+// awaitIdle waits for the replies that are owed, and reports whether they came.
+// It gives up at once on a command that may block, or a client that is not reading.
+func (p *private) awaitIdle() bool {
+	s := p.session
+	s.await(func() bool { return p.idle() || p.blocking > 0 || s.conn.Backlog() > pauseAt })
+	return p.idle()
+}
+
+// holdsClient reports whether the client's next command has to follow the earlier
+// ones privately. The rest of a batch does, to keep it pipelined. A new batch waits
+// for them instead, so that a connection that is never quiet gets back to the line.
+func (p *private) holdsClient() bool {
+	if !p.idle() && (p.session.batch.private || p.holdsState() || !p.awaitIdle()) {
+		return true
+	}
+	return p.holdsState()
+}
+
+func (p *private) serve() {
+	err := p.conn.Serve(p.deliver)
+	s := p.session
+	s.locking(func() {
+		p.gone = true
+		s.privates = slices.DeleteFunc(s.privates, func(other *private) bool { return other == p })
+		s.wrote = true
+		s.updateCard()
+		s.changed.Broadcast()
+		switch {
+		case p.released:
+		case p.closing:
+			s.end()
+		case !p.idle() || p.holdsState() || p.irreplaceable:
+			s.drop("its private connection closed: " + err.Error())
+		}
+	})
+}
+
+// deliver runs on the connection's reader.
+func (p *private) deliver(frames []resp.Reply) error {
+	s, relayed := p.session, false
+	s.locking(func() {
+		if p.raw && p.unseen.flags != 0 {
+			p.applyEffects(p.unseen)
+		}
+		for _, frame := range frames {
+			if p.released || s.phase == ended {
+				return
+			}
+			if frame = p.receive(frame); frame != nil {
+				s.put(frame)
+				relayed = true
+			}
+		}
+		s.flush()
+		s.changed.Broadcast()
+		if p.idle() && (s.cluster == nil || !s.cluster.blocked) {
+			s.unpark()
+		}
+	})
+	if relayed {
+		s.conn.AwaitBacklog(pauseAt)
+	}
+	return nil
+}
+
+// applyEffects brings every mirror of the node up to date with unannounced
+// changes, before the reply that acknowledges them goes out.
+func (p *private) applyEffects(e effects) {
+	node := p.conn.Node()
+	if effect := e.begin(node); effect != nil {
+		p.session.unlocked(func() { node.AwaitSync(effect) })
+	}
+}
+
+// releasePrivates closes the private connections that hold nothing.
+func (s *session) releasePrivates() {
+	if s.cluster != nil && s.cluster.blocked {
+		return
+	}
+	for _, p := range slices.Clone(s.privates) {
+		if p.idle() && !p.holdsState() && !p.irreplaceable {
+			p.release()
+		}
+	}
+}
+
+func (p *private) release() {
+	s := p.session
+	p.released, s.wrote = true, true
+	s.privates = slices.DeleteFunc(s.privates, func(other *private) bool { return other == p })
+	p.conn.Close()
+}
+
+func (s *session) inTransaction() bool {
+	return (s.cluster != nil && s.cluster.transaction != nil) || (len(s.privates) > 0 && s.privates[0].multi)
+}

@@ -1,0 +1,86 @@
+package proxy
+
+import (
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/nearside/nearside/internal/resp"
+	"github.com/nearside/nearside/localcache"
+)
+
+const (
+	touchEvery  = 500 * time.Millisecond
+	maxWarmKeys = 2048 // in one round
+	maxWarmSize = 256 << 10
+	keysPerCall = 128
+)
+
+// warmKeys passes hits on to Redis as TOUCH, because a Redis under LRU or LFU
+// would otherwise evict first the keys that it never sees read. Each round takes
+// the first distinct keys to hit, so a key's chance follows its rate.
+type warmKeys struct {
+	room    atomic.Int32
+	seen    [512]atomic.Uint64 // one bit for each key of this round
+	refused atomic.Bool
+	next    time.Duration // owned by the caller of touch
+
+	mu    sync.Mutex
+	names []byte // as bulk strings
+	ends  []int
+}
+
+func (w *warmKeys) note(key localcache.Key) {
+	if w.room.Load() > 0 && w.seen[key.Hash>>6%512].Load()&(1<<(key.Hash%64)) == 0 {
+		w.add(key)
+	}
+}
+
+func (w *warmKeys) add(key localcache.Key) {
+	if !w.mu.TryLock() {
+		return // a hit never waits for this
+	}
+	defer w.mu.Unlock()
+	w.seen[key.Hash>>6%512].Or(1 << (key.Hash % 64))
+	if w.room.Add(-1); len(w.names)+len(key.Name) < maxWarmSize {
+		w.names = resp.AppendBulk(w.names, key.Name)
+		w.ends = append(w.ends, len(w.names))
+	}
+}
+
+// touch ends a round if one is due.
+func (w *warmKeys) touch(m *mirror, now time.Duration) {
+	if now < w.next {
+		return
+	}
+	w.next = now + touchEvery
+	if w.refused.Swap(false) {
+		w.next = now + time.Minute
+		return
+	}
+	perCall := keysPerCall
+	if t := m.srv.upstream.Known(); t != nil && t.IsCluster() {
+		perCall = 1 // they lie in different slots
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	var requests []byte
+	calls, start := 0, 0
+	for i := 0; i < len(w.ends); i += perCall {
+		n := min(perCall, len(w.ends)-i)
+		end := w.ends[i+n-1]
+		requests = append(resp.AppendBulk(resp.AppendHeader(requests, resp.Array, n+1), "TOUCH"), w.names[start:end]...)
+		calls, start = calls+1, end
+	}
+	if calls == 0 && w.room.Load() > 0 {
+		return
+	}
+	m.line.Go(requests, calls, func(replies []resp.Reply, _ error) {
+		w.refused.Store(len(replies) > 0 && replies[0].HasCode("NOPERM"))
+	})
+	w.names, w.ends = w.names[:0], w.ends[:0]
+	for i := range w.seen {
+		w.seen[i].Store(0)
+	}
+	w.room.Store(maxWarmKeys)
+}
