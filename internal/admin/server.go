@@ -7,10 +7,14 @@
 package admin
 
 import (
+	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"net/http"
+	"net/http/pprof"
+	"sync"
 	"time"
 
 	"go.uber.org/zap"
@@ -33,7 +37,8 @@ type Source interface {
 type Server struct {
 	listener net.Listener
 	http     *http.Server
-	done     chan struct{}
+	stop     context.CancelFunc
+	running  sync.WaitGroup
 }
 
 // Start listens on cfg.Listen and serves until Close.
@@ -42,17 +47,23 @@ func Start(cfg config.Admin, source Source, version string, log *zap.Logger) (*S
 	if err != nil {
 		return nil, fmt.Errorf("admin.listen: %w", err)
 	}
-	s := &Server{
-		listener: listener,
-		http:     &http.Server{Handler: http.NewServeMux(), ReadHeaderTimeout: 10 * time.Second},
-		done:     make(chan struct{}),
-	}
-	go func() {
-		defer close(s.done)
+	ctx, stop := context.WithCancel(context.Background())
+	page := &statusPage{source: source, version: version}
+	page.history.add(source.Status())
+	s := &Server{listener: listener, stop: stop, http: &http.Server{
+		Handler:        routes(cfg, page),
+		ReadTimeout:    10 * time.Second,
+		WriteTimeout:   30 * time.Second, // pprof extends it by the length of a profile
+		IdleTimeout:    2 * time.Minute,
+		MaxHeaderBytes: 64 << 10,
+		ErrorLog:       zap.NewStdLog(log),
+	}}
+	s.running.Go(func() { page.history.follow(ctx, source) })
+	s.running.Go(func() {
 		if err := s.http.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
-			log.Error("admin server stopped", zap.Error(err))
+			log.Error("the admin server stopped", zap.Error(err))
 		}
-	}()
+	})
 	return s, nil
 }
 
@@ -61,6 +72,36 @@ func (s *Server) Addr() net.Addr { return s.listener.Addr() }
 
 // Close stops listening and ends the requests in progress.
 func (s *Server) Close() {
+	s.stop()
 	_ = s.http.Close()
-	<-s.done
+	s.running.Wait()
+}
+
+func routes(cfg config.Admin, page *statusPage) http.Handler {
+	mux := http.NewServeMux()
+	mux.Handle("GET /metrics", metricsHandler(page.source, page.version))
+	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "ok\n") })
+	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {
+		if !page.source.Status().Ready {
+			http.Error(w, "not ready: Redis is unreachable, or the proxy is shutting down", http.StatusServiceUnavailable)
+			return
+		}
+		_, _ = io.WriteString(w, "ok\n")
+	})
+
+	guarded := func(path string, h http.HandlerFunc) { mux.Handle("GET "+path, guard(cfg.Listen, h)) }
+	guarded("/{$}", serveAsset("index.html", "text/html"))
+	guarded("/page.css", serveAsset("page.css", "text/css"))
+	guarded("/page.js", serveAsset("page.js", "text/javascript"))
+	guarded("/chart.js", serveAsset("chart.js", "text/javascript"))
+	guarded("/icon.svg", serveAsset("icon.svg", "image/svg+xml"))
+	guarded("/status.json", page.serveData)
+	if cfg.Pprof {
+		// No pprof.Cmdline: --upstream may hold a password.
+		guarded("/debug/pprof/", pprof.Index)
+		guarded("/debug/pprof/profile", pprof.Profile)
+		guarded("/debug/pprof/symbol", pprof.Symbol)
+		guarded("/debug/pprof/trace", pprof.Trace)
+	}
+	return withBrowserPolicy(mux)
 }

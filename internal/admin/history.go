@@ -1,0 +1,64 @@
+package admin
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/nearside/nearside/internal/status"
+)
+
+const (
+	sampleEvery = time.Second
+	samplesKept = 301 // five minutes of rates
+)
+
+// sample is what the page charts of one snapshot. It takes rates from the
+// difference between neighbours.
+type sample struct {
+	Seconds    float64 `json:"seconds"` // of uptime
+	Hits       uint64  `json:"hits"`
+	ShadowHits uint64  `json:"shadowHits"`
+	Misses     uint64  `json:"misses"`
+	Writes     uint64  `json:"writes"`
+	UsedMemory int64   `json:"usedMemory"`
+	MaxMemory  int64   `json:"maxMemory"`
+}
+
+// history keeps the latest samples, so that the charts are full when the page opens.
+type history struct {
+	mu      sync.Mutex
+	samples []sample // oldest first
+}
+
+func (h *history) follow(ctx context.Context, source Source) {
+	ticker := time.NewTicker(sampleEvery)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-ticker.C:
+			h.add(source.Status())
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+func (h *history) add(s status.Snapshot) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if len(h.samples) == samplesKept {
+		h.samples = slices.Delete(h.samples, 0, 1)
+	}
+	h.samples = append(h.samples, sample{
+		Seconds: s.Uptime.Seconds(), Hits: s.Hits, ShadowHits: s.ShadowHits, Misses: s.Misses, Writes: s.Writes,
+		UsedMemory: s.UsedMemory, MaxMemory: s.MaxMemory,
+	})
+}
+
+func (h *history) all() []sample {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return slices.Clone(h.samples)
+}

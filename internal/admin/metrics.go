@@ -1,0 +1,124 @@
+package admin
+
+import (
+	"net/http"
+	"strings"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"github.com/nearside/nearside/internal/config"
+	"github.com/nearside/nearside/internal/status"
+)
+
+const metricPrefix = "nearside_"
+
+func metricsHandler(source Source, version string) http.Handler {
+	registry := prometheus.NewRegistry()
+	registry.MustRegister(
+		collector{source, version},
+		collectors.NewGoCollector(),
+		collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
+	)
+	return promhttp.HandlerFor(registry, promhttp.HandlerOpts{})
+}
+
+// collector turns one snapshot into metrics at each scrape, so the data path
+// pays nothing for them. Their names and labels are permanent.
+type collector struct {
+	source  Source
+	version string
+}
+
+// Describe sends nothing, which lets each metric be described where it is collected.
+func (collector) Describe(chan<- *prometheus.Desc) {}
+
+func (c collector) Collect(metrics chan<- prometheus.Metric) {
+	out, s, cfg := scrape(metrics), c.source.Status(), c.source.Config()
+
+	out.gauge("build_info", "Always 1; the label holds the version.", 1, "version", c.version)
+	out.gauge("ready", "1 if Redis is reachable and the proxy is not shutting down.", oneIf(s.Ready))
+	out.gauge("degraded", "1 if Redis refuses what caching needs, so that some reads are only forwarded.", oneIf(s.Degraded != ""))
+	for _, mode := range []config.Mode{config.ModeCache, config.ModeShadow, config.ModeBypass} {
+		out.gauge("mode", "1 for the cache.mode in force, 0 for the others.", oneIf(cfg.Cache.Mode == mode), "mode", mode.String())
+	}
+
+	out.counter("hits_total", "Reads answered from the cache.", s.Hits)
+	out.counter("misses_total", "Cacheable reads that Redis answered, shadow hits apart.", s.Misses)
+	out.counter("shadow_hits_total", "Reads in shadow mode that the cache could have answered.", s.ShadowHits)
+	out.counter("self_checks_total", "Hits compared with Redis in the background.", s.SelfChecks)
+	out.counter("mismatches_total", "Shadow hits and self-checks in which the cache differed from Redis.", s.Mismatches)
+	out.counter("writes_total", "Commands sent on a shared connection that may change data.", s.Writes)
+	for reason := range status.Reasons {
+		out.counter("uncached_reads_total", "Reads that skipped the cache or whose reply was not kept.", s.Uncached[reason], "reason", reason.String())
+	}
+
+	out.gauge("cached_keys", "Keys in the cache.", float64(s.CachedKeys))
+	out.gauge("used_memory_bytes", "Memory that counts against maxmemory.", float64(s.UsedMemory))
+	out.gauge("max_memory_bytes", "The maxmemory in force; 0 is no limit.", float64(s.MaxMemory))
+	out.counter("invalidations_total", "Keys that Redis announced as changed.", s.Invalidations)
+	out.counter("evicted_keys_total", "Keys removed to stay within maxmemory.", s.EvictedKeys)
+	out.counter("expired_keys_total", "Keys removed for their TTL or max-age.", s.ExpiredKeys)
+	out.counter("refused_keys_total", "Replies not kept because the policy could free no room.", s.RefusedKeys)
+	for cause := range status.Causes {
+		out.counter("flushes_total", "Times that a shared connection's part of the cache was emptied.", s.Flushes[cause], "cause", cause.String())
+	}
+
+	out.gauge("connected_clients", "Open client connections.", float64(s.Clients))
+	out.gauge("max_clients", "The max-clients in force.", float64(cfg.Limits.MaxClients))
+	out.counter("rejected_clients_total", "Clients turned away by max-clients or protected mode.", s.RejectedClients)
+	out.counter("dropped_clients_total", "Clients closed for a limit, a lost write, lost state or a panic.", s.DroppedClients)
+
+	out.gauge("max_staleness_seconds", "The max-staleness in force: hits stop on a lease older than this.", cfg.Cache.MaxStaleness.Seconds())
+	for _, node := range s.Nodes {
+		out.node(node)
+	}
+	out.histogram("upstream_round_trip_seconds", "Sampled round trips to Redis on the shared connections.", s.Latency)
+}
+
+// scrape receives metrics. Its methods take labels as name, value, name, value.
+type scrape chan<- prometheus.Metric
+
+func (out scrape) node(n status.Node) {
+	out.gauge("upstream_up", "1 if the Redis node is reachable.", oneIf(n.Up), "address", n.Address)
+	out.gauge("upstream_lease_age_seconds", "Age of the oldest lease on the node; 0 if nothing is cached from it.", n.LeaseAge.Seconds(), "address", n.Address)
+	for kind, count := range map[string]int{"line": n.Lines, "private": n.Privates, "spare": n.Spares} {
+		out.gauge("upstream_connections", "Open connections to the node.", float64(count), "address", n.Address, "kind", kind)
+	}
+}
+
+func (out scrape) counter(name, help string, value uint64, labels ...string) {
+	out <- prometheus.MustNewConstMetric(describe(name, help, labels), prometheus.CounterValue, float64(value))
+}
+
+func (out scrape) gauge(name, help string, value float64, labels ...string) {
+	out <- prometheus.MustNewConstMetric(describe(name, help, labels), prometheus.GaugeValue, value)
+}
+
+func (out scrape) histogram(name, help string, h status.Histogram) {
+	var count uint64
+	buckets := map[float64]uint64{}
+	for i, n := range h.Counts {
+		if count += n; i < len(h.Counts)-1 {
+			buckets[status.Bound(i).Seconds()] = count
+		}
+	}
+	out <- prometheus.MustNewConstHistogram(describe(name, help, nil), count, h.Sum.Seconds(), buckets)
+}
+
+func describe(name, help string, pairs []string) *prometheus.Desc {
+	labels := prometheus.Labels{}
+	for i := 0; i < len(pairs); i += 2 {
+		// A node's address comes from Redis, and a label that is not UTF-8 would panic.
+		labels[pairs[i]] = strings.ToValidUTF8(pairs[i+1], "?")
+	}
+	return prometheus.NewDesc(metricPrefix+name, help, nil, labels)
+}
+
+func oneIf(b bool) float64 {
+	if b {
+		return 1
+	}
+	return 0
+}

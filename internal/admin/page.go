@@ -1,0 +1,201 @@
+package admin
+
+import (
+	"cmp"
+	"embed"
+	"encoding/json"
+	"net/http"
+	"strconv"
+	"strings"
+
+	"github.com/nearside/nearside/internal/advice"
+	"github.com/nearside/nearside/internal/config"
+	"github.com/nearside/nearside/internal/status"
+)
+
+const (
+	hotKeysShown  = 10
+	keyBytesShown = 200
+)
+
+//go:embed page
+var assets embed.FS
+
+func serveAsset(name, mediaType string) http.HandlerFunc {
+	return func(w http.ResponseWriter, _ *http.Request) {
+		content, _ := assets.ReadFile("page/" + name) // a test fetches each
+		w.Header().Set("Content-Type", mediaType+"; charset=utf-8")
+		_, _ = w.Write(content)
+	}
+}
+
+// statusPage gathers what the page shows.
+type statusPage struct {
+	source  Source
+	version string
+	history history
+}
+
+// pageData is /status.json. It copies each field by name, so that nothing added
+// to the configuration can reach a browser by accident.
+type pageData struct {
+	Version    string     `json:"version"`
+	Seconds    float64    `json:"seconds"`
+	Ready      bool       `json:"ready"`
+	Mode       string     `json:"mode"`
+	Policy     string     `json:"policy"`
+	Topology   string     `json:"topology"`
+	Degraded   string     `json:"degraded"`
+	Mismatches uint64     `json:"mismatches"`
+	CachedKeys int64      `json:"cachedKeys"`
+	UsedMemory int64      `json:"usedMemory"`
+	MaxMemory  int64      `json:"maxMemory"`
+	Clients    int        `json:"clients"`
+	RoundTrips uint64     `json:"roundTrips"`
+	RoundTrip  float64    `json:"roundTripSeconds"` // the mean
+	History    []sample   `json:"history"`
+	Nodes      []nodeData `json:"nodes"`
+	Counters   []count    `json:"counters"`
+	Uncached   []count    `json:"uncached"`
+	HotKeys    []count    `json:"hotKeys"`
+	Settings   []setting  `json:"settings"`
+	Rules      []setting  `json:"rules"`
+	Advice     adviceData `json:"advice"`
+}
+
+type count struct {
+	Name  string `json:"name"`
+	Count uint64 `json:"count"`
+}
+
+type setting struct {
+	Name  string `json:"name"`
+	Value string `json:"value"`
+}
+
+type nodeData struct {
+	Address  string  `json:"address"`
+	Up       bool    `json:"up"`
+	Error    string  `json:"error"`
+	Lines    int     `json:"lines"`
+	Privates int     `json:"privates"`
+	Spares   int     `json:"spares"`
+	LeaseAge float64 `json:"leaseAgeSeconds"`
+}
+
+type adviceData struct {
+	Enabled        bool         `json:"enabled"`
+	Reads          uint64       `json:"reads"`
+	Sizes          []int64      `json:"sizes"`
+	Curves         []curveData  `json:"curves"`
+	Prefixes       []prefixData `json:"prefixes"`
+	Recommendation string       `json:"recommendation"`
+	YAML           string       `json:"yaml"`
+}
+
+type curveData struct {
+	Policy    string    `json:"policy"`
+	HitRatios []float64 `json:"hitRatios"`
+}
+
+type prefixData struct {
+	Prefix        string `json:"prefix"`
+	Reads         uint64 `json:"reads"`
+	Hits          uint64 `json:"hits"`
+	Invalidations uint64 `json:"invalidations"`
+	BytesSaved    uint64 `json:"bytesSaved"`
+}
+
+func (p *statusPage) serveData(w http.ResponseWriter, _ *http.Request) {
+	body, err := json.Marshal(p.data())
+	if err != nil {
+		http.Error(w, err.Error(), http.StatusInternalServerError)
+		return
+	}
+	w.Header().Set("Content-Type", "application/json")
+	_, _ = w.Write(body)
+}
+
+func (p *statusPage) data() pageData {
+	s, cfg := p.source.Status(), p.source.Config()
+	d := pageData{
+		Version: p.version, Seconds: s.Uptime.Seconds(), Ready: s.Ready, Topology: s.Topology, Degraded: s.Degraded,
+		Mode: cfg.Cache.Mode.String(), Policy: cfg.Cache.Policy.Name.String(), Mismatches: s.Mismatches,
+		CachedKeys: s.CachedKeys, UsedMemory: s.UsedMemory, MaxMemory: s.MaxMemory, Clients: s.Clients,
+		History: p.history.all(), Counters: counters(s), Advice: describeAdvice(p.source.Advice()),
+	}
+	for _, n := range s.Latency.Counts {
+		d.RoundTrips += n
+	}
+	d.RoundTrip = s.Latency.Sum.Seconds() / float64(max(1, d.RoundTrips))
+	for _, n := range s.Nodes {
+		d.Nodes = append(d.Nodes, nodeData{n.Address, n.Up, n.Error, n.Lines, n.Privates, n.Spares, n.LeaseAge.Seconds()})
+	}
+	for reason := range status.Reasons {
+		d.Uncached = append(d.Uncached, count{reason.String(), s.Uncached[reason]})
+	}
+	for _, key := range p.source.HotKeys(hotKeysShown) {
+		d.HotKeys = append(d.HotKeys, count{printable(key.Key), key.Reads})
+	}
+	for _, s := range cfg.Cache.Settings() {
+		if s.Name != "rules" { // they have a table of their own
+			d.Settings = append(d.Settings, setting{s.Name, s.Value})
+		}
+	}
+	for _, rule := range cfg.Cache.Rules {
+		d.Rules = append(d.Rules, setting{printable(rule.Match), describeRule(rule)})
+	}
+	return d
+}
+
+func counters(s status.Snapshot) []count {
+	var flushes uint64
+	for _, n := range s.Flushes {
+		flushes += n
+	}
+	return []count{
+		{"hits", s.Hits}, {"misses", s.Misses}, {"shadow hits", s.ShadowHits}, {"writes", s.Writes},
+		{"invalidations", s.Invalidations}, {"evicted keys", s.EvictedKeys}, {"expired keys", s.ExpiredKeys},
+		{"refused keys", s.RefusedKeys}, {"flushes", flushes}, {"self-checks", s.SelfChecks}, {"mismatches", s.Mismatches},
+		{"rejected clients", s.RejectedClients}, {"dropped clients", s.DroppedClients},
+	}
+}
+
+func describeAdvice(r advice.Report) adviceData {
+	d := adviceData{Enabled: r.Enabled, Reads: r.Reads, Sizes: r.Sizes, Recommendation: r.Recommendation, YAML: r.YAML}
+	for _, c := range r.Curves {
+		d.Curves = append(d.Curves, curveData{c.Policy, c.HitRatios})
+	}
+	for _, p := range r.Prefixes {
+		d.Prefixes = append(d.Prefixes, prefixData{printable(p.Prefix), p.Reads, p.Hits, p.Invalidations, p.BytesSaved})
+	}
+	return d
+}
+
+func describeRule(r config.Rule) string {
+	var overrides []string
+	if r.Mode != config.ModeInherit {
+		overrides = append(overrides, r.Mode.String())
+	}
+	if r.Consistency != config.ConsistencyInherit {
+		overrides = append(overrides, r.Consistency.String())
+	}
+	if r.MaxAge != 0 {
+		overrides = append(overrides, "max-age "+r.MaxAge.String())
+	}
+	return cmp.Or(strings.Join(overrides, ", "), "no change")
+}
+
+// printable returns a key name of bounded length in which invalid UTF-8, control
+// characters and direction marks are escaped, so that it reads as what it is.
+func printable(key string) string {
+	if key == "" {
+		return `""`
+	}
+	quoted := strconv.Quote(key[:min(len(key), keyBytesShown)])
+	text := strings.ReplaceAll(quoted[1:len(quoted)-1], `\"`, `"`)
+	if len(key) > keyBytesShown {
+		text += "…"
+	}
+	return text
+}
