@@ -3,6 +3,7 @@ package admin
 import (
 	"net/http"
 	"strings"
+	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
@@ -101,7 +102,8 @@ func (out scrape) histogram(name, help string, h status.Histogram) {
 	buckets := map[float64]uint64{}
 	for i, n := range h.Counts {
 		if count += n; i < len(h.Counts)-1 {
-			buckets[status.Bound(i).Seconds()] = count
+			// Not Seconds, whose sum would turn le="1.6384" into 1.6383999999999999.
+			buckets[float64(status.Bound(i))/float64(time.Second)] = count
 		}
 	}
 	out <- prometheus.MustNewConstHistogram(describe(name, help, nil), count, h.Sum.Seconds(), buckets)

@@ -1,0 +1,79 @@
+# Alert rules for Nearside. Only NearsideDown assumes anything about the scrape:
+# a job named "nearside".
+groups:
+  - name: nearside
+    rules:
+      - alert: NearsideDown
+        expr: up{job="nearside"} == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: Nearside on {{ $labels.instance }} does not answer.
+          description: Its application may have no way to Redis. Check the process and its log.
+
+      - alert: NearsideUpstreamDown
+        expr: nearside_upstream_up == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} cannot reach Redis at {{ $labels.address }}."
+          description: Commands for that node fail. Run nearside check --connect there.
+
+      # Before a first contact with a sentinel there is no node to report as down.
+      - alert: NearsideNotReady
+        expr: nearside_ready == 0 unless ignoring (address) nearside_upstream_up
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} has found no Redis."
+          description: Run nearside check --connect there.
+
+      - alert: NearsideMismatch
+        expr: increase(nearside_mismatches_total[15m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: The cache on {{ $labels.instance }} differed from Redis.
+          description: The log names the key. Exclude it with a rule, or set cache.mode to bypass.
+
+      - alert: NearsideDegraded
+        expr: nearside_degraded == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} forwards some reads without caching."
+          description: Redis refuses what caching needs. The degraded line of NEARSIDE INFO says what.
+
+      - alert: NearsideLeaseLapsed
+        expr: nearside_upstream_lease_age_seconds > ignoring (address) group_left nearside_max_staleness_seconds
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} has stopped serving hits from {{ $labels.address }}."
+          description: Redis takes longer than max-staleness to answer. Look for slow commands or a slow network.
+
+      - alert: NearsideRefusingKeys
+        expr: rate(nearside_refused_keys_total[5m]) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The cache on {{ $labels.instance }} is full and cannot evict.
+          description: Choose an allkeys policy or raise maxmemory. NEARSIDE ADVISE compares them.
+
+      - alert: NearsideLowHitRatio
+        expr: |
+          rate(nearside_hits_total[15m]) + rate(nearside_shadow_hits_total[15m])
+            < 0.25 * rate(nearside_misses_total[15m])
+          and rate(nearside_misses_total[15m]) > 10
+        for: 30m
+        labels: {severity: info}
+        annotations:
+          summary: Under 20% of cacheable reads hit on {{ $labels.instance }}.
+          description: A miss costs Redis more than a direct read. See NEARSIDE ADVISE.
+
+      - alert: NearsideLosingClients
+        expr: rate(nearside_rejected_clients_total[5m]) + rate(nearside_dropped_clients_total[5m]) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} keeps rejecting or dropping clients."
+          description: Check the log, the limits and protected-mode.

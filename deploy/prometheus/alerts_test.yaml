@@ -1,0 +1,111 @@
+# For promtool test rules. Each alert fires for the instance "bad" and spares "good".
+rule_files: [alerts.yaml]
+tests:
+  - name: a proxy that does not answer
+    interval: 1m
+    input_series:
+      - {series: 'up{instance="bad", job="nearside"}', values: 0x5}
+      - {series: 'up{instance="good", job="nearside"}', values: 1x5}
+    promql_expr_test:
+      - expr: count by (alertname, instance) (ALERTS{alertstate="firing"})
+        eval_time: 3m
+        exp_samples:
+          - {labels: '{alertname="NearsideDown", instance="bad"}', value: 1}
+
+  - name: an unreachable node raises one alert
+    interval: 1m
+    input_series:
+      - {series: 'nearside_upstream_up{instance="bad", address="r:6379"}', values: 0x5}
+      - {series: 'nearside_upstream_up{instance="good", address="r:6379"}', values: 1x5}
+      - {series: 'nearside_ready{instance="bad"}', values: 0x5}
+      - {series: 'nearside_ready{instance="good"}', values: 1x5}
+    promql_expr_test:
+      - expr: count by (alertname, instance) (ALERTS{alertstate="firing"})
+        eval_time: 3m
+        exp_samples:
+          - {labels: '{alertname="NearsideUpstreamDown", instance="bad"}', value: 1}
+
+  - name: no node found
+    interval: 1m
+    input_series:
+      - {series: 'nearside_ready{instance="bad"}', values: 0x5}
+      - {series: 'nearside_ready{instance="good"}', values: 1x5}
+    promql_expr_test:
+      - expr: count by (alertname, instance) (ALERTS{alertstate="firing"})
+        eval_time: 3m
+        exp_samples:
+          - {labels: '{alertname="NearsideNotReady", instance="bad"}', value: 1}
+
+  - name: a new mismatch, not an old one
+    interval: 1m
+    input_series:
+      - {series: 'nearside_mismatches_total{instance="bad"}', values: 0 0 1 1}
+      - {series: 'nearside_mismatches_total{instance="good"}', values: 4 4 4 4}
+    promql_expr_test:
+      - expr: count by (alertname, instance) (ALERTS{alertstate="firing"})
+        eval_time: 3m
+        exp_samples:
+          - {labels: '{alertname="NearsideMismatch", instance="bad"}', value: 1}
+
+  - name: caching refused
+    interval: 1m
+    input_series:
+      - {series: 'nearside_degraded{instance="bad"}', values: 1x10}
+      - {series: 'nearside_degraded{instance="good"}', values: 0x10}
+    promql_expr_test:
+      - expr: count by (alertname, instance) (ALERTS{alertstate="firing"})
+        eval_time: 8m
+        exp_samples:
+          - {labels: '{alertname="NearsideDegraded", instance="bad"}', value: 1}
+
+  - name: a lease older than max-staleness
+    interval: 1m
+    input_series:
+      - {series: 'nearside_upstream_lease_age_seconds{instance="bad", address="r:6379"}', values: 3x5}
+      - {series: 'nearside_upstream_lease_age_seconds{instance="good", address="r:6379"}', values: 3x5}
+      - {series: 'nearside_max_staleness_seconds{instance="bad"}', values: 1x5}
+      - {series: 'nearside_max_staleness_seconds{instance="good"}', values: 5x5}
+    promql_expr_test:
+      - expr: count by (alertname, instance) (ALERTS{alertstate="firing"})
+        eval_time: 4m
+        exp_samples:
+          - {labels: '{alertname="NearsideLeaseLapsed", instance="bad"}', value: 1}
+
+  - name: a full cache that cannot evict
+    interval: 1m
+    input_series:
+      - {series: 'nearside_refused_keys_total{instance="bad"}', values: 0+9x20}
+      - {series: 'nearside_refused_keys_total{instance="good"}', values: 9x20}
+    promql_expr_test:
+      - expr: count by (alertname, instance) (ALERTS{alertstate="firing"})
+        eval_time: 20m
+        exp_samples:
+          - {labels: '{alertname="NearsideRefusingKeys", instance="bad"}', value: 1}
+
+  - name: few hits, where shadow hits count too
+    interval: 1m
+    input_series:
+      - {series: 'nearside_hits_total{instance="bad"}', values: 0+600x40}
+      - {series: 'nearside_hits_total{instance="good"}', values: 0x40}
+      - {series: 'nearside_shadow_hits_total{instance="bad"}', values: 0x40}
+      - {series: 'nearside_shadow_hits_total{instance="good"}', values: 0+9000x40}
+      - {series: 'nearside_misses_total{instance="bad"}', values: 0+6000x40}
+      - {series: 'nearside_misses_total{instance="good"}', values: 0+6000x40}
+    promql_expr_test:
+      - expr: count by (alertname, instance) (ALERTS{alertstate="firing"})
+        eval_time: 40m
+        exp_samples:
+          - {labels: '{alertname="NearsideLowHitRatio", instance="bad"}', value: 1}
+
+  - name: clients dropped again and again
+    interval: 1m
+    input_series:
+      - {series: 'nearside_dropped_clients_total{instance="bad"}', values: 0+1x15}
+      - {series: 'nearside_dropped_clients_total{instance="good"}', values: 0 1x14}
+      - {series: 'nearside_rejected_clients_total{instance="bad"}', values: 0x15}
+      - {series: 'nearside_rejected_clients_total{instance="good"}', values: 0x15}
+    promql_expr_test:
+      - expr: count by (alertname, instance) (ALERTS{alertstate="firing"})
+        eval_time: 14m
+        exp_samples:
+          - {labels: '{alertname="NearsideLosingClients", instance="bad"}', value: 1}
