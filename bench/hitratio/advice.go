@@ -2,7 +2,6 @@ package main
 
 import (
 	"fmt"
-	"time"
 
 	"github.com/nearside/nearside/internal/advice/replay"
 	"github.com/nearside/nearside/internal/config"
@@ -10,29 +9,36 @@ import (
 )
 
 const (
-	adviceReplySize = 100
-	adviceEntryCost = 162 // what the cache charges for such a reply under an 8-byte name
-	adviceSeeds     = 10
+	adviceSeeds    = 10
+	syntheticSteps = 500_000
 )
 
 // printAdviceError compares the advisor's forty estimates with forty full
-// replays. The hash decides which keys are sampled, so it tries several.
+// replays, on synthetic loads if there are no traces. The hash decides which
+// keys are sampled, so it tries several.
 func (s setup) printAdviceError(names []string, traces []trace) {
-	cfg := config.Cache{Advice: true, MaxMemory: int64(s.entries) * adviceEntryCost, Policy: s.policy(policy.AllKeysLRU)}
-	fmt.Println("| trace | mean error | worst estimate, typical run | worst estimate, any run |\n| --- | --- | --- | --- |")
+	var loads []replay.Load
 	for i, t := range traces {
-		load := replay.Load{Rate: s.rate, Describe: func(uint64) (int, time.Duration) { return adviceReplySize, 1000 * time.Hour }}
+		load := replay.Load{Name: names[i], Rate: s.rate, Describe: replay.Plain}
 		for _, key := range t {
 			load.Steps = append(load.Steps, replay.Step{Key: key})
 		}
+		loads = append(loads, load)
+	}
+	if len(loads) == 0 {
+		loads = replay.Synthetic(s.entries, syntheticSteps, s.rate)
+	}
+	cfg := config.Cache{Advice: true, MaxMemory: int64(s.entries) * replay.EntryCost, Policy: s.policy(policy.AllKeysLRU)}
+	fmt.Println("| load | mean error | worst of 40, mean run | worst of 40, worst run |\n| --- | --- | --- | --- |")
+	for _, load := range loads {
 		truth := load.Truth(cfg, load.Advise(cfg).Sizes)
 		var means, worsts, worstOfAll float64
 		for load.Seed = range uint64(adviceSeeds) {
 			mean, worst := replay.Error(load.Advise(cfg).Curves, truth)
 			means, worsts, worstOfAll = means+mean, worsts+worst, max(worstOfAll, worst)
 		}
-		fmt.Printf("| %s | %.1f | %.1f | %.1f |\n", names[i], means/adviceSeeds, worsts/adviceSeeds, worstOfAll)
+		fmt.Printf("| %s | %.1f | %.1f | %.1f |\n", load.Name, means/adviceSeeds, worsts/adviceSeeds, worstOfAll)
 	}
-	fmt.Printf("\nPercentage points, over 8 policies, 5 sizes around %d equal entries and %d hash seeds, at %d requests a second.\n",
+	fmt.Printf("\nPercentage points, over 8 policies, 5 sizes around %d entries and %d hash seeds, at %d requests a second.\n",
 		s.entries, adviceSeeds, s.rate)
 }

@@ -1,6 +1,7 @@
 // Hitratio replays access traces through the local cache under each policy, and
 // prints the hit ratios as a Markdown table beside that of exact LRU. With
-// -advice it prints how far the advisor's estimates are from full replays.
+// -advice it prints how far the advisor's estimates are from full replays: of
+// the traces, or of synthetic loads if none is named.
 //
 //	go run ./bench/hitratio [-advice] [-entries N] [-rate N] [-samples N] TRACE.gz...
 //
@@ -54,7 +55,7 @@ func main() {
 }
 
 func run(s setup, paths []string) error {
-	if len(paths) == 0 {
+	if len(paths) == 0 && !s.advice {
 		return errors.New("name at least one trace: a gzipped file with one key a line")
 	}
 	if min(s.entries, s.rate, s.samples) < 1 {

@@ -5,7 +5,7 @@
 // keys and the prefixes. Every read of a hashed share of the keys goes through
 // forty miniature caches, which run the real policy code.
 //
-// Whatever the traffic, an Advisor holds under 16 MB and averages under 2% of
+// Whatever the traffic, an Advisor holds under 16 MB and simulates for 1.4% of
 // one core. It starts no goroutine: the work is done inside the calls.
 package advice
 

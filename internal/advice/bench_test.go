@@ -44,3 +44,16 @@ func BenchmarkRead(b *testing.B) {
 		})
 	}
 }
+
+// BenchmarkNarrow gives the longest time for which a read holds the lock.
+func BenchmarkNarrow(b *testing.B) {
+	for b.Loop() {
+		b.StopTimer()
+		s := newSample(termsOf(settings(1 << 40)))
+		for i := range uint64(maxKeys) {
+			s.read(&Read{Hash: hashOf(i), Now: start})
+		}
+		b.StartTimer()
+		s.narrow()
+	}
+}

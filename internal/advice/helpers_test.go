@@ -23,3 +23,35 @@ func hashOf(n uint64) uint64 {
 	n = (n ^ n>>32) * 0xd6e8feb86659fd93
 	return n ^ n>>32
 }
+
+// client reads through a tap at a steady rate.
+type client struct {
+	tap    Tap
+	now    time.Duration
+	gap    time.Duration
+	wanted int
+}
+
+func newClient(a *Advisor, rate int) *client {
+	return &client{tap: a.NewTap(), now: start, gap: time.Second / time.Duration(rate)}
+}
+
+func (c *client) read(r Read) {
+	c.now += c.gap
+	if c.tap.Wants(r.Hash) {
+		r.Now = c.now
+		c.tap.Read(r)
+		c.wanted++
+	}
+}
+
+func (c *client) get(name string, hit bool) {
+	c.read(Read{Key: []byte(name), Hash: hashOfName(name), Hit: hit, Size: 10})
+}
+
+func hashOfName(name string) (hash uint64) {
+	for _, b := range []byte(name) {
+		hash = hashOf(hash + uint64(b))
+	}
+	return hash
+}

@@ -17,7 +17,7 @@ const (
 	timePerWork = 70 // so the simulation gets 1.4% of one core
 	maxCredit   = 150 * time.Millisecond
 	warmUpWork  = maxCredit / 4
-	reviewWork  = maxCredit / 16 // spending is compared with income this often
+	reviewWork  = maxCredit / 32 // spending is compared with income this often
 )
 
 // phase moves from scoring to resting when the credit runs out, to warming
@@ -53,6 +53,8 @@ func (p *pace) earn(now time.Duration) {
 		p.spent, p.reviewed = 0, now
 	}
 }
+
+func (p *pace) runningOut() bool { return p.debt > maxCredit*2/3 }
 
 // spend reports, now and then, that work has been outrunning the income.
 func (p *pace) spend(work, now time.Duration) (tooFast bool) {

@@ -1,57 +1,119 @@
 package advice
 
-// score turns the misses of the sampled keys into hit ratios for all keys.
-//
-// A plain ratio within the sample swings with whether a few hot keys are in it.
-// But the real cache's hits and misses are known for all keys, so the sample has
-// only to tell how each model differs: the share of the real misses that it
-// would miss too, and the number of real hits that it would lose.
-type score struct {
-	// From the random sample of reads.
-	hits, misses float64
-	tooLarge     float64
-	scoredHits   float64 // those that came while the models were being scored
+import (
+	"math"
+	"math/bits"
+)
 
-	// From the sampled keys, scaled up to all keys.
-	sampledMisses        float64             // of the real cache
-	alsoMissed, lost     [modelCount]float64 // misses where the real cache missed, and where it hit
-	invalidated, expired float64             // entries of the yardstick
+// A plain hit ratio within the sample of keys swings with whether a few hot keys
+// are in it. So reads are sorted into groups, by how hot their key is and by
+// whether the real cache hit. The random sample tells how large each group is,
+// and the sampled keys tell only how each model fares within it.
+
+const (
+	heatLevels   = 10
+	heatCounters = 1 << 15
+)
+
+// heat counts the recent reads of the random sample, by hash.
+type heat struct {
+	counts [heatCounters]uint16
+	hand   int // halves one counter for each read added
 }
 
-func (s *score) count(hit, tooLarge, scored bool, weight float64) {
-	if tooLarge {
-		s.tooLarge += weight
-	}
-	if !hit {
-		s.misses += weight
-		return
-	}
-	s.hits += weight
-	if scored {
-		s.scoredHits += weight
-	}
+// level is 0 for a key not seen lately, and rises by one as its reads double.
+func (h *heat) level(hash uint64) int {
+	return min(bits.Len16(h.counts[hash%heatCounters]), heatLevels-1)
 }
 
-func (s *score) simulated(hit bool, missed modelSet, weight float64) {
-	counts := &s.lost
-	if !hit {
-		counts = &s.alsoMissed
-		s.sampledMisses += weight
+func (h *heat) add(hash uint64) {
+	if n := &h.counts[hash%heatCounters]; *n < math.MaxUint16 {
+		*n++
 	}
+	h.hand = (h.hand + 1) % heatCounters
+	h.counts[h.hand] /= 2
+}
+
+// A group's figures are all scaled up to the whole traffic.
+type group struct {
+	reads     float64 // by the random sample
+	simulated float64 // by the sampled keys
+	missed    [modelCount]float64
+}
+
+func (g *group) add(missed modelSet, weight float64) {
+	g.simulated += weight
 	for i := range missed.each {
-		counts[i] += weight
+		g.missed[i] += weight
 	}
 }
 
-func (s *score) reads() float64 { return s.hits + s.misses }
+// groups are ordered by heat.
+type groups [heatLevels]group
+
+func (gs *groups) reads() (n float64) {
+	for i := range gs {
+		n += gs[i].reads
+	}
+	return n
+}
+
+// misses estimates a model's misses. A group with no sampled key fares like the
+// next colder one, or failing that as the caller assumes.
+func (gs *groups) misses(model int, assumed float64) (n float64) {
+	ratio := assumed
+	for i := range gs {
+		g := &gs[i]
+		if g.simulated > 0 {
+			ratio = g.missed[model] / g.simulated
+		}
+		n += ratio * g.reads
+	}
+	return n
+}
+
+func (gs *groups) scale(factor float64) {
+	for i := range gs {
+		g := &gs[i]
+		g.reads *= factor
+		g.simulated *= factor
+		for model := range g.missed {
+			g.missed[model] *= factor
+		}
+	}
+}
+
+// score turns the misses of the sampled keys into hit ratios for all keys.
+type score struct {
+	hits, misses groups  // of the real cache
+	tooLarge     float64 // reads
+
+	// The yardstick's misses, and two of the ways in which it loses entries.
+	missed, invalidated, expired float64
+}
+
+func (s *score) group(hit bool, level int) *group {
+	if hit {
+		return &s.hits[level]
+	}
+	return &s.misses[level]
+}
+
+func (s *score) reads() float64 { return s.hits.reads() + s.misses.reads() }
 
 // observed is the real cache's hit ratio.
-func (s *score) observed() float64 { return share(s.hits, s.reads()) }
+func (s *score) observed() float64 { return share(s.hits.reads(), s.reads()) }
 
 func (s *score) hitRatio(model int) float64 {
-	kept := 1 - share(s.lost[model], s.scoredHits)
-	gained := share(s.sampledMisses-s.alsoMissed[model], s.sampledMisses)
-	return share(s.hits*kept+s.misses*gained, s.reads())
+	return share(s.reads()-s.hits.misses(model, 0)-s.misses.misses(model, 1), s.reads())
+}
+
+func (s *score) scale(factor float64) {
+	s.hits.scale(factor)
+	s.misses.scale(factor)
+	for _, n := range []*float64{&s.tooLarge, &s.missed, &s.invalidated, &s.expired} {
+		*n *= factor
+	}
 }
 
 // share is part/whole within 0 to 1, and 0 if there is no whole.
@@ -60,14 +122,4 @@ func share(part, whole float64) float64 {
 		return 0
 	}
 	return min(max(part/whole, 0), 1)
-}
-
-func (s *score) scale(factor float64) {
-	for _, n := range []*float64{&s.hits, &s.misses, &s.tooLarge, &s.scoredHits, &s.sampledMisses, &s.invalidated, &s.expired} {
-		*n *= factor
-	}
-	for i := range modelCount {
-		s.alsoMissed[i] *= factor
-		s.lost[i] *= factor
-	}
 }

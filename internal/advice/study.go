@@ -9,10 +9,12 @@ import (
 )
 
 const (
-	// To save CPU the sample is halved only while it has this many keys, and the
-	// smallest model has room for this many. Beyond that the study rests instead.
-	ampleKeys = 512
-	ampleRoom = 128
+	// Work that outruns its income halves the sample: at once while the smallest
+	// model has ample room, in keys, and otherwise when the credit is running out.
+	// With less than the least room or keys, the study rests instead.
+	ampleRoom = 2048
+	leastRoom = 16
+	leastKeys = 256
 
 	// A sample that has stayed this small for this long is opened to all keys.
 	scantKeys = 64
@@ -27,6 +29,7 @@ type study struct {
 	sample   *sample
 	pace     pace
 	prefixes prefixes
+	heat     heat
 	score    score
 
 	first, last time.Duration // the moments of those reads
@@ -43,27 +46,35 @@ func (s *study) read(r *Read, weight uint64) {
 	}
 	s.last = r.Now
 	s.pace.earn(r.Now)
+	g := s.score.group(r.Hit, s.heat.level(r.Hash)) // before this read can raise the level
 	if weight > 0 {
 		s.prefixes.count(r, weight)
-		s.score.count(r.Hit, s.sample.terms.tooLarge(r), s.pace.phase == scoring, float64(weight))
+		s.heat.add(r.Hash)
+		g.reads += float64(weight)
+		if s.sample.terms.tooLarge(r) {
+			s.score.tooLarge += float64(weight)
+		}
 	}
 	if s.pace.phase == resting {
 		return
 	}
 	work := s.sweep(r.Now)
 	if passes(r.Hash, s.sample.gate()) && len(s.sample.ids) < maxKeys {
-		work += s.simulate(r)
+		work += s.simulate(r, g)
 	}
 	s.resize(s.pace.spend(work, r.Now), r.Now)
 }
 
-func (s *study) simulate(r *Read) time.Duration {
+func (s *study) simulate(r *Read, g *group) time.Duration {
 	if id, known := s.sample.ids[r.Hash]; known {
 		s.expire(id, r.Now)
 	}
 	missed, work := s.sample.read(r)
 	if s.pace.phase == scoring {
-		s.score.simulated(r.Hit, missed, s.weight())
+		g.add(missed, s.weight())
+		if missed&(1<<yardstick) != 0 {
+			s.score.missed += s.weight()
+		}
 	}
 	return work
 }
@@ -112,9 +123,13 @@ func (s *study) resize(tooFast bool, now time.Duration) {
 	case now-s.lastAmple > scantTime:
 		sample.shift, s.lastAmple = 0, now
 	case sample.shift == maxShift:
-	case keys == maxKeys,
-		tooFast && keys >= ampleKeys && sample.models[0].limit() >= ampleRoom*(sample.bytes/keys):
+	case keys == maxKeys:
 		sample.narrow()
+	case tooFast && keys >= leastKeys:
+		room := sample.models[0].limit() / (sample.bytes / keys)
+		if room >= ampleRoom || room >= leastRoom && s.pace.runningOut() {
+			sample.narrow()
+		}
 	}
 }
 

@@ -73,7 +73,7 @@ func (f *findings) judge() (verdict Verdict, recommendation, yaml string) {
 // obstacle says why most reads miss, or nothing if it is too early to tell.
 func (f *findings) obstacle() string {
 	s := &f.score
-	half := (s.alsoMissed[yardstick] + s.lost[yardstick]) / 2
+	half := s.missed / 2
 	switch {
 	case s.tooLarge > s.reads()/2:
 		return "most replies are larger than max-reply-size"

@@ -28,6 +28,7 @@ type Step struct {
 
 // Load is traffic at a steady rate.
 type Load struct {
+	Name  string
 	Steps []Step
 	Rate  int    // steps a second
 	Seed  uint64 // of the keys' hashes, and so of which keys are sampled
