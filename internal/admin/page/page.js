@@ -118,11 +118,11 @@ function showCharts(data) {
   const last = samples.at(-1);
   const steps = samples.slice(1).map((sample, i) => rates(samples[i], sample));
   const recent = rates(samples.at(-1 - headlineSamples) ?? samples[0], last);
-  const span = [60, 120].find((seconds) => last.seconds - samples[0].seconds <= seconds) ?? 300;
-  const ticks = [[0, `${span / 60} min ago`], [1, "now"]];
+  const span = Math.max(60, last.seconds - samples[0].seconds);
+  const ticks = [[0, `${Math.round(span)} s ago`], [1, "now"]];
   const line = (name, color, source, field, looks) => ({
     name, color, ...looks,
-    points: source.map((item) => [1 - (last.seconds - item.seconds) / span, item[field]]).filter(([x]) => x >= 0),
+    points: source.map((item) => [1 - (last.seconds - item.seconds) / span, item[field]]),
   });
   const highest = (series) => Math.max(0, ...series.flatMap(({ points }) => points.map(([, y]) => y)));
   const draw = (id, chart) => {
@@ -175,7 +175,8 @@ function showAdvice({ advice, policy, maxMemory }) {
   byId("curves").hidden = advice.reads === 0 || curves.length === 0 || sizes.length < 2;
   if (byId("curves").hidden) return;
   const at = (i) => i / (sizes.length - 1);
-  const color = (i) => curveColors[i % curveColors.length];
+  // Policies that do alike share a line, and so a color.
+  const color = (i) => curveColors[curves.findIndex((curve) => `${curve.hitRatios}` === `${curves[i].hitRatios}`) % curveColors.length];
   const series = curves.map((curve, i) => ({
     name: curve.policy, color: color(i), points: curve.hitRatios.map((ratio, j) => [at(j), ratio]),
     dots: curve.policy === policy, style: curve.policy === policy ? "bold" : "",
