@@ -91,7 +91,7 @@ function showHealth(data) {
   setBadge("mode", `${data.mode} mode`, data.mode === "cache" ? "" : "caution");
   fill("about", `${data.version} · up ${duration(data.seconds)} · ${plural(data.clients, "client")}`);
 
-  const warnings = nodes.filter((node) => node.error).map((node) => `Redis at ${node.address} is unreachable: ${node.error}`);
+  const warnings = nodes.filter((node) => node.error).map((node) => node.error);
   if (data.degraded) warnings.push(`Some reads are forwarded without caching: ${data.degraded}`);
   if (data.mismatches > 0) warnings.push(`The cache has differed from Redis ${plural(data.mismatches, "time")}. See the log.`);
   fill("warnings", ...warnings.map((text) => element("p", "warning", text)));
