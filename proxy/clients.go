@@ -25,13 +25,13 @@ type card struct {
 	id      int64
 	addr    net.Addr
 	since   time.Duration
-	login   upstream.Login // without the password
+	login   upstream.Login
 	private *upstream.Private
 }
 
 func (s *session) updateCard() {
 	c := *s.card.Load()
-	c.login, c.login.Password, c.private = s.login, "", nil
+	c.login, c.private = s.login, nil
 	if len(s.privates) > 0 {
 		if p := s.privateTo(s.defaultNode()); p != nil {
 			c.private = p.conn
@@ -73,6 +73,14 @@ func (f clientFilter) matches(s *session) bool {
 		}
 	}
 	return true
+}
+
+// usesProxyName reports whether the filter names the client by an id or address
+// that Redis does not know.
+func (f clientFilter) usesProxyName(c *card) bool {
+	return slices.ContainsFunc(f, func(arg []byte) bool {
+		return string(arg) == strconv.FormatInt(c.id, 10) || string(arg) == c.addr.String()
+	})
 }
 
 func (c *card) hasID(text string) bool {
@@ -128,8 +136,8 @@ func (s *session) killOwnClients(args [][]byte, reply resp.Reply) resp.Reply {
 		if (other == s && skipMe) || !filter.matches(other) {
 			continue
 		}
-		if other.card.Load().private == nil {
-			killed++
+		if c := other.card.Load(); c.private == nil || filter.usesProxyName(c) {
+			killed++ // Redis has counted the others
 		}
 		if other == s {
 			go s.locking(s.end) // after this reply

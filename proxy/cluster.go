@@ -18,10 +18,10 @@ const crossSlot = "CROSSSLOT Keys in request don't hash to the same slot"
 
 // clusterState is what a session needs only on a Cluster.
 type clusterState struct {
-	keys    [][]byte    // scratch
-	several map[int]int // by slot: unsettled commands with several keys
-	written map[*upstream.Node]bool
-	blocked bool // a goroutine is seeing a blocking command through
+	keys     [][]byte // scratch
+	inFlight map[int]slotUse
+	written  map[*upstream.Node]bool
+	blocked  bool // a goroutine is seeing a blocking command through
 
 	transaction *transaction
 	watch       *watchedSlot
@@ -32,7 +32,7 @@ type clusterState struct {
 
 func (s *session) routeInCluster(t *upstream.Topology, spec *command.Spec, req *resp.Request) bool {
 	if s.cluster == nil {
-		s.cluster = &clusterState{several: map[int]int{}, written: map[*upstream.Node]bool{}}
+		s.cluster = &clusterState{inFlight: map[int]slotUse{}, written: map[*upstream.Node]bool{}}
 	}
 	c := s.cluster
 	if c.transaction != nil && spec.Role != command.Reset {
@@ -69,7 +69,7 @@ func (s *session) placeOf(t *upstream.Topology, spec *command.Spec, args [][]byt
 	} else {
 		c.keys = s.unknownKeys(c.keys[:0], args)
 	}
-	at := place{slot: hashslot.OfAll(c.keys), several: len(c.keys) > 1}
+	at := place{slot: hashslot.OfAll(c.keys)}
 	if clear(c.keys); at.slot != hashslot.Mixed {
 		at.node = t.Owner(at.slot)
 	}
@@ -79,12 +79,10 @@ func (s *session) placeOf(t *upstream.Topology, spec *command.Spec, args [][]byt
 // toNode takes a read or a write to one node, by the line if it can.
 func (s *session) toNode(spec *command.Spec, req *resp.Request, at place, g *gather) {
 	c := s.cluster
-	// A command with several keys may be told to try again while its slot moves,
-	// and a later one on any of its keys would overtake it.
-	if c.several[at.slot] > 0 && !s.await(func() bool { return c.several[at.slot] == 0 }) {
-		return
-	}
 	if spec.Route == command.Write {
+		if c.mayOvertake(at.slot, spec, req.Args) && !s.await(func() bool { return c.inFlight[at.slot].commands == 0 }) {
+			return
+		}
 		if s.noteWrite(at.node); at.slot == hashslot.None && g == nil && s.busyElsewhere(at.node) && !s.drain() {
 			return // a PUBLISH must not overtake the write that it announces
 		}
@@ -117,12 +115,6 @@ func (s *session) busyElsewhere(node *upstream.Node) bool {
 func (s *session) noteWrite(node *upstream.Node) {
 	if s.wrote = true; s.cluster != nil && !s.cluster.written[node] {
 		s.cluster.written[node] = true
-	}
-}
-
-func (c *clusterState) finishSeveral(slot int) {
-	if c.several[slot]--; c.several[slot] == 0 {
-		delete(c.several, slot)
 	}
 }
 

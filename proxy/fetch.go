@@ -126,7 +126,7 @@ func (f *fetch) send(request []byte) bool {
 		m.fills.Add(1)
 		m.pending.add(r)
 	}
-	m.scriptSent(r.spec, f.sent)
+	m.scripts.sent(r.spec, f.sent)
 	return m.line.Send(call, f.prefix, request)
 }
 
@@ -161,7 +161,7 @@ func (f *fetch) Done(err error) upstream.Flusher {
 	m, heldBack := f.mirror, false
 	m.active = nil
 	if !f.barrier {
-		m.scriptDone(f.read.spec)
+		m.scripts.done(f.read.spec)
 	}
 	if err == nil && f.compare {
 		f.compareWithCache()
@@ -199,7 +199,7 @@ func (f *fetch) deliver(err error) upstream.Flusher {
 	switch {
 	case f.barrier:
 		sl.fetch = nil
-	case err != nil || l.redirected(sl, f.reply):
+	case err != nil || l.redirected(sl, f.reply) || sl.behindRedirect():
 		sl.settle(retry)
 	default:
 		if !sl.silent {

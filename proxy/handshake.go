@@ -108,7 +108,7 @@ func loginAfter(l upstream.Login, role command.Role, args [][]byte) upstream.Log
 		}
 	case command.Select:
 		db, _ := resp.ParseInt([]byte(last))
-		l.DB = int(db)
+		l.DB, l.SelectedAs = int(db), l.Credentials
 	case command.Reset:
 		l = upstream.Login{LibName: l.LibName, LibVersion: l.LibVersion}
 	case command.SetName:
@@ -142,7 +142,7 @@ func is(arg []byte, word string) bool { return bytes.EqualFold(arg, []byte(word)
 // adopt makes a login the client's. No command of its is on a line.
 func (s *session) adopt(next upstream.Login, role command.Role) {
 	old := s.login
-	if next.Auth != old.Auth || next.User != old.User || next.Password != old.Password {
+	if next.Credentials != old.Credentials {
 		s.pass, s.lanes = upstream.Pass{}, nil
 	}
 	if next.DB != old.DB {

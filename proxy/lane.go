@@ -46,8 +46,8 @@ func (l *lane) enter(spec *command.Spec, req *resp.Request, at place, g *gather)
 	l.shadow.real++
 	s.unsettled++
 	s.requested += len(req.Raw)
-	if at.several {
-		s.cluster.several[at.slot]++
+	if s.cluster != nil {
+		s.cluster.enterSlot(at.slot, spec, req.Args)
 	}
 	return sl
 }
@@ -113,6 +113,9 @@ func (l *lane) advance() {
 			return
 		case sl.state != waiting:
 			l.head = sl.nextInLane
+			continue
+		case sl.behindRedirect():
+			sl.settle(retry)
 			continue
 		case !timed:
 			s.now, timed = clock.Now(), true

@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/nearside/nearside/internal/advice"
-	"github.com/nearside/nearside/internal/command"
 	"github.com/nearside/nearside/internal/status"
 	"github.com/nearside/nearside/localcache"
 	"github.com/nearside/nearside/upstream"
@@ -25,9 +24,7 @@ type mirror struct {
 	clears  atomic.Uint64
 	pending pendingFills
 	warm    warmKeys
-
-	scripts    atomic.Int64 // in flight
-	scriptFrom atomic.Int64 // when the first of them was sent
+	scripts scripts
 
 	// Owned by the line's reader.
 	active  *fetch            // has had some of its replies
@@ -75,7 +72,12 @@ func (m *mirror) Clear(cause status.Cause) {
 func (m *mirror) Occupied() bool { return m.fills.Load() > 0 || !m.part.Empty() }
 
 // Tick implements upstream.Mirror.
-func (m *mirror) Tick(now time.Duration) { m.warm.touch(m, now) }
+func (m *mirror) Tick(now time.Duration) {
+	m.warm.touch(m, now)
+	if m.stuckInScript(now) && !m.scripts.asking.Swap(true) {
+		go m.relieveReads()
+	}
+}
 
 // Close implements upstream.Mirror.
 func (m *mirror) Close() {
@@ -119,22 +121,4 @@ func (p *pendingFills) add(r *read) {
 func (p *pendingFills) remove(r *read) {
 	cell, mark := p.cell(r.identity(), r.variant)
 	cell.CompareAndSwap(mark, 0)
-}
-
-func (m *mirror) scriptSent(spec *command.Spec, now time.Duration) {
-	if spec.Flags&command.Script != 0 && m.scripts.Add(1) == 1 {
-		m.scriptFrom.Store(int64(now))
-	}
-}
-
-func (m *mirror) scriptDone(spec *command.Spec) {
-	if spec.Flags&command.Script != 0 {
-		m.scripts.Add(-1)
-	}
-}
-
-// stuckInScript reports whether the line has gone quiet with a script on it.
-func (m *mirror) stuckInScript(now time.Duration) bool {
-	const patience = 50 * time.Millisecond
-	return m.scripts.Load() > 0 && now-max(m.line.Heard(), time.Duration(m.scriptFrom.Load())) > patience
 }

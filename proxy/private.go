@@ -104,6 +104,11 @@ func (p *private) send(spec *command.Spec, req *resp.Request) {
 		p.session.srv.counters.uncached[status.ReasonPrivate].Add(1)
 	}
 	p.expect(p.expectationOf(spec, req))
+	if spec.Flags&command.Opaque != 0 {
+		p.goRaw()
+		p.opaque = true
+		p.conn.StopParsing()
+	}
 	p.transmit(req.Raw)
 }
 

@@ -17,6 +17,7 @@ type redisState struct {
 	// raw means that replies no longer pair with commands, so frames are relayed
 	// uncounted. It ends when the newest command is a RESET and that is answered.
 	raw           bool
+	opaque        bool // raw for good, and not even in frames
 	resetsOwed    int
 	endsInReset   bool
 	subscriptions subscriptions
@@ -103,7 +104,7 @@ func (p *private) goRaw() {
 // receive takes in one frame, and returns what the client gets for it, if anything.
 func (p *private) receive(frame resp.Reply) resp.Reply {
 	if p.raw {
-		if string(frame) == "+RESET\r\n" && p.resetsOwed > 0 {
+		if string(frame) == "+RESET\r\n" && p.resetsOwed > 0 && !p.opaque {
 			if p.resetsOwed--; p.resetsOwed == 0 && p.endsInReset {
 				p.observe(&expectation{role: command.Reset, args: [][]byte{nil}}, frame)
 			}

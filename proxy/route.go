@@ -134,7 +134,10 @@ func (s *session) onLine(spec *command.Spec, req *resp.Request, at place, g *gat
 		s.failPart(g, spec, err)
 		return true
 	}
-	if l.mirror.stuckInScript(s.now) && l.head == nil && s.answerIfBusy(at.node, g) {
+	if l.line.MixedNulls() && spec.Route == command.Write && spec.Shape(req.Args) == resp.NullArray && !s.login.RESP3 {
+		return false
+	}
+	if l.mirror.stuckInScript(s.now) && l.head == nil && s.answerIfBusy(l.mirror, g) {
 		return true
 	}
 	if spec.Route == command.Read {
@@ -204,19 +207,6 @@ func (s *session) outlivesLogin(node *upstream.Node) bool {
 	}
 	s.locked = !s.login.Auth
 	return s.locked
-}
-
-// answerIfBusy gives a command Redis's BUSY, which a line cannot deliver while
-// the script that causes it runs on that very line.
-func (s *session) answerIfBusy(node *upstream.Node, g *gather) bool {
-	var reply resp.Reply
-	var err error
-	s.unlocked(func() { reply, err = node.Ask(s.login, resp.Command("PING"), true) })
-	if err != nil || !reply.HasCode("BUSY") {
-		return !s.await(s.hasRoom)
-	}
-	s.answerPart(g, reply)
-	return true
 }
 
 func (s *session) fail(spec *command.Spec, err error) { s.failPart(nil, spec, err) }

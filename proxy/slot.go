@@ -52,10 +52,9 @@ type slot struct {
 
 // place is where on a Cluster a command belongs.
 type place struct {
-	slot    int            // hashslot.None for a command without keys
-	node    *upstream.Node // the one to ask first
-	pinned  bool           // no other node will do
-	several bool           // it has several keys, so it may be told to try again
+	slot   int            // hashslot.None for a command without keys
+	node   *upstream.Node // the one to ask first
+	pinned bool           // no other node will do
 }
 
 // add appends a RESP3 reply in the slot's protocol.
@@ -76,11 +75,11 @@ func (sl *slot) settle(state slotState) {
 		sl.lane.waiting--
 	}
 	sl.lane.leaveShadow(sl)
-	if sl.place.several {
-		s.cluster.finishSeveral(sl.place.slot)
-	}
 	if state == retry && sl.silent {
 		state = done
+	}
+	if s.cluster != nil {
+		s.cluster.leaveSlot(sl.place.slot, state == retry)
 	}
 	if state == retry {
 		s.retries++

@@ -83,7 +83,7 @@ func (s *session) split(spec *command.Spec, args [][]byte) {
 	default:
 	}
 	for i, part := range parts {
-		at := place{slot: slots[i], node: s.topology.Owner(slots[i]), several: len(part) > 1+width}
+		at := place{slot: slots[i], node: s.topology.Owner(slots[i])}
 		s.toNode(spec, &resp.Request{Args: part, Raw: resp.AppendCommand(nil, part...)}, at, g)
 	}
 }

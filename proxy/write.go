@@ -49,7 +49,7 @@ func (s *session) sendRun() {
 	}
 	s.run = nil
 	l := sl.lane
-	l.mirror.scriptSent(sl.spec, s.now)
+	l.mirror.scripts.sent(sl.spec, s.now)
 	if !l.line.Send(upstream.Call{Handler: sl, Replies: sl.commands, Linger: true, Sent: s.now}, sl.request) {
 		sl.settle(retry) // it never left
 		l.advance()
@@ -93,7 +93,7 @@ func (sl *slot) Done(err error) upstream.Flusher {
 	s, l := sl.session, sl.lane
 	s.mu.Lock()
 	defer s.unlock()
-	l.mirror.scriptDone(sl.spec)
+	l.mirror.scripts.done(sl.spec)
 	switch {
 	case err != nil:
 		sl.settle(lost)

@@ -59,11 +59,12 @@ type Call struct {
 // Line is the one connection that carries the ordinary commands of all clients
 // of a node, user and database, and the invalidations for what they have read.
 type Line struct {
-	node      *Node
-	login     Login
-	conn      *socket.Conn
-	mirror    Mirror
-	fieldTTLs bool
+	node   *Node
+	login  Login
+	conn   *socket.Conn
+	mirror Mirror
+
+	fieldTTLs, mixedNulls bool
 
 	wake chan struct{} // for the writer
 	gone chan struct{} // closed with the line
@@ -90,9 +91,9 @@ type Line struct {
 	reader lineReader
 }
 
-func newLine(n *Node, login Login, w *wire, fieldTTLs bool) *Line {
+func newLine(n *Node, login Login, w *wire) *Line {
 	l := &Line{
-		node: n, login: login, conn: socket.New(w.Conn), fieldTTLs: fieldTTLs,
+		node: n, login: login, conn: socket.New(w.Conn),
 		wake: make(chan struct{}, 1), gone: make(chan struct{}),
 	}
 	l.reader.line = l
@@ -122,6 +123,10 @@ func (l *Line) Node() *Node { return l.node }
 
 // FieldTTLs reports whether the server can expire hash fields.
 func (l *Line) FieldTTLs() bool { return l.fieldTTLs }
+
+// MixedNulls reports whether the server's LPOP and RPOP with a count give both of
+// RESP2's nulls, which RESP3 cannot tell apart.
+func (l *Line) MixedNulls() bool { return l.mixedNulls }
 
 // Closed reports whether the line has ended. It never opens again.
 func (l *Line) Closed() bool { return l.closed.Load() }

@@ -3,6 +3,8 @@ package upstream
 import (
 	"cmp"
 	"errors"
+	"fmt"
+	"slices"
 	"strconv"
 
 	"github.com/nearside/nearside/internal/resp"
@@ -11,20 +13,26 @@ import (
 // Login is the connection state that a client has asked for, and that is
 // replayed on each connection opened for it.
 type Login struct {
-	Auth       bool   // it has authenticated, with the next two
-	User       string // empty if it gave only a password
-	Password   string
+	Credentials
 	RESP3      bool
 	DB         int
+	SelectedAs Credentials // those under which it chose the database
 	Name       string
 	LibName    string
 	LibVersion string
 }
 
-// UserName returns the user whom Redis takes the client for.
-func (l Login) UserName() string { return cmp.Or(l.User, "default") }
+// Credentials are what a client has authenticated with.
+type Credentials struct {
+	Auth     bool   // false if it has not
+	User     string // empty if it gave only a password
+	Password string
+}
 
-func (l Login) credentials() Login { return Login{Auth: l.Auth, User: l.User, Password: l.Password} }
+// UserName returns the user whom Redis takes the client for.
+func (c Credentials) UserName() string { return cmp.Or(c.User, "default") }
+
+func (l Login) credentials() Login { return Login{Credentials: l.Credentials} }
 
 // Refusal is an error that Redis gave while a connection was being set up.
 type Refusal struct {
@@ -53,7 +61,8 @@ const (
 	stepOptional step = iota // its reply does not matter
 	stepRequired
 	stepAuth
-	stepHello // required only for RESP3, since old servers lack it
+	stepSelect // one of them is required
+	stepHello  // required only for RESP3, since old servers lack it
 )
 
 // handshake is a batch of commands that sets up a connection.
@@ -67,14 +76,18 @@ func (h *handshake) add(s step, args ...string) {
 	h.request, h.steps = resp.AppendCommand(h.request, args...), append(h.steps, s)
 }
 
+func (h *handshake) authenticate(s step, c Credentials) {
+	switch {
+	case c.Auth && c.User == "":
+		h.add(s, "AUTH", c.Password)
+	case c.Auth:
+		h.add(s, "AUTH", c.User, c.Password)
+	}
+}
+
 // identify adds the commands for a login's user, protocol and name.
 func (h *handshake) identify(l Login, greet bool) {
-	switch {
-	case l.Auth && l.User == "":
-		h.add(stepAuth, "AUTH", l.Password)
-	case l.Auth:
-		h.add(stepAuth, "AUTH", l.User, l.Password)
-	}
+	h.authenticate(stepAuth, l.Credentials)
 	hello := []string{"HELLO", "2"}
 	if h.resp3 = l.RESP3; l.RESP3 {
 		hello[1] = "3"
@@ -90,9 +103,14 @@ func (h *handshake) identify(l Login, greet bool) {
 // replay is the handshake of a line or a private connection.
 func replay(l Login) handshake {
 	var h handshake
+	if l.DB != 0 && l.SelectedAs.UserName() != l.UserName() {
+		// Its present user may not be allowed to SELECT.
+		h.authenticate(stepOptional, l.SelectedAs)
+		h.add(stepSelect, "SELECT", strconv.Itoa(l.DB))
+	}
 	h.identify(l, true)
 	if l.DB != 0 {
-		h.add(stepRequired, "SELECT", strconv.Itoa(l.DB))
+		h.add(stepSelect, "SELECT", strconv.Itoa(l.DB))
 	}
 	if l.LibName != "" {
 		h.add(stepOptional, "CLIENT", "SETINFO", "LIB-NAME", l.LibName)
@@ -106,9 +124,12 @@ func replay(l Login) handshake {
 // check judges the handshake's replies, and returns HELLO's if there is one.
 func (h *handshake) check(replies []resp.Reply) (hello resp.Reply, err error) {
 	hello = resp.Reply("_\r\n")
+	selected := false
 	for i, s := range h.steps {
 		reply := replies[i]
+		selected = selected || (s == stepSelect && !reply.IsError())
 		switch {
+		case s == stepSelect && (selected || slices.Contains(h.steps[i+1:], stepSelect)):
 		case s == stepHello && !reply.IsError():
 			hello = reply
 		case !reply.IsError() || s == stepOptional || (s == stepHello && !h.resp3):
@@ -121,4 +142,11 @@ func (h *handshake) check(replies []resp.Reply) (hello resp.Reply, err error) {
 		}
 	}
 	return hello, nil
+}
+
+// olderThan reports whether HELLO's reply names a version before the given one.
+func olderThan(hello resp.Reply, version ...int) bool {
+	named := make([]int, 3)
+	_, err := fmt.Sscanf(string(hello.Field("version").Text()), "%d.%d.%d", &named[0], &named[1], &named[2])
+	return err == nil && slices.Compare(named, version) < 0
 }

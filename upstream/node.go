@@ -108,16 +108,15 @@ func (n *Node) openLine(login Login) (*Line, error) {
 	if n.findLine(login) != nil {
 		return nil, nil
 	}
-	db := login.DB
-	login = login.credentials()
-	login.DB, login.RESP3, login.Name = db, true, "nearside-line"
+	login = Login{Credentials: login.Credentials, DB: login.DB, SelectedAs: login.SelectedAs, RESP3: true, Name: "nearside-line"}
 	h := replay(login)
 	h.add(stepOptional, "HPTTL") // the error shows whether the server knows it
 	w, replies, err := n.dial(h.request, len(h.steps))
 	if err != nil {
 		return nil, err
 	}
-	if _, err = h.check(replies); err != nil {
+	hello, err := h.check(replies)
+	if err != nil {
 		_ = w.Close()
 		if err == ErrNoRESP3 { //nolint:errorlint // check returns it unwrapped
 			n.plainUntil.Store(int64(clock.Now() + retryRefusedAfter))
@@ -126,7 +125,8 @@ func (n *Node) openLine(login Login) (*Line, error) {
 		return nil, err
 	}
 	n.plainUntil.Store(0)
-	l := newLine(n, login, w, !isUnknownCommand(replies[len(replies)-1]))
+	l := newLine(n, login, w)
+	l.fieldTTLs, l.mixedNulls = !isUnknownCommand(replies[len(replies)-1]), olderThan(hello, 6, 2, 7)
 	l.start()
 	return l, nil
 }

@@ -1,7 +1,7 @@
 package upstream
 
 import (
-	"fmt"
+	"sync/atomic"
 
 	"github.com/nearside/nearside/internal/resp"
 	"github.com/nearside/nearside/internal/socket"
@@ -21,6 +21,7 @@ type Private struct {
 	scanner resp.Scanner
 	deliver func([]resp.Reply) error
 	frames  []resp.Reply
+	opaque  atomic.Bool
 }
 
 // Dial opens a private connection, and has Redis confirm the login's state on it.
@@ -38,9 +39,7 @@ func (n *Node) Dial(login Login) (*Private, error) {
 	}
 	p := &Private{Addr: w.LocalAddr().String(), node: n, conn: socket.New(w.Conn)}
 	p.ID, _ = hello.Field("id").Int()
-	var major, minor int
-	_, err = fmt.Sscanf(string(hello.Field("version").Text()), "%d.%d", &major, &minor)
-	p.OwnOffset = err != nil || major > 7 || (major == 7 && minor >= 2)
+	p.OwnOffset = !olderThan(hello, 7, 2, 0)
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	n.privates[p] = struct{}{}
@@ -71,6 +70,9 @@ func (p *Private) Congested() bool { return p.conn.Backlog() > maxPrivateBacklog
 // AwaitRoom waits until the connection is not congested.
 func (p *Private) AwaitRoom() { p.conn.AwaitBacklog(maxPrivateBacklog) }
 
+// StopParsing makes Serve hand over bytes as they come, in place of frames.
+func (p *Private) StopParsing() { p.opaque.Store(true) }
+
 // CloseWrite tells Redis that nothing more will be sent.
 func (p *Private) CloseWrite() { p.conn.CloseWrite() }
 
@@ -95,8 +97,8 @@ func (p *Private) Serve(deliver func([]resp.Reply) error) error {
 type privateReader Private
 
 func (p *privateReader) Input() (socket.Want, error) {
-	n, err := p.scanner.Next(p.conn.In.Bytes())
-	for ; n > 0; n, err = p.scanner.Next(p.conn.In.Bytes()) {
+	n, err := p.next()
+	for ; n > 0; n, err = p.next() {
 		p.frames = append(p.frames, p.conn.In.Take(n))
 	}
 	if len(p.frames) > 0 {
@@ -108,6 +110,13 @@ func (p *privateReader) Input() (socket.Want, error) {
 		p.frames = p.frames[:0]
 	}
 	return socket.Want{Need: p.scanner.Need(), Prompt: true}, err
+}
+
+func (p *privateReader) next() (int, error) {
+	if p.opaque.Load() {
+		return len(p.conn.In.Bytes()), nil
+	}
+	return p.scanner.Next(p.conn.In.Bytes())
 }
 
 func (p *privateReader) Idle() { p.frames = nil }

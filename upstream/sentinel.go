@@ -51,7 +51,7 @@ func (s *sentinel) await() (*Topology, error) {
 func (s *sentinel) watch(address string) {
 	u := s.upstream
 	settings := u.config.Load().Upstream.Sentinel
-	login := Login{User: settings.Username, Password: settings.Password}
+	login := Login{Credentials: Credentials{User: settings.Username, Password: settings.Password}}
 	options := u.discoveryOptions(address, login, true)
 	options.PoolSize = 2
 	client := redis.NewSentinelClient(options)

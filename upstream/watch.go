@@ -58,6 +58,15 @@ func (l *Line) watch(arming <-chan struct{}) {
 	}
 }
 
+// Busy returns the BUSY error that Redis gives another connection, or nil. It waits
+// while a script runs that is not yet slow enough for that.
+func (l *Line) Busy() resp.Reply {
+	if reply, err := l.node.Ask(l.login.credentials(), pingRequest, true); err == nil && reply.HasCode("BUSY") {
+		return reply
+	}
+	return nil
+}
+
 func (l *Line) idle() bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()

@@ -125,7 +125,7 @@ const (
 	// Sticky sets connection state that only RESET ends: CLIENT NO-TOUCH, say.
 	Sticky
 	// Stream ends the pairing of one reply with one command: MONITOR, CLIENT
-	// REPLY, SYNC, PSYNC, REPLCONF and SCRIPT DEBUG.
+	// REPLY, SCRIPT DEBUG and replication.
 	Stream
 	// Identity tells the client its connection's id: CLIENT ID and CLIENT INFO.
 	Identity
@@ -149,6 +149,8 @@ const (
 	Blocks Flags = 1 << iota
 	// Script marks a command that runs a script, and so may leave Redis BUSY.
 	Script
+	// Opaque marks a Stream that is not RESP: SYNC and PSYNC.
+	Opaque
 	// Unordered marks a reply whose elements come in no fixed order.
 	Unordered
 	// Retimes marks a write that changes only its first key's TTL.

@@ -1,10 +1,13 @@
 package socket
 
+import "runtime"
+
 const (
 	minBuffer = 2 << 10
 	// Large is the size of the largest buffer that is reused. A longer slice of an
 	// Inbox is never overwritten, so it may be kept or passed on without a copy.
 	Large = 64 << 10
+	huge  = 64 << 20
 )
 
 // Inbox holds the bytes that have been read and not yet consumed. It grows with
@@ -54,6 +57,9 @@ func (b *Inbox) Commit(n int) {
 }
 
 func (b *Inbox) move(size int) {
+	if size > huge {
+		runtime.GC() // the last huge buffer would otherwise stay beside this one
+	}
 	b.buf, b.start, b.full = append(make([]byte, 0, size), b.Bytes()...), 0, false
 }
 

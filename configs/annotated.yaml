@@ -1,0 +1,65 @@
+# Every key, with its default. A key that is commented out has none.
+# ${VAR} in a value comes from the environment. Sizes take Redis's units (k, m and g
+# are powers of 1000; kb, mb and gb of 1024), and durations ms, s, m or h.
+# SIGHUP applies a change, except to the keys marked "restart".
+
+listen: 127.0.0.1:6380          # or a list; unix:///path works too (restart)
+# tls:                          # for every TCP listener (restart to turn it on or off)
+#   cert-file: cert.pem         # paths are relative to this file
+#   key-file: key.pem
+#   ca-file: ca.pem             # if set, clients must show a certificate from this CA
+protected-mode: true            # refuse other hosts' clients while Redis needs no password
+shutdown-timeout: 10s           # how long SIGTERM waits for commands in flight
+
+upstream:                       # (restart, except for certificates)
+  url: redis://127.0.0.1:6379   # rediss:// and unix:// too; a Cluster is detected
+  # username: nearside          # for the proxy's own housekeeping; clients still log in
+  # password: secret            # as they did with Redis. Both may stand in the URL instead
+  # tls:                        # its presence turns TLS on, as rediss:// does
+  #   ca-file: ca.pem           # without it, the system's CAs
+  #   cert-file: cert.pem       # if Redis asks for a client certificate
+  #   key-file: key.pem
+  #   server-name: redis        # the name to verify, if it is not the host dialled
+  seeds: []                     # more Cluster nodes, as host:port
+  timeout: 5s                   # for a dial, and the silence after which a line is probed
+  # sentinel:                   # in place of the URL's host
+  #   name: main
+  #   addresses: [127.0.0.1:26379]
+  #   username: nearside        # the sentinels' own credentials
+  #   password: secret
+  #   tls: {}                   # with the keys of upstream.tls
+
+cache:                          # NEARSIDE CONFIG SET changes these too
+  mode: cache                   # cache | shadow (compare, never serve) | bypass (only forward)
+  maxmemory: 256mb              # keys, replies and overhead; 0 is no limit
+  maxmemory-policy: allkeys-lru # any of Redis's eight
+  maxmemory-samples: 5          # 1 to 64
+  lfu-log-factor: 10
+  lfu-decay-time: 1             # minutes; 0 never decays
+  consistency: tracked          # tracked | strict (each hit waits for a round trip)
+  max-staleness: 1s             # hits stop this long after Redis was last heard; from 10ms
+  max-age: 5m                   # the longest any entry lives
+  max-reply-size: 1mb           # larger replies are forwarded and not kept
+  self-check: 0.001             # the share of hits compared with Redis, 0 to 1
+  advice: true                  # gather the figures for NEARSIDE ADVISE
+  rules: []                     # by Redis glob; the first match wins
+  # rules:
+  #   - {match: "lock:*", cache: false}
+  #   - {match: "new:*", mode: shadow}
+  #   - {match: "balance:*", consistency: strict, max-age: 10s}
+
+limits:
+  max-clients: 20000            # more are refused, with Redis's error
+  max-request-size: 1gb         # a larger request closes its client
+  max-in-flight: 1024           # one client's unanswered commands on the line; more wait
+  max-reply-depth: 10000        # a reply on the line that nests deeper becomes an error
+  max-output-buffer: 256mb      # bytes waiting for a slow reader, beside its largest reply
+
+admin:
+  # listen: 127.0.0.1:9380      # HTTP: metrics, probes and the status page (restart)
+  pprof: false                  # serve /debug/pprof/ there (restart)
+  users: [default]              # Redis users who may change settings and see key names
+
+log:
+  level: info                   # debug | info | warn | error
+  format: text                  # text | json (restart)

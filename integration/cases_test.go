@@ -1,0 +1,119 @@
+package integration
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"strings"
+)
+
+// cases are the commands of the differential test. A word in lower case is drawn
+// from vocabulary, and a part in square brackets is there half the time. A mark at
+// the start says that two servers may differ: "~" in the order of the elements, "?"
+// in everything but the types.
+var cases = strings.Split(strings.ReplaceAll(strings.TrimSpace(`
+EXISTS any [any] [any] | TYPE any | ?TTL any | ?PTTL any | EXPIRETIME any | PEXPIRETIME any | ?DUMP any
+TOUCH any [any] | SORT_RO list [ALPHA] | OBJECT ENCODING any | OBJECT FREQ any | ?OBJECT IDLETIME any
+?OBJECT REFCOUNT any | ?MEMORY USAGE any | DEL any [any] | UNLINK any | EXPIRE timed 9000 | PEXPIRE timed 9000000
+EXPIREAT any 4000000000 [NX] | PEXPIREAT any 4000000000000 | EXPIREAT any 1 | PERSIST any | RENAME str str
+RENAMENX any any | COPY any any [DB 1] [REPLACE] | MOVE any db | RESTORE any 0 junk | SORT list ALPHA [STORE list]
+~KEYS * | ?SCAN 0 COUNT 1000 | ?RANDOMKEY | DBSIZE | SWAPDB 0 db | SELECT db | HELLO protocol | rare
+GET str | GET any | MGET any [str] [str] | STRLEN str | GETRANGE str 0 index | SUBSTR str index -1 | LCS str str [IDX]
+SET str value [NX] [GET] | SETNX str value | SETEX timed 9000 value | PSETEX timed 9000000 value
+MSET str value [str value] | MSETNX str value str value | GETSET str value | GETDEL str | GETEX str [EXAT 4000000000]
+APPEND str value | SETRANGE str count value | INCR str | DECR str | INCRBY str index | DECRBY str index | INCRBYFLOAT str score
+GETBIT str count | BITCOUNT str [0 index] | BITPOS str 1 | BITFIELD_RO str GET u4 0 | SETBIT str count 1
+BITOP OR str str str | BITFIELD str [OVERFLOW FAIL] INCRBY u2 100 count GET u4 0 | PFADD hll member | PFCOUNT hll [hll] | PFMERGE hll hll
+HGET hash member | HMGET hash member member | HEXISTS hash member | HSTRLEN hash member | ~HGETALL hash | ~HKEYS hash
+~HVALS hash | HLEN hash | ?HRANDFIELD hash [-2 [WITHVALUES]] | ?HSCAN hash 0 | ?HTTL hash FIELDS 1 member
+?HPTTL hash FIELDS 1 member | HEXPIRETIME hash FIELDS 1 member | HPEXPIRETIME hash FIELDS 1 member | HSET hash member value
+HMSET hash member value member value | HSETNX hash member value | HDEL hash member | HINCRBY hash member 2
+HINCRBYFLOAT hash member 0.5 | HEXPIRE timed 9000 FIELDS 1 member | HPEXPIRE timed 9000000 FIELDS 1 member
+HEXPIREAT hash 4000000000 FIELDS 1 member | HPEXPIREAT hash 1 FIELDS 1 member | HPERSIST hash FIELDS 1 member
+HGETEX hash [PERSIST] FIELDS 1 member | HSETEX hash FIELDS 1 member value | HGETDEL hash FIELDS 1 member
+LLEN list | LINDEX list index | LRANGE list 0 index | LPOS list member [COUNT 0] | LPUSH list member member
+RPUSH list member | LPUSHX list member | RPUSHX list member | LPOP list [count] | RPOP list [count]
+LMPOP 2 list list LEFT [COUNT 2] | LINSERT list BEFORE member member | LSET list index member | LREM list 0 member
+LTRIM list 0 index | LMOVE list list LEFT RIGHT | RPOPLPUSH list list
+SCARD set | SISMEMBER set member | SMISMEMBER set member member | ~SMEMBERS set | ~SINTER set [set] | ~SUNION set [set]
+~SDIFF set [set] | SINTERCARD 2 set set | ?SRANDMEMBER set [-2] | ?SSCAN set 0 | SADD set member member | SREM set member
+~SPOP set 100 | SPOP none | SMOVE set set member | SINTERSTORE set set set | SUNIONSTORE set set set | SDIFFSTORE set set set
+ZCARD zset | ZCOUNT zset -inf score | ZLEXCOUNT zset - + | ZSCORE zset member | ZMSCORE zset member member
+ZRANK zset member [WITHSCORE] | ZREVRANK zset member [WITHSCORE] | ZRANGE zset 0 index [WITHSCORES]
+ZREVRANGE zset 0 index [WITHSCORES] | ZRANGEBYSCORE zset -inf score [WITHSCORES] | ZREVRANGEBYSCORE zset +inf 0 [WITHSCORES]
+ZRANGEBYLEX zset - + | ZREVRANGEBYLEX zset + - | ZUNION 2 zset zset [WITHSCORES] | ZINTER 2 zset zset [WITHSCORES]
+ZDIFF 2 zset zset [WITHSCORES] | ZUNION count zset | ZINTERCARD 2 zset zset | ?ZRANDMEMBER zset [-2 [WITHSCORES]] | ?ZSCAN zset 0
+ZADD zset score member score member | ZADD zset [XX] INCR score member | ZINCRBY zset score member | ZREM zset member
+ZREMRANGEBYRANK zset 0 0 | ZREMRANGEBYSCORE zset 0 1 | ZREMRANGEBYLEX zset (c + | ZPOPMIN zset [count] | ZPOPMAX zset [count]
+ZMPOP 2 zset zset MIN [COUNT 2] | ZRANGESTORE zset zset 0 index | ZUNIONSTORE zset 2 zset zset | ZINTERSTORE zset 2 zset zset
+ZDIFFSTORE zset 2 zset zset
+GEOPOS geo member [member] | GEODIST geo member member | GEOHASH geo member member | GEOADD geo count 38.1 member
+GEOSEARCH geo FROMLONLAT 1 38 BYRADIUS 500 km ASC [WITHCOORD] [WITHDIST] [WITHHASH] | GEORADIUS_RO geo 1 38 500 km [WITHCOORD]
+GEORADIUSBYMEMBER_RO geo member 500 km [WITHDIST] | GEOSEARCHSTORE geo geo FROMLONLAT 1 38 BYRADIUS 200 km
+GEORADIUS geo 1 38 500 km [WITHCOORD] [STORE geo] | GEORADIUSBYMEMBER geo member 500 km [STOREDIST zset]
+XLEN stream | XRANGE stream - + [COUNT count] | XREVRANGE stream + - [COUNT count] | XADD stream [NOMKSTREAM] id member value
+XDEL stream id | XTRIM stream MAXLEN count | XSETID stream id | XACK stream g id | XCLAIM stream g c 0 id [JUSTID]
+XAUTOCLAIM stream g c 0 0 [JUSTID] | XGROUP CREATE stream g 0 [MKSTREAM] | XGROUP DESTROY stream g | XREAD STREAMS stream id
+XREADGROUP GROUP g c STREAMS stream > | XPENDING stream g
+EVAL script 1 str | EVAL_RO script 1 str | EVALSHA sha 0 | EVALSHA_RO sha 0 | FCALL f 0 | FCALL_RO f 0 | SCRIPT LOAD return(1)
+SCRIPT EXISTS sha | PING [value] | ECHO value | PUBLISH member value | SPUBLISH member value | ?TIME | NOSUCH value
+CLIENT SETNAME member | CLIENT GETNAME | CONFIG GET maxmemory | WATCH any | UNWATCH | EXEC | DISCARD`), "\n", " | "), " | ")
+
+var vocabulary = map[string][]string{
+	"str": {"s1", "s2", "s3"}, "hash": {"h1", "h2"}, "list": {"l1", "l2"}, "set": {"t1", "t2"}, "zset": {"z1", "z2"},
+	"geo": {"g1", "g2"}, "stream": {"x1", "x2"}, "hll": {"p1", "p2"},
+	"any": {"s1", "s2", "s3", "h1", "l1", "t1", "z1", "x1", "none"},
+	// A TTL from now differs between two servers, so these keys are kept apart.
+	"timed":  {"e1", "e2"},
+	"member": {"a", "b", "c"}, "value": {"1", "17", "x", "hello", "\x00\r\n\xff", ""}, "index": {"-1", "0", "1", "5"},
+	"count": {"0", "1", "2", "7"}, "score": {"0", "1", "1.5", "-3", "1e20", "inf", "0.1"},
+	"id": {"1-1", "2-1", "3-1", "4-1", "5-1", "6-1"}, "db": {"0", "0", "0", "1", "99"}, "protocol": {"2", "3", "3", "4"},
+	"sha": {"930269f31393d0be681588b6ab08dccee7d6bb67", "ffff"},
+	"script": {
+		"return redis.call('GET', KEYS[1])", "return redis.call('INCR', 's' .. 1)", "return {1, false, true, {ok='a'}, {err='b'}}",
+		"return {map={a=1}}", "return {set={a=true}}", "return {double=1.5}", "redis.setresp(3); return {true, false}",
+		"redis.setresp(3); return redis.call('ZRANGE', 'z1', 0, -1, 'WITHSCORES')", "return {big_number='12'}", "return nil",
+		"return {verbatim_string={format='txt', string='hi'}}", "not lua",
+	},
+}
+
+// rareCases would leave little to cache if they were as frequent as the others.
+var rareCases = []string{"FLUSHDB", "FLUSHALL", "SCRIPT FLUSH", "RESET"}
+
+// draw makes a command of a case. Some get a key of the wrong type, and some the
+// wrong number of arguments.
+func draw(rng *rand.Rand, template string) (args []string, mark byte) {
+	if template == "rare" {
+		template = pick(rng, rareCases)
+	}
+	if strings.ContainsAny(template[:1], "~?") {
+		mark, template = template[0], template[1:]
+	}
+	skipping := 0
+	for _, word := range strings.Fields(template) {
+		if word[0] == '[' && (skipping > 0 || rng.IntN(2) == 0) {
+			skipping++
+		}
+		name := strings.Trim(word, "[]")
+		switch choices := vocabulary[name]; {
+		case skipping > 0:
+			skipping = max(0, skipping-strings.Count(word, "]"))
+		case choices == nil:
+			args = append(args, name)
+		case len(args) == 1 && len(choices[0]) == 2 && name != "timed" && mark == 0 && rng.IntN(20) == 0:
+			args = append(args, pick(rng, vocabulary["any"]))
+		default:
+			args = append(args, pick(rng, choices))
+		}
+	}
+	if rng.IntN(40) == 0 && len(args) > 1 && mark == 0 {
+		args = args[:len(args)-1]
+	}
+	if rng.IntN(4) == 0 {
+		args[0] = strings.ToLower(args[0])
+	}
+	return args, mark
+}
+
+func pick[T any](rng *rand.Rand, choices []T) T { return choices[rng.IntN(len(choices))] }
+
+func numbered(prefix string, n int) string { return fmt.Sprintf("%s%d", prefix, n) }

@@ -1,0 +1,105 @@
+package integration
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/nearside/nearside/internal/redistest"
+)
+
+// sentinels is a primary and a replica under three sentinels with a password.
+type sentinels struct {
+	t                *testing.T
+	primary, replica *redistest.Server
+	servers          []*redistest.Server
+}
+
+func startSentinels(t *testing.T) *sentinels {
+	t.Helper()
+	t.Parallel()
+	s := &sentinels{t: t, primary: redistest.Start(t)}
+	s.replica = redistest.StartReplica(t, s.primary)
+	for range 3 {
+		s.servers = append(s.servers, redistest.StartSentinel(t, s.primary, "requirepass watch"))
+	}
+	for i := range s.servers {
+		c := s.dial(i)
+		eventually(t, "the sentinels know everybody", func() bool {
+			state := c.Do("SENTINEL", "MASTER", "main").String()
+			return strings.Contains(state, "num-slaves 1 num-other-sentinels 2") &&
+				strings.Contains(c.Do("SENTINEL", "REPLICAS", "main").String(), "master-link-status ok")
+		})
+	}
+	return s
+}
+
+func (s *sentinels) dial(i int) *conn {
+	c := redistest.Dial(s.t, s.servers[i].Addr)
+	c.Run("AUTH watch")
+	return c
+}
+
+func (s *sentinels) proxy() *nearside {
+	return startProxy(s.t, fmt.Sprintf("upstream: {sentinel: {name: main, password: watch, addresses: ['%s', '%s', '%s']}}",
+		s.servers[0].Addr, s.servers[1].Addr, s.servers[2].Addr), cacheWith())
+}
+
+// followed waits until the proxies use the replica.
+func (s *sentinels) followed(proxies ...*nearside) {
+	for _, p := range proxies {
+		eventually(s.t, "the proxy follows the failover", func() bool {
+			nodes := p.Status().Nodes
+			return len(nodes) == 1 && nodes[0].Address == s.replica.Addr
+		})
+	}
+}
+
+func TestAFailoverIsFollowedWhileTheOldPrimaryStillAnswers(t *testing.T) {
+	s := startSentinels(t)
+	a, b := s.proxy(), s.proxy()
+	c, subscriber := a.dial("SET k old"), a.dial("SUBSCRIBE news")
+	a.warm(c, "GET k", "old")
+	equal(t, "the topology", a.Status().Topology, "sentinel")
+	r := &round{t: t, a: a.addr, b: b.addr, tags: []string{""}}
+	r.run(func() {
+		r.advance(20)
+		r.losing(false, func() {
+			s.dial(0).Run("SENTINEL FAILOVER main")
+			s.followed(a, b)
+		})
+		r.advance(20)
+	})
+	s.replica.Do("SET", "k", "new")
+	a.miss(c, "GET k", "new")
+	a.hit(c, "GET k", "new")
+	subscriber.ExpectClosed()
+}
+
+func TestADeadPrimaryIsReplacedWithASentinelLost(t *testing.T) {
+	s := startSentinels(t)
+	p := s.proxy()
+	c := p.dial("SET k v", "WAIT 1 0")
+	p.warm(c, "GET k", "v")
+	s.servers[0].Kill()
+	r := &round{t: t, a: p.addr, b: p.addr, tags: []string{""}}
+	r.run(func() {
+		r.advance(20)
+		r.losing(false, func() {
+			s.primary.Kill()
+			s.followed(p)
+		})
+		r.advance(20)
+	})
+	p.miss(c, "GET k", "v")
+	p.hit(c, "GET k", "v")
+	s.proxy().dial().Want("GET k", "v")
+}
+
+func TestAServerThatIsNoPrimaryIsNotUsed(t *testing.T) {
+	t.Parallel()
+	replica := redistest.StartReplica(t, redistest.Start(t))
+	sentinel := redistest.StartSentinel(t, replica)
+	p := startProxy(t, fmt.Sprintf("upstream: {sentinel: {name: main, addresses: '%s'}}", sentinel.Addr))
+	eventually(t, "the error says why", func() bool { return strings.Contains(p.dial().Do("GET", "k").String(), "not a primary") })
+}

@@ -1,0 +1,140 @@
+package redistest
+
+import (
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/nearside/nearside/internal/hashslot"
+)
+
+// StartReplica starts a replica, and waits until it has caught up.
+func StartReplica(t T, primary *Server) *Server {
+	t.Helper()
+	replica := Start(t, fmt.Sprintf("replicaof 127.0.0.1 %d", primary.Port))
+	primary.awaitReplica()
+	return replica
+}
+
+func (s *Server) awaitReplica() {
+	s.t.Helper()
+	c := Dial(s.t, s.Addr)
+	defer c.Close()
+	Eventually(s.t, "a replica follows "+s.Addr, func() bool {
+		c.Run("FLUSHALL") // something for the replica to acknowledge
+		return c.Do("WAIT", "1", "20").Int() == 1
+	})
+}
+
+// StartSentinel starts a sentinel that watches a primary under the name "main".
+// Its quorum is 1.
+func StartSentinel(t T, primary *Server, settings ...string) *Server {
+	t.Helper()
+	return start(t, "+monitor", []string{"--sentinel"}, append([]string{
+		fmt.Sprintf("sentinel monitor main 127.0.0.1 %d 1", primary.Port),
+		"sentinel down-after-milliseconds main 1000", "sentinel failover-timeout main 1500",
+	}, settings...))
+}
+
+// Cluster is three primaries with a third of the slots each.
+type Cluster struct {
+	Primaries []*Server
+	Replicas  []*Server // in the order of their primaries, if there are any
+}
+
+// StartCluster starts a Cluster that goes on serving while some slots have no primary.
+func StartCluster(t T, withReplicas bool) *Cluster {
+	t.Helper()
+	const primaries = 3
+	c := &Cluster{}
+	newNode := func() *Server {
+		return Start(t, "cluster-enabled yes", "cluster-node-timeout 1500", "cluster-require-full-coverage no",
+			"cluster-allow-replica-migration no", "cluster-replica-validity-factor 0")
+	}
+	for i := range primaries {
+		node, args := newNode(), []string{"CLUSTER", "ADDSLOTS"}
+		for slot := i * hashslot.Count / primaries; slot < (i+1)*hashslot.Count/primaries; slot++ {
+			args = append(args, strconv.Itoa(slot))
+		}
+		node.Do(args...)
+		node.Do("CLUSTER", "SET-CONFIG-EPOCH", strconv.Itoa(i+1))
+		if c.Primaries = append(c.Primaries, node); withReplicas {
+			c.Replicas = append(c.Replicas, newNode())
+		}
+	}
+	nodes := slices.Concat(c.Primaries, c.Replicas)
+	for i, node := range nodes {
+		for _, other := range nodes[:i] {
+			node.Do("CLUSTER", "MEET", "127.0.0.1", strconv.Itoa(other.Port))
+		}
+	}
+	for i, replica := range c.Replicas {
+		Eventually(t, "a replica knows its primary", func() bool {
+			return !replica.Do("CLUSTER", "REPLICATE", c.Primaries[i].ID()).IsError()
+		})
+	}
+	for _, node := range nodes {
+		Eventually(t, "the Cluster is up", func() bool {
+			info := node.Do("CLUSTER", "INFO")
+			return info.Info("cluster_state") == "ok" && info.Info("cluster_slots_ok") == strconv.Itoa(hashslot.Count) &&
+				strings.Count(node.Do("CLUSTER", "NODES").Text(), "slave") == len(c.Replicas)
+		})
+	}
+	for i := range c.Replicas {
+		c.Primaries[i].awaitReplica()
+	}
+	return c
+}
+
+// ID returns a Cluster node's id.
+func (s *Server) ID() string { return s.Do("CLUSTER", "MYID").Text() }
+
+// Home returns the number of the primary that a slot starts on.
+func (c *Cluster) Home(slot int) int {
+	i := 0
+	for slot >= (i+1)*hashslot.Count/len(c.Primaries) {
+		i++
+	}
+	return i
+}
+
+// Tag returns a hash tag whose slot starts on the given primary.
+func (c *Cluster) Tag(primary int) string {
+	return hashslot.Tag(func(slot int) bool { return c.Home(slot) == primary })
+}
+
+// Migration is a slot on its way between two primaries.
+type Migration struct {
+	slot     string
+	from, to *Server
+}
+
+// BeginMigration marks a slot as moving, and moves no key yet.
+func BeginMigration(slot int, from, to *Server) Migration {
+	m := Migration{strconv.Itoa(slot), from, to}
+	to.Do("CLUSTER", "SETSLOT", m.slot, "IMPORTING", from.ID())
+	from.Do("CLUSTER", "SETSLOT", m.slot, "MIGRATING", to.ID())
+	return m
+}
+
+// MoveKey moves one of the slot's keys, and returns false if none was left.
+func (m Migration) MoveKey() bool {
+	keys := m.from.Do("CLUSTER", "GETKEYSINSLOT", m.slot, "1").Elements()
+	for _, key := range keys {
+		if reply := m.from.Do("MIGRATE", "127.0.0.1", strconv.Itoa(m.to.Port), key.Text(), "0", "5000"); reply.IsError() {
+			m.from.t.Fatalf("MIGRATE: %v", reply)
+		}
+	}
+	return len(keys) > 0
+}
+
+// Finish moves the remaining keys, and hands the slot over.
+func (m Migration) Finish() {
+	for more := true; more; {
+		more = m.MoveKey()
+	}
+	for _, node := range []*Server{m.to, m.from} {
+		node.Do("CLUSTER", "SETSLOT", m.slot, "NODE", m.to.ID())
+	}
+}
