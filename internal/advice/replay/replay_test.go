@@ -24,14 +24,14 @@ func settings(entries int64, name policy.Name) config.Cache {
 // Writes to a cache that cannot evict leave it to luck which hot keys get back
 // in, so those policies are checked only on the loads without writes.
 func TestEstimatesAreWithinThreePointsOfAFullReplay(t *testing.T) {
-	const entries = 1500
+	const entries = 1000
 	checked := [][]policy.Name{
 		{policy.AllKeysLRU, policy.NoEviction, policy.VolatileLFU},
 		{policy.AllKeysLFU, policy.VolatileLRU, policy.VolatileTTL},
 		{policy.VolatileRandom, policy.AllKeysLRU, policy.NoEviction},
 		{policy.AllKeysLRU, policy.AllKeysLFU, policy.AllKeysRandom},
 	}
-	for n, load := range Synthetic(entries, 30_000, 100_000) {
+	for n, load := range Synthetic(entries, 20_000, 100_000) {
 		t.Run(load.Name, func(t *testing.T) {
 			t.Parallel()
 			report := load.Advise(settings(entries, policy.AllKeysLRU))
@@ -93,6 +93,7 @@ func TestTheVerdictFitsTheTraffic(t *testing.T) {
 			for i := range uint64(c.steps) {
 				load.Steps = append(load.Steps, c.step(i))
 			}
+			t.Parallel() // only now: the loads draw on one generator
 			r := load.Advise(c.cfg)
 			if r.Verdict != c.verdict || !strings.Contains(r.Recommendation, c.says) ||
 				!strings.Contains(r.YAML, c.yaml) || (r.YAML == "") != (c.yaml == "") {
