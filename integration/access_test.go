@@ -11,7 +11,7 @@ import (
 
 // withUsers starts a server with a password and the given users, and a proxy that
 // has the password.
-func withUsers(t *testing.T, users ...string) (*redistest.Server, *nearside, *conn) {
+func withUsers(t *testing.T, users ...string) (*nearside, *conn) {
 	t.Helper()
 	t.Parallel()
 	server := redistest.Start(t, "requirepass secret")
@@ -20,11 +20,11 @@ func withUsers(t *testing.T, users ...string) (*redistest.Server, *nearside, *co
 	for _, user := range users {
 		outsider.Run("ACL SETUSER " + user)
 	}
-	return server, startProxy(t, upstreamAt(server.Addr, "password: secret"), cacheWith()), outsider
+	return startProxy(t, upstreamAt(server.Addr, "password: secret"), cacheWith()), outsider
 }
 
 func TestRedisDecidesWhoLogsIn(t *testing.T) {
-	_, p, _ := withUsers(t, "ann on >pw ~* +@all")
+	p, _ := withUsers(t, "ann on >pw ~* +@all")
 	p.warm(p.dial("AUTH secret"), "GET app:k", "a")
 	c := p.dial()
 	for _, command := range []string{"GET app:k", "PING", "NEARSIDE INFO", "NEARSIDE HELP", "INFO", "SELECT 1", "HELLO 3"} {
@@ -47,7 +47,7 @@ func TestRedisDecidesWhoLogsIn(t *testing.T) {
 }
 
 func TestAUserHitsOnlyWhatRedisLetsItRead(t *testing.T) {
-	_, p, _ := withUsers(t, "app on >pw ~app:* +@all", "mget on >pw ~* +@all -get -ttl")
+	p, _ := withUsers(t, "app on >pw ~app:* +@all", "mget on >pw ~* +@all -get -ttl")
 	root, app, mget := p.dial("AUTH secret"), p.dial("AUTH app pw"), p.dial("AUTH mget pw")
 	p.warm(root, "GET other:k", "b")
 	app.Want("GET other:k", "-NOPERM…")
@@ -66,7 +66,7 @@ func TestAUserHitsOnlyWhatRedisLetsItRead(t *testing.T) {
 }
 
 func TestADatabaseStaysSelectedForAUserWhoMayNotSelect(t *testing.T) {
-	_, p, _ := withUsers(t, "app on >pw ~* +@all -select")
+	p, _ := withUsers(t, "app on >pw ~* +@all -select")
 	c := p.dial("AUTH secret", "SELECT 1", "SET app:k one", "AUTH app pw")
 	p.warm(c, "GET app:k", "one")
 	c.Send("MULTI", "GET app:k", "EXEC", "SELECT 0")
@@ -74,7 +74,7 @@ func TestADatabaseStaysSelectedForAUserWhoMayNotSelect(t *testing.T) {
 }
 
 func TestACLChangesApplyToCachedKeys(t *testing.T) {
-	_, p, outsider := withUsers(t, "app on >pw ~* +@all")
+	p, outsider := withUsers(t, "app on >pw ~* +@all")
 	root, app := p.dial("AUTH secret"), p.dial("AUTH app pw")
 	p.warm(app, "GET other:k", "b")
 	root.Run("ACL SETUSER app resetkeys ~app:*")
@@ -90,12 +90,12 @@ func TestACLChangesApplyToCachedKeys(t *testing.T) {
 }
 
 func TestKillingAUserAfterAPasswordChangeLocksItOut(t *testing.T) {
-	_, p, outsider := withUsers(t, "app on >pw0 ~* +@all")
+	p, outsider := withUsers(t, "app on >pw0 ~* +@all")
 	for i, admin := range []*conn{p.dial("AUTH secret"), outsider} {
 		old := p.dial(numbered("AUTH app pw", i))
 		p.warm(old, "GET app:k", "a")
 		admin.Run(numbered("ACL SETUSER app resetpass >pw", i+1), "CLIENT KILL USER app")
-		eventually(t, "the line has closed", func() bool { lines, _ := p.connections(); return lines == 0 })
+		eventually(t, "the line has closed", func() bool { return p.lines() == 0 })
 		// Somebody who knows the new password opens the next line.
 		p.warm(p.dial(numbered("AUTH app pw", i+1)), "GET app:k", "a")
 		if got, err := old.TryDo("GET", "app:k"); err == nil {
@@ -114,7 +114,7 @@ func TestANewPasswordKeepsOutNewClients(t *testing.T) {
 }
 
 func TestAUserWithoutTheGrantsGetsPlainForwarding(t *testing.T) {
-	_, p, _ := withUsers(t, "plain on >pw ~* +@all -client")
+	p, _ := withUsers(t, "plain on >pw ~* +@all -client")
 	c := p.dial("AUTH plain pw")
 	for range 3 {
 		p.miss(c, "GET app:k", "a")

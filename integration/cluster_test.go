@@ -72,7 +72,7 @@ func TestAClusterLooksLikeOneRedis(t *testing.T) {
 		c.Want("UNLINK "+all, "1")
 		p.warm(c, "MGET "+all, "[nil nil nil]")
 	}
-	lines, _ := p.connections()
+	lines := p.lines()
 	equal(t, "the number of lines", lines, 3)
 
 	c, other := p.dial(), p.dial()

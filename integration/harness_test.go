@@ -119,12 +119,12 @@ func startRelay(t *testing.T, target string) *relay.Relay {
 	return network
 }
 
-// lineOf returns the only line whose handshake contains the texts.
-func lineOf(t *testing.T, network *relay.Relay, texts ...string) *relay.Link {
+// lineOf returns the only line.
+func lineOf(t *testing.T, network *relay.Relay) *relay.Link {
 	t.Helper()
 	var links []*relay.Link
-	eventually(t, "there is one such line", func() bool {
-		links = network.Links(append(texts, "nearside-line")...)
+	eventually(t, "there is one line", func() bool {
+		links = network.Links("nearside-line")
 		return len(links) == 1
 	})
 	return links[0]
@@ -186,11 +186,11 @@ func becomes(t *testing.T, c *conn, command, want string) {
 	eventually(t, command+" gives "+want, func() bool { return c.Do(strings.Fields(command)...).String() == want })
 }
 
-func (p *nearside) connections() (lines, privates int) {
+func (p *nearside) lines() (lines int) {
 	for _, node := range p.Status().Nodes {
-		lines, privates = lines+node.Lines, privates+node.Privates
+		lines += node.Lines
 	}
-	return lines, privates
+	return lines
 }
 
 // socketPath is short, as the path of a Unix socket has to be.

@@ -44,7 +44,7 @@ func (s *session) route(req *resp.Request) bool {
 	case spec.Route == command.Spare && (!s.locked || spec.Role != command.Plain):
 		s.askSpare(node, spec, req)
 		return true
-	case s.fitsLine(spec, req) && !(s.waits && spec.Route == command.Write) && !s.congested():
+	case s.fitsLine(spec, req) && (!s.waits || spec.Route == command.Read) && !s.congested():
 		if s.onLine(spec, req, place{slot: hashslot.None, node: node}, nil) {
 			return true
 		}

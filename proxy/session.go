@@ -207,7 +207,7 @@ func (s *session) settle() bool {
 	if !s.drain() {
 		return false
 	}
-	for i := 0; i < len(s.privates); i++ {
+	for i := 0; i < len(s.privates); i++ { //nolint:intrange // the list can shrink while it waits
 		if !s.privates[i].awaitIdle() {
 			if s.phase == serving {
 				s.phase = parked

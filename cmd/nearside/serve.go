@@ -28,6 +28,9 @@ func serve(o options) error {
 	log := newLogger(cfg.Log.Format, level)
 	tuneProcess(&cfg, level, log)
 	srv := proxy.New(cfg, log)
+	if err := srv.Start(); err != nil {
+		return err
+	}
 	if cfg.Admin.Listen != "" {
 		web, err := admin.Start(cfg.Admin, srv, buildVersion(), log)
 		if err != nil {
@@ -35,9 +38,6 @@ func serve(o options) error {
 		}
 		defer web.Close()
 		log.Info("serving metrics and the status page", zap.Stringer("admin", web.Addr()))
-	}
-	if err := srv.Start(); err != nil {
-		return err
 	}
 	log.Info("ready for clients", zap.Stringers("listen", srv.Addrs()), zap.String("version", buildVersion()),
 		zap.Stringer("mode", cfg.Cache.Mode))

@@ -1,0 +1,47 @@
+# The README says what each target is for.
+SOAK ?= 20m
+SEED ?= 1
+
+.PHONY: build run test test-clients test-servers test-ops test-dist soak bench lint dist
+
+build:
+	go build -o bin/nearside ./cmd/nearside
+
+run: build
+	@scripts/run.sh
+
+# The tests mostly wait for servers, so more of them run at once than there are cores.
+test:
+	@scripts/need.sh redis-server
+	go test -race -count=1 -parallel 4 ./...
+
+test-clients:
+	@scripts/need.sh redis-server python3-redis python3-rq
+	scripts/test-clients.sh
+
+test-servers:
+	scripts/test-servers.sh $(SERVERS)
+
+test-ops:
+	@scripts/need.sh redis-server chromium prometheus
+	scripts/with.sh docker-compose scripts/test-ops.sh
+
+test-dist:
+	@scripts/need.sh redis-server
+	scripts/test-dist.sh
+
+soak:
+	@scripts/need.sh redis-server
+	go test ./integration -count=1 -v -timeout 0 -run '^TestSoak$$' -soak $(SOAK) -seed $(SEED)
+
+bench: build
+	@scripts/need.sh redis-server nutcracker haproxy
+	go build -o bin/bench ./bench
+	bin/bench -nearside bin/nearside -chart docs/performance.svg $(BENCH)
+
+lint:
+	go vet -tags ops ./...
+	scripts/with.sh golangci-lint golangci-lint run
+
+dist:
+	scripts/dist.sh

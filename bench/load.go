@@ -1,0 +1,133 @@
+//go:build linux
+
+package main
+
+import (
+	"bytes"
+	"encoding/csv"
+	"fmt"
+	"net"
+	"os/exec"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/nearside/nearside/internal/redistest"
+	"github.com/nearside/nearside/internal/resp"
+)
+
+const standardKeys = 100_000
+
+var value = strings.Repeat("v", 100)
+
+// key is redis-benchmark's name for a key: 16 bytes.
+func key(i int) string { return fmt.Sprintf("key:%012d", i) }
+
+// each sends n commands in deep pipelines.
+func (s *scope) each(addr string, n int, command func(i int) []string) {
+	const depth = 500
+	c := redistest.Dial(s, addr)
+	defer c.Close()
+	var batch []byte
+	for first := 0; first < n; first += depth {
+		batch = batch[:0]
+		count := min(depth, n-first)
+		for i := range count {
+			batch = resp.AppendCommand(batch, command(first+i)...)
+		}
+		c.SendBytes(batch)
+		for range count {
+			if reply := c.Next(); reply.IsError() {
+				s.Fatalf("%v", reply)
+			}
+		}
+	}
+}
+
+func (s *scope) store(addr string, keys int, options ...string) {
+	s.each(addr, keys, func(i int) []string { return append([]string{"SET", key(i), value}, options...) })
+}
+
+func (s *scope) readAll(addr string, keys int) {
+	s.each(addr, keys, func(i int) []string { return []string{"GET", key(i)} })
+}
+
+// load is one run of redis-benchmark.
+type load struct {
+	command                        string // in which __rand_int__ stands for a key's number
+	depth, clients, keys, requests int
+}
+
+func standardLoad(command string, depth int) load {
+	l := load{command: command + " key:__rand_int__", depth: depth, clients: 50, keys: standardKeys, requests: 200_000}
+	if command == "SET" {
+		l.command += " " + value
+	}
+	if depth > 1 {
+		l.requests *= 6
+	}
+	return l
+}
+
+// result is a run, or the medians of several. Times are in microseconds.
+type result struct{ cpu, perSecond, p50, p99 float64 }
+
+func (s *scope) benchmark(c contender, l load) (r result) {
+	host, port, _ := net.SplitHostPort(c.addr)
+	args := fmt.Sprintf("-h %s -p %s -P %d -c %d -r %d -n %d --csv %s", host, port, l.depth, l.clients, l.keys, l.requests, l.command)
+	before := cpu(c.Process)
+	out, err := exec.Command("redis-benchmark", strings.Fields(args)...).Output()
+	s.check(err)
+	r.cpu = (cpu(c.Process) - before) / float64(l.requests)
+	rows, err := csv.NewReader(bytes.NewReader(out[max(0, bytes.Index(out, []byte(`"test"`))):])).ReadAll()
+	s.check(err)
+	column := func(i int) float64 { // test, rps, avg, min, p50, p95, p99, max
+		n, err := strconv.ParseFloat(rows[1][i], 64)
+		s.check(err)
+		return n
+	}
+	r.perSecond, r.p50, r.p99 = column(1), 1e3*column(4), 1e3*column(6)
+	return r
+}
+
+// alternate takes turns among the runs, and returns the medians of each.
+func alternate(runs ...func() result) []result {
+	figures := make([][4][]float64, len(runs))
+	for range *rounds {
+		for i, run := range runs {
+			r := run()
+			for j, figure := range [4]float64{r.cpu, r.perSecond, r.p50, r.p99} {
+				figures[i][j] = append(figures[i][j], figure)
+			}
+		}
+	}
+	medians := make([]result, len(runs))
+	for i, f := range figures {
+		medians[i] = result{median(f[0]), median(f[1]), median(f[2]), median(f[3])}
+	}
+	return medians
+}
+
+func (s *scope) compare(l load, contenders ...contender) []result {
+	var runs []func() result
+	for _, c := range contenders {
+		runs = append(runs, func() result { return s.benchmark(c, l) })
+	}
+	return alternate(runs...)
+}
+
+// timed returns how long a command takes, in microseconds.
+func timed(c *redistest.Conn, args ...string) float64 {
+	start := time.Now()
+	c.Do(args...)
+	return float64(time.Since(start)) / 1e3
+}
+
+// allHits fails unless the proxy answers every read of the function from its cache.
+func (s *scope) allHits(c contender, run func()) {
+	misses, hits := s.counter(c, "misses"), s.counter(c, "hits")
+	run()
+	if misses, hits = s.counter(c, "misses")-misses, s.counter(c, "hits")-hits; misses > hits/1000 {
+		s.Fatalf("%.0f misses among %.0f hits", misses, hits)
+	}
+}

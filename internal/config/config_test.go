@@ -1,0 +1,195 @@
+package config
+
+import (
+	"os"
+	"path/filepath"
+	"reflect"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/nearside/nearside/internal/redistest"
+	"github.com/nearside/nearside/policy"
+)
+
+const annotated = "../../configs/annotated.yaml"
+
+func parse(t *testing.T, text string) Config {
+	t.Helper()
+	c, err := Parse("test.yaml", []byte(text))
+	if err != nil {
+		t.Fatal(err)
+	}
+	return c
+}
+
+func readFile(t *testing.T, path string) string {
+	t.Helper()
+	text, err := os.ReadFile(path)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return string(text)
+}
+
+func TestEveryExampleLoads(t *testing.T) {
+	files, _ := filepath.Glob("../../configs/*.yaml")
+	if len(files) < 5 {
+		t.Fatalf("found only %v", files)
+	}
+	dir := t.TempDir()
+	certificate := redistest.NewCertificate(t, dir)
+	pem := regexp.MustCompile(`(cert|key|ca)-file: \S+`)
+	for _, file := range files {
+		text := pem.ReplaceAllStringFunc(readFile(t, file), func(line string) string {
+			name, _, _ := strings.Cut(line, " ")
+			if name == "key-file:" {
+				return name + " " + filepath.Base(certificate.KeyFile)
+			}
+			return name + " " + filepath.Base(certificate.CertFile)
+		})
+		for _, reference := range variable.FindAllString(text, -1) {
+			t.Setenv(strings.Trim(reference, "${}"), "secret")
+		}
+		if _, err := Parse(filepath.Join(dir, filepath.Base(file)), []byte(text)); err != nil {
+			t.Error(err)
+		}
+	}
+}
+
+func TestTheAnnotatedFileHasEveryKeyWithItsDefault(t *testing.T) {
+	text := readFile(t, annotated)
+	if got := parse(t, text); !reflect.DeepEqual(got, Default()) {
+		t.Errorf("it gives %+v, want %+v", got, Default())
+	}
+	// An unknown key's error lists the known ones.
+	for _, section := range []string{
+		"@", "tls: @", "upstream: @", "upstream: {tls: @}", "upstream: {sentinel: @}", "cache: @", "cache: {rules: [@]}",
+		"limits: @", "admin: @", "log: @",
+	} {
+		_, err := Parse("test.yaml", []byte(strings.Replace(section, "@", "{unknown: 1}", 1)))
+		if err == nil {
+			t.Fatalf("%s takes an unknown key", section)
+		}
+		_, names, _ := strings.Cut(err.Error(), "allowed keys: ")
+		for name := range strings.SplitSeq(names, ", ") {
+			if !regexp.MustCompile(`(?m)(^|[ {])` + name + `:`).MatchString(text) {
+				t.Errorf("%q of %s is missing", name, section)
+			}
+		}
+	}
+}
+
+func TestAFileAsPeopleSaveItReadsLikeACleanOne(t *testing.T) {
+	const clean = "cache:\n  maxmemory: 64mb\n  maxmemory-policy: noeviction\n  maxmemory-samples: 7\n  mode: shadow\n  advice: false\n"
+	want := Default()
+	want.Cache.MaxMemory, want.Cache.Mode, want.Cache.Advice = 64<<20, ModeShadow, false
+	want.Cache.Policy.Name, want.Cache.Policy.Samples = policy.NoEviction, 7
+	t.Setenv("SIZE", "64mb")
+	for name, text := range map[string]string{
+		"clean":          clean,
+		"CRLF":           strings.ReplaceAll(clean, "\n", "\r\n"),
+		"a BOM":          "\ufeff" + clean,
+		"UTF-16":         "\xff\xfe" + strings.Join(strings.Split(clean, ""), "\x00") + "\x00",
+		"markers":        "---\n" + clean + "...\n",
+		"letter case":    strings.NewReplacer("mb", "MB", "noeviction", "No-Eviction", "shadow", "SHADOW", "false", "No").Replace(clean),
+		"quotes":         strings.NewReplacer("7", `"7"`, "false", "'false'", "64mb", `"67108864"`).Replace(clean),
+		"a variable":     strings.Replace(clean, "64mb", "${SIZE}", 1),
+		"empty sections": clean + "admin:\nupstream:\n",
+	} {
+		if got := parse(t, text); !reflect.DeepEqual(got, want) {
+			t.Errorf("with %s it gives %+v", name, got)
+		}
+	}
+}
+
+func TestSizesHaveRedisUnits(t *testing.T) {
+	for text, want := range map[string]int64{"0": 0, "5": 5, "1k": 1000, "1kb": 1024, "2m": 2e6, "2 MB": 2 << 20, "3g": 3e9, "3gb": 3 << 30} {
+		if got := parse(t, "cache: {maxmemory: "+text+"}").Cache.MaxMemory; got != want {
+			t.Errorf("%s is %d bytes, want %d", text, got, want)
+		}
+	}
+}
+
+func TestAnErrorNamesItsPlaceAndWhatIsAllowed(t *testing.T) {
+	for text, want := range map[string]string{
+		"cache:\n  maxmemroy: 1mb":                             `test.yaml:2: cache: unknown key "maxmemroy"; allowed keys: mode, maxmemory,`,
+		"cache:\n\n  mode: fast":                               `test.yaml:3: cache.mode: "fast" is not allowed; use one of cache, shadow, bypass`,
+		"cache: {maxmemory-policy: lru}":                       "allkeys-lru",
+		"cache: {maxmemory: -1}":                               "k, kb, m, mb, g or gb",
+		"cache: {maxmemory: 99999999999gb}":                    "cache.maxmemory",
+		"cache: {max-age: 5}":                                  "with its unit",
+		"cache: {self-check: .nan}":                            "from 0 to 1",
+		"cache: {maxmemory: }":                                 "expected one value",
+		"cache: {mode: cache}\ncache: {mode: bypass}":          "test.yaml:2: cache: it is already set on line 1",
+		"cache: {rules: [{cache: false}]}":                     "a rule needs a pattern",
+		"cache: {rules: [{match: a, cache: no, mode: cache}]}": "contradicts",
+		"cache: true":                                          `expected "key: value"`,
+		"listen: 6380":                                         "host:port or unix:///path",
+		"listen: ${NEARSIDE_UNSET}":                            "NEARSIDE_UNSET is not set",
+		"upstream: {url: 'redis://h/3'}":                       "names database 3",
+		"upstream: {url: 'http://:hunter2@h'}":                 "not a Redis URL",
+		"upstream: {password:hunter2}":                         `unknown key "password"`,
+		"upstream: {sentinel: {name: main}}":                   "a name and addresses",
+		"tls: {cert-file: c.pem}":                              "go together",
+		"upstream: {tls: {ca-file: none.pem}}":                 "none.pem",
+		"log: {}\n---\nlog: {}":                                "a second YAML document",
+		"cache:\n\tmode: cache":                                "line 2",
+	} {
+		_, err := Parse("test.yaml", []byte(text))
+		if err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "hunter2") {
+			t.Errorf("%q gives %v, want %s", text, err, want)
+		}
+	}
+}
+
+func TestTheFirstMatchingRuleOverridesOnlyWhatItSets(t *testing.T) {
+	c := parse(t, `cache: {rules: [{match: "a:*", consistency: strict}, {match: "?:*", cache: false, max-age: 1s}]}`).Cache
+	for key, want := range map[string]Treatment{
+		"a:1": {ModeCache, Strict, 5 * time.Minute, 0},
+		"b:1": {ModeBypass, Tracked, time.Second, 1},
+		"c":   {ModeCache, Tracked, 5 * time.Minute, -1},
+	} {
+		if got := c.For([]byte(key)); got != want {
+			t.Errorf("%s gets %+v, want %+v", key, got, want)
+		}
+	}
+}
+
+func TestSetTakesBackWhatSettingsGives(t *testing.T) {
+	from := parse(t, `cache: {mode: shadow, maxmemory: 1g, max-age: 90s, self-check: 0.5,
+    rules: [{match: "${a\"*", cache: false}, {match: b, consistency: strict, max-age: 1s}]}`).Cache
+	to := Default().Cache
+	for _, s := range from.Settings() {
+		if err := to.Set(s.Name, s.Value); err != nil {
+			t.Fatal(err)
+		}
+	}
+	if err := to.Set("rules", "[{match: a}, {}]"); err == nil || !reflect.DeepEqual(to, from) {
+		t.Errorf("after %v it is %+v, want %+v", err, to, from)
+	}
+}
+
+func TestAReloadNamesTheKeysThatNeedARestart(t *testing.T) {
+	merged, needRestart := Default().Reloaded(parse(t, "listen: ':1'\nlog: {level: warn, format: json}\ncache: {mode: bypass}"))
+	if want := parse(t, "log: {level: warn}\ncache: {mode: bypass}"); !reflect.DeepEqual(merged, want) {
+		t.Errorf("it gives %+v", merged)
+	}
+	if !slices.Equal(needRestart, []string{"listen", "log.format"}) {
+		t.Errorf("it names %v", needRestart)
+	}
+}
+
+func TestMaxmemoryIsFittedToAContainer(t *testing.T) {
+	const mb = 1 << 20
+	for _, c := range []struct{ set, limit, want int64 }{
+		{256 * mb, 0, 256 * mb}, {256 * mb, 1024 * mb, 256 * mb}, {0, 564 * mb, 400 * mb}, {256 * mb, 64 * mb, 16 * mb},
+	} {
+		cache := Cache{MaxMemory: c.set}
+		if lowered := cache.FitMemory(c.limit); cache.MaxMemory != c.want || lowered != (c.set != c.want) {
+			t.Errorf("%+v gives %d", c, cache.MaxMemory)
+		}
+	}
+}
