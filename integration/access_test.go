@@ -202,3 +202,48 @@ func TestAClientThatSpeaksHTTPIsDropped(t *testing.T) {
 	}
 	equal(t, "the number of keys", server.Do("DBSIZE").Int(), 0)
 }
+
+func TestARESP3ClientCanLogInAgain(t *testing.T) {
+	p, _ := withUsers(t, "ann on >pw ~* +@all")
+	c := p.dial("HELLO 3 AUTH default secret", "AUTH ann pw")
+	c.Want("ACL WHOAMI", "ann")
+	c.Run("HELLO 3 AUTH default secret", "RESET")
+	c.Want("GET app:k", "-NOAUTH…")
+}
+
+func TestAClientThatCameDuringAnOutageStillNeedsThePassword(t *testing.T) {
+	t.Parallel()
+	server := redistest.Start(t, "requirepass secret")
+	server.Kill()
+	p := startProxy(t, upstreamAt(server.Addr), cacheWith())
+	c := p.dial()
+	c.Want("PING", "-ERR nearside…")
+	server.Restart()
+	becomes(t, p.dial(), "AUTH secret", "OK")
+	c.Want("MULTI", "-NOAUTH…")
+	c.Want("NEARSIDE FLUSH", "-NOAUTH…")
+}
+
+func TestARefusedMonitorLeavesTheLimitsBeforeAuthInPlace(t *testing.T) {
+	p, _ := withUsers(t)
+	c := p.dial()
+	c.Want("MONITOR", "-NOAUTH…")
+	c.SendBytes([]byte("*2\r\n$3\r\nGET\r\n$20000\r\n"))
+	c.Expect("-ERR Protocol error: unauthenticated bulk length")
+	c = p.dial()
+	c.Want("MONITOR", "-NOAUTH…")
+	c.Run("AUTH secret")
+	p.warm(c, "GET app:k", "a")
+}
+
+func TestHousekeepingFollowsARotatedPassword(t *testing.T) {
+	t.Parallel()
+	server := redistest.Start(t, "requirepass old")
+	p, outsider := startProxy(t, upstreamAt(server.Addr), cacheWith("self-check: 0")), redistest.Dial(t, server.Addr)
+	p.dial("AUTH old", "SET k v")
+	outsider.Run("AUTH old", "CONFIG SET requirepass new")
+	c := p.dial("AUTH new")
+	p.warm(c, "GET k", "v")
+	outsider.Run("SWAPDB 0 1")
+	becomes(t, c, "GET k", "nil")
+}

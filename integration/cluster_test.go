@@ -67,6 +67,8 @@ func TestAClusterLooksLikeOneRedis(t *testing.T) {
 		p.dial("INCR " + y)
 		c.Send("MULTI", "INCR "+y, "EXEC", "MULTI", "INCR "+x, "INCR "+y, "EXEC", "MULTI", "GET", "EXEC")
 		c.Expect("OK", "QUEUED", "nil", "OK", "QUEUED", "QUEUED", "-CROSSSLOT…", "OK", "-ERR wrong number…", "-EXECABORT…")
+		c.Send("MULTI", "FLUSHALL", "EXEC")
+		c.Expect("OK", "-ERR nearside: on a Cluster…", "-EXECABORT…")
 		c.Want("WAIT 0 0", "0")
 		c.Want("DEL "+x+" "+y, "2")
 		c.Want("UNLINK "+all, "1")
@@ -213,6 +215,7 @@ func TestAKilledPrimaryAffectsItsSlotsAlone(t *testing.T) {
 	c := p.dial("MSET "+lost+" a "+kept+" b", "WAIT 1 0")
 	p.warm(c, "GET "+lost, "a")
 	p.warm(c, "GET "+kept, "b")
+	unsure := p.dial("SET " + lost + "unsure v")
 	r := clusterRound(t, cluster, p)
 	r.run(func() {
 		r.advance(20)
@@ -227,4 +230,6 @@ func TestAKilledPrimaryAffectsItsSlotsAlone(t *testing.T) {
 		r.advance(20)
 	})
 	p.warm(c, "GET "+lost, "a")
+	unsure.Want("WAIT 0 0", "-ERR nearside: a node that took…")
+	c.Run("WAIT 0 0")
 }

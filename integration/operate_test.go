@@ -105,6 +105,11 @@ func TestSIGHUPReloadsAndKeepsClients(t *testing.T) {
 	_, metrics := d.get("/metrics")
 	contains(t, metrics, "\nnearside_hits_total 1\n")
 
+	c.Run("NEARSIDE CONFIG SET mode shadow")
+	d.reload("was reloaded", upstream, cacheWith("max-age: 1m"))
+	c.Want("NEARSIDE CONFIG GET mode", "[mode shadow]")
+	c.Want("NEARSIDE CONFIG GET max-age", "[max-age 1m0s]")
+
 	d.reload("was reloaded", upstreamAt("127.0.0.1:1"), cacheWith("mode: bypass"), "limits: {max-clients: 1}")
 	contains(t, d.Output(), "until a restart", "upstream.url")
 	c.Want("NEARSIDE CONFIG GET mode", "[mode bypass]")

@@ -251,7 +251,7 @@ func TestAnIdleEntryNeverLooksNewAsTheClockWraps(t *testing.T) {
 	fill(p, 0, 1, persistent, start)
 	for now := start; now < 12*time.Hour; now += time.Minute {
 		settle(c, now)
-		if info, _ := p.Inspect(keyOf(0), now); info.Idle != min(now-start, policy.MaxIdle) {
+		if info, _ := p.Inspect(keyOf(0), now); info.Idle != min(now-start, 3*time.Hour) {
 			t.Fatalf("idle for %v at %v", info.Idle, now)
 		}
 	}
@@ -265,7 +265,6 @@ func TestOnlyGetAndPutAreAccessesAndRestampCarriesThemOver(t *testing.T) {
 	fill(p, 0, 1, persistent, start)
 	p.Get(nil, key, get, start)
 	p.Get(nil, key, field(0), start) // a miss
-	p.Peek(nil, key, get, start)
 	p.Has(key, get, start)
 	old, _ := p.Inspect(key, start)
 	p.Drop(key)

@@ -18,7 +18,7 @@ const (
 	expirySamples = 20 // volatile entries in one round
 	staleShare    = 10 // another round follows if over one in this many had to go
 
-	patrolLap   = time.Minute // far below policy.SettleEvery
+	patrolLap   = time.Minute // far more often than policy.Stamp.Settle needs
 	patrolRound = 128         // entries
 
 	// Flushed entries are sought out while they are at least one in this many,

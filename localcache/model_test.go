@@ -110,12 +110,10 @@ func (m *model) read(key Key, variant []byte, e *modelEntry, now time.Duration, 
 			e.wasHit = e.wasHit || access
 		}
 	}
-	read := m.part.Peek
 	if access {
-		read = m.part.Get
-	}
-	if got, life, ok := read([]byte("dst"), key, variant, now); !bytes.Equal(got, want) || life != wantLife || ok != wantOK {
-		m.Fatalf("read %d bytes, %+v, %v; want %d bytes, %+v, %v", len(got), life, ok, len(want), wantLife, wantOK)
+		if got, life, ok := m.part.Get([]byte("dst"), key, variant, now); !bytes.Equal(got, want) || life != wantLife || ok != wantOK {
+			m.Fatalf("read %d bytes, %+v, %v; want %d bytes, %+v, %v", len(got), life, ok, len(want), wantLife, wantOK)
+		}
 	}
 	if life, ok := m.part.Has(key, variant, now); life != wantLife || ok != wantOK {
 		m.Fatalf("Has = %+v, %v; want %+v, %v", life, ok, wantLife, wantOK)
@@ -129,7 +127,7 @@ func (m *model) step(now time.Duration) {
 	case n < 500:
 		m.put(key, variant, e, now)
 	case n < 850:
-		m.read(key, variant, e, now, n%4 == 0)
+		m.read(key, variant, e, now, n%4 != 0)
 	case n < 920:
 		if found, wasHit := m.part.Drop(key); found != (e != nil) || wasHit != (e != nil && e.wasHit) {
 			m.Fatalf("Drop = %v, %v for %+v", found, wasHit, e)

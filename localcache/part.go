@@ -82,21 +82,7 @@ func (p *Part) Get(dst []byte, key Key, variant []byte, now time.Duration) (out 
 	return dst, e.life(), true
 }
 
-// Peek is Get without the access and the mark.
-func (p *Part) Peek(dst []byte, key Key, variant []byte, now time.Duration) (out []byte, life Life, ok bool) {
-	s := p.lock(key)
-	defer s.mu.Unlock()
-	_, e := s.findLive(p.generation.Load(), key, now)
-	if e == nil {
-		return dst, Life{}, false
-	}
-	if dst, ok = s.appendReply(dst, e, variant); !ok {
-		return dst, Life{}, false
-	}
-	return dst, e.life(), true
-}
-
-// Has is Peek without the copy.
+// Has is Get without the copy, the access and the mark.
 func (p *Part) Has(key Key, variant []byte, now time.Duration) (Life, bool) {
 	s := p.lock(key)
 	defer s.mu.Unlock()

@@ -95,8 +95,8 @@ func TestLRUIdleTimeSpansTheWraparound(t *testing.T) {
 
 func TestASettledStampIsNeverLapped(t *testing.T) {
 	s := lru.NewStamp(0)
-	for now := time.Duration(0); now < 5*lruLap; now += SettleEvery {
-		if idle := s.Idle(now); idle < min(now, MaxIdle) {
+	for now := time.Duration(0); now < 5*lruLap; now += 90 * time.Minute {
+		if idle := s.Idle(now); idle < min(now, maxIdle) {
 			t.Fatalf("idle for %v at %v", idle, now)
 		}
 		s = s.Settle(now)

@@ -27,15 +27,8 @@ const (
 	skew = time.Minute
 )
 
-const (
-	// MaxIdle is the idle time beyond which [Stamp.Settle] makes LRU stamps
-	// equally old.
-	MaxIdle = 3 * time.Hour
-
-	// SettleEvery is how often an idle entry needs [Stamp.Settle] for its clock
-	// never to lap it.
-	SettleEvery = 90 * time.Minute
-)
+// maxIdle is the idle time beyond which [Stamp.Settle] makes LRU stamps equally old.
+const maxIdle = 3 * time.Hour
 
 func lruClock(now time.Duration) Stamp { return Stamp(now/lruTick) & lruMask }
 
@@ -101,11 +94,12 @@ func elapsed(then, now, mask Stamp, tick time.Duration) time.Duration {
 	return time.Duration(ticks) * tick
 }
 
-// Settle holds an LRU stamp's idle time at [MaxIdle], so that the wrapping
-// clock never makes a very old entry look new. It is not an access.
+// Settle holds an LRU stamp's idle time at three hours, so that the wrapping
+// clock never makes a very old entry look new. An idle entry needs it at least
+// every 90 minutes. It is not an access.
 func (s Stamp) Settle(now time.Duration) Stamp {
-	if s&lfuStamp == 0 && s.Idle(now) > MaxIdle {
-		return lruClock(now - MaxIdle)
+	if s&lfuStamp == 0 && s.Idle(now) > maxIdle {
+		return lruClock(now - maxIdle)
 	}
 	return s
 }

@@ -67,7 +67,7 @@ func (s *session) administer(args [][]byte) {
 // Redis is down, its last word counts.
 func (s *session) authenticated() resp.Reply {
 	attached := slices.ContainsFunc(s.lanes, func(l *lane) bool { return !l.line.Closed() })
-	if !s.locked && (attached || len(s.privates) > 0 || s.pass.Stands()) {
+	if !s.locked && (attached || (s.login.Auth && len(s.privates) > 0) || s.pass.Stands()) {
 		return nil
 	}
 	t, err := s.currentTopology()

@@ -20,8 +20,8 @@ const crossSlot = "CROSSSLOT Keys in request don't hash to the same slot"
 type clusterState struct {
 	keys     [][]byte // scratch
 	inFlight map[int]slotUse
-	written  map[*upstream.Node]bool
-	blocked  bool // a goroutine is seeing a blocking command through
+	written  map[*upstream.Node]bool // true if it was since the last WAIT
+	blocked  bool                    // a goroutine is seeing a blocking command through
 
 	transaction *transaction
 	watch       *watchedSlot
@@ -83,8 +83,10 @@ func (s *session) toNode(spec *command.Spec, req *resp.Request, at place, g *gat
 		if c.mayOvertake(at.slot, spec, req.Args) && !s.await(func() bool { return c.inFlight[at.slot].commands == 0 }) {
 			return
 		}
-		if s.noteWrite(at.node); at.slot == hashslot.None && g == nil && s.busyElsewhere(at.node) && !s.drain() {
-			return // a PUBLISH must not overtake the write that it announces
+		// A PUBLISH or a FLUSHALL must not overtake a write, which may yet be redirected.
+		overtakes := at.slot == hashslot.None && (len(c.inFlight) > 0 || (g == nil && s.busyElsewhere(at.node)))
+		if s.noteWrite(at.node); overtakes && !s.drain() {
+			return
 		}
 	}
 	if s.retries > 0 || s.srv.upstream.Known() != s.topology {

@@ -2,7 +2,6 @@ package proxy
 
 import (
 	"bytes"
-	"maps"
 	"slices"
 
 	"github.com/nearside/nearside/internal/command"
@@ -238,8 +237,20 @@ func (s *session) leaveShards(spec *command.Spec, req *resp.Request) (reply resp
 // waitEverywhere is WAIT or WAITAOF on every node that the client has written to.
 // Each count in the reply is the lowest of theirs.
 func (s *session) waitEverywhere(spec *command.Spec, req *resp.Request) (resp.Reply, error) {
-	nodes := slices.Collect(maps.Keys(s.cluster.written))
-	if nodes = slices.DeleteFunc(nodes, func(n *upstream.Node) bool { return !s.topology.Has(n) }); len(nodes) == 0 {
+	var nodes []*upstream.Node
+	written, beyondReach := s.cluster.written, false
+	for node, recently := range written {
+		if written[node] = false; s.topology.Has(node) {
+			nodes = append(nodes, node)
+		} else {
+			delete(written, node)
+			beyondReach = beyondReach || recently
+		}
+	}
+	if beyondReach {
+		return resp.AppendError(nil, "ERR nearside: a node that took this client's writes is no longer a primary, so they may be lost"), nil
+	}
+	if len(nodes) == 0 {
 		nodes = append(nodes, s.defaultNode())
 	}
 	privates := make([]*private, len(nodes))

@@ -69,7 +69,7 @@ func (s *session) spareReply(node *upstream.Node, spec *command.Spec, req *resp.
 	login, handshake := s.login, isHandshake(spec.Role)
 	next := loginAfter(login, spec.Role, req.Args)
 	if spec.Role == command.Auth || spec.Role == command.Reset || (spec.Role == command.Hello && helloOption(req.Args, "auth", 2) != nil) {
-		login = upstream.Login{RESP3: login.RESP3} // the old credentials no longer matter
+		login = upstream.Login{} // the old one no longer matters, and its HELLO would need a password
 	}
 	pass := node.NewPass()
 	err = s.reach(node, func() (err error) {

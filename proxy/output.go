@@ -11,7 +11,11 @@ import (
 const (
 	// maxBytesInFlight bounds one client's unanswered requests on the lines.
 	maxBytesInFlight = 4 << 20
-	maxSpareSlots    = 256
+	// maxRepliesInFlight bounds their replies, as far as the earlier ones foretell
+	// them: a line delivers whether or not the client reads.
+	maxRepliesInFlight = 16 << 20
+	firstReplySize     = 64 << 10 // the guess for a new client
+	maxSpareSlots      = 256
 )
 
 // output puts a client's replies in request order.
@@ -20,6 +24,7 @@ type output struct {
 	commands   int   // in those slots
 	requested  int   // bytes of their requests
 	unsettled  int   // slots that are waiting or sent
+	replySize  int   // the largest recent reply, fading with each smaller one
 	retries    int   // slots that have to be sent again
 	retrying   bool
 	spareSlots []*slot
@@ -90,6 +95,7 @@ func (s *session) release() {
 		s.head = sl.next
 		s.commands -= sl.commands
 		s.requested -= len(sl.request)
+		s.replySize = max(len(sl.reply), s.replySize-s.replySize/16)
 		switch {
 		case sl.gather != nil && sl.state == done:
 			s.emit(s.inProtocol(sl.gather.add(sl.reply)))

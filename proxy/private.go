@@ -27,6 +27,7 @@ type private struct {
 
 	covered  command.Role // the kind of WAIT for which it has sent a marker
 	mayMulti bool         // Redis has let it begin a transaction
+	paused   bool         // it is not being read, because the client is not reading
 	closing  bool         // its end is expected
 	released bool         // it has been closed, and the client goes on without it
 	gone     bool
@@ -54,7 +55,7 @@ func (s *session) openPrivate(node *upstream.Node) (*private, error) {
 	if err != nil {
 		return nil, err
 	}
-	s.privates = append(s.privates, p)
+	s.privates, s.locked = append(s.privates, p), s.locked || p.conn.Locked
 	s.updateCard()
 	go p.serve()
 	if s.phase == ended {
@@ -80,8 +81,12 @@ func (s *session) sendPrivately(node *upstream.Node, spec *command.Spec, req *re
 		s.fail(spec, err)
 		return true
 	}
+	if len(p.expected) >= s.cfg.Limits.MaxInFlight && !s.settle() {
+		return false
+	}
 	if (spec.Role == command.Wait || spec.Role == command.WaitAOF) && !p.raw {
-		if !p.covers(spec.Role) && !s.settle() {
+		if !p.covers(spec.Role) && (!s.settle() || p.paused) {
+			s.park() // the marker's reply would not be read
 			return false
 		}
 		if err := p.coverWrites(spec.Role); err != nil {
@@ -104,7 +109,7 @@ func (p *private) send(spec *command.Spec, req *resp.Request) {
 		p.session.srv.counters.uncached[status.ReasonPrivate].Add(1)
 	}
 	p.expect(p.expectationOf(spec, req))
-	if spec.Flags&command.Opaque != 0 {
+	if spec.Flags&command.Opaque != 0 && !p.session.locked {
 		p.goRaw()
 		p.opaque = true
 		p.conn.StopParsing()
@@ -196,7 +201,7 @@ func (p *private) serve() {
 
 // deliver runs on the connection's reader.
 func (p *private) deliver(frames []resp.Reply) error {
-	s, relayed := p.session, false
+	s, relayed, paused := p.session, false, false
 	s.locking(func() {
 		if p.raw && p.unseen.flags != 0 {
 			p.applyEffects(p.unseen)
@@ -211,15 +216,24 @@ func (p *private) deliver(frames []resp.Reply) error {
 			}
 		}
 		s.flush()
-		s.changed.Broadcast()
-		if p.idle() && (s.cluster == nil || !s.cluster.blocked) {
-			s.unpark()
-		}
+		paused = relayed && s.conn.Backlog() > pauseAt
+		p.resume(paused)
 	})
-	if relayed {
+	if paused {
 		s.conn.AwaitBacklog(pauseAt)
+		s.locking(func() { p.resume(false) })
 	}
 	return nil
+}
+
+// resume lets a session that waits for the connection look again.
+func (p *private) resume(paused bool) {
+	s := p.session
+	p.paused = paused
+	s.changed.Broadcast()
+	if p.idle() && (s.cluster == nil || !s.cluster.blocked) {
+		s.unpark()
+	}
 }
 
 // applyEffects brings every mirror of the node up to date with unannounced

@@ -51,7 +51,7 @@ func (p *private) expectationOf(spec *command.Spec, req *resp.Request) expectati
 	e := expectation{role: spec.Role, replies: 1, blocks: spec.Flags&command.Blocks != 0, effects: effectsOf(spec, args)}
 	p.irreplaceable = p.irreplaceable || !spec.Known()
 	switch _, isSubscription := subscriptionRoles[e.role]; {
-	case !spec.Fits(len(args)) && e.role != command.Exec:
+	case !spec.Fits(len(args)) && e.role != command.Exec, e.role == command.Stream && p.session.locked:
 		e.role = command.Plain // Redis will refuse it
 	case isSubscription:
 		e.replies = len(args) - 1
@@ -172,6 +172,7 @@ func (p *private) observe(e *expectation, reply resp.Reply) resp.Reply {
 	if reply.IsError() {
 		return reply
 	}
+	s.locked = s.locked && (e.role == command.Reset || e.role == command.Quit) // all else needs a login
 	switch e.role {
 	case command.Multi:
 		p.multi = true

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"net"
+	"slices"
 	"sync/atomic"
 	"testing"
 
@@ -164,4 +165,26 @@ func BenchmarkHit(b *testing.B) {
 	if hits := srv.Status().Hits; hits != uint64(b.N*depth) {
 		b.Fatalf("%d hits of %d reads", hits, b.N*depth)
 	}
+}
+
+func TestGoingIdleLosesNoReplyThatAwaitsItsFlush(t *testing.T) {
+	s, _, client := tcpPair(t, start(t, redistest.Start(t).Addr, ""), func(c net.Conn) net.Conn { return c })
+	s.locking(func() { s.answer([]byte("+late\r\n")) })
+	s.Idle()
+	client.Expect("late")
+}
+
+func TestCommandsInFlightOnAPrivateConnectionAreBounded(t *testing.T) {
+	server := redistest.Start(t)
+	srv := start(t, server.Addr, "limits: {max-in-flight: 10}")
+	client := redistest.Dial(t, srv.Addrs()[0].String())
+	client.SendBytes(append(redistest.Requests("BLPOP q 0"), bytes.Repeat(redistest.Requests("WATCH k"), 100)...))
+	redistest.Eventually(t, "the session waits with ten commands out", func() (waits bool) {
+		for _, s := range srv.allSessions() {
+			s.locking(func() { waits = s.phase == parked && len(s.privates[0].expected) == 10 })
+		}
+		return waits
+	})
+	server.Do("RPUSH", "q", "job")
+	client.Expect(append([]string{"[q job]"}, slices.Repeat([]string{"OK"}, 100)...)...)
 }

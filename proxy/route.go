@@ -149,7 +149,8 @@ func (s *session) onLine(spec *command.Spec, req *resp.Request, at place, g *gat
 }
 
 func (s *session) hasRoom() bool {
-	return s.commands < s.cfg.Limits.MaxInFlight && s.requested < maxBytesInFlight && s.retries == 0
+	return s.commands < s.cfg.Limits.MaxInFlight && s.requested < maxBytesInFlight &&
+		s.unsettled*s.replySize < maxRepliesInFlight && s.retries == 0
 }
 
 // laneTo returns the client's lane on a node's line, joining the line if need be.

@@ -51,6 +51,7 @@ type Server struct {
 	stopped   sync.Once
 
 	changing sync.Mutex
+	lastRead config.Cache // as the file had it; under changing
 
 	mu       sync.Mutex
 	sessions map[*session]struct{}
@@ -61,7 +62,7 @@ type Server struct {
 func New(cfg config.Config, log *zap.Logger) *Server {
 	srv := &Server{
 		log: log, cache: localcache.New(cacheConfig(cfg.Cache)), advisor: advice.New(cfg.Cache),
-		started: clock.Now(), stop: make(chan struct{}), sessions: map[*session]struct{}{},
+		started: clock.Now(), stop: make(chan struct{}), sessions: map[*session]struct{}{}, lastRead: cfg.Cache,
 	}
 	srv.config.Store(&cfg)
 	srv.guarded.Store(cfg.Upstream.Password != "")
@@ -104,6 +105,11 @@ func (srv *Server) Config() config.Config { return *srv.config.Load() }
 // returns the keys that differ and do need one.
 func (srv *Server) Reload(cfg config.Config) (needRestart []string) {
 	_ = srv.change(func(next *config.Config) error { // this edit cannot fail
+		read := cfg.Cache
+		if kept := cfg.Cache.KeepOverrides(srv.lastRead, next.Cache); kept != nil {
+			srv.log.Warn("these settings keep the values from NEARSIDE CONFIG SET, since the file has not changed them", zap.Strings("keys", kept))
+		}
+		srv.lastRead = read
 		*next, needRestart = next.Reloaded(cfg)
 		return nil
 	})

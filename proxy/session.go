@@ -82,7 +82,7 @@ type batchState struct {
 func newSession(srv *Server, conn net.Conn, id int64) *session {
 	s := &session{
 		srv: srv, conn: socket.New(conn), local: conn.LocalAddr(), trusted: isLocal(conn.RemoteAddr()),
-		tap: srv.advisor.NewTap(),
+		tap: srv.advisor.NewTap(), output: output{replySize: firstReplySize},
 	}
 	s.changed.L = &s.mu
 	s.useConfig()
@@ -168,6 +168,7 @@ func (s *session) useConfig() {
 // Idle implements socket.Handler.
 func (s *session) Idle() {
 	s.locking(func() {
+		s.flush() // a line's reader may have left replies for the end of its batch
 		s.out, s.spareSlots, s.scratch = nil, nil, nil
 		s.read, s.parser.Request = read{}, resp.Request{}
 		s.releasePrivates()
@@ -209,13 +210,17 @@ func (s *session) settle() bool {
 	}
 	for i := 0; i < len(s.privates); i++ { //nolint:intrange // the list can shrink while it waits
 		if !s.privates[i].awaitIdle() {
-			if s.phase == serving {
-				s.phase = parked
-			}
+			s.park()
 			return false
 		}
 	}
 	return s.phase != ended
+}
+
+func (s *session) park() {
+	if s.phase == serving {
+		s.phase = parked
+	}
 }
 
 // unpark lets a parked session look at its next request again.

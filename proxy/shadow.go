@@ -116,6 +116,6 @@ func (f *fetch) compareWithCache() {
 	}
 	m.drops.Add(1)
 	m.srv.log.Warn("the cache differed from Redis, and the entry was dropped",
-		zap.String("command", r.spec.Name), zap.ByteString("key", r.keys[0].Name[:min(len(r.keys[0].Name), 256)]))
+		zap.String("command", r.spec.Name), zap.String("key", string(r.keys[0].Name[:min(len(r.keys[0].Name), 256)])))
 	m.srv.counters.mismatches.Add(1)
 }

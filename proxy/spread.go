@@ -82,7 +82,9 @@ func (s *session) split(spec *command.Spec, args [][]byte) {
 		g.merge = unlessError(func(replies []resp.Reply) resp.Reply { return interleave(replies, partOfKey) })
 	default:
 	}
+	caching := s.cluster.caching
 	for i, part := range parts {
+		s.cluster.caching = caching
 		at := place{slot: slots[i], node: s.topology.Owner(slots[i])}
 		s.toNode(spec, &resp.Request{Args: part, Raw: resp.AppendCommand(nil, part...)}, at, g)
 	}

@@ -54,7 +54,8 @@ func (s *session) queue(spec *command.Spec, req *resp.Request) {
 		s.cluster.transaction = nil
 		s.answerOrFail(spec, resp.Reply(resp.OK), s.unwatch())
 		return
-	case fits && (changesState(spec.Role) || spec.Role == command.Stream):
+	case fits && (changesState(spec.Role) || spec.Role == command.Stream),
+		spec.Cluster >= command.AllSame && len(s.topology.Primaries) > 1: // it would reach one node only
 		tx.refuse(s, "ERR nearside: on a Cluster, "+spec.Name+" is not allowed inside a transaction")
 		return
 	}

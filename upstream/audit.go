@@ -23,7 +23,7 @@ const (
 
 type refusedChore struct {
 	chore chore
-	user  string
+	by    Credentials
 }
 
 // auditor looks for the changes that Redis does not announce.
@@ -94,17 +94,18 @@ func (n *Node) askForHouse(c chore, request []byte) (reply resp.Reply, ok bool) 
 		logins = append(logins, own)
 	}
 	for _, l := range n.openLines() {
-		logins = append(logins, l.login.credentials())
+		logins = append(logins, l.credentials())
 	}
 	var refusal resp.Reply
 	for _, login := range logins {
-		key := refusedChore{c, login.UserName()}
+		key := refusedChore{c, login.Credentials}
 		if until, found := n.auditor.refused.Load(key); found && clock.Now() < until.(time.Duration) {
 			continue
 		}
 		reply, err := n.Ask(login, request, true)
 		switch {
 		case Denied(err):
+			refusal = resp.AppendError(nil, err.Error())
 		case err != nil:
 			return nil, false
 		case !reply.IsError():

@@ -1,18 +1,15 @@
 package upstream
 
 import (
-	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"net"
 	"reflect"
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
-
-	"github.com/redis/go-redis/v9"
 
 	"github.com/nearside/nearside/internal/clock"
 	"github.com/nearside/nearside/internal/hashslot"
@@ -25,25 +22,17 @@ import (
 // node's lines serve hits.
 type cluster struct {
 	upstream *Upstream
-	login    Login // used if no credentials are configured
 	wake     chan struct{}
-	pollers  map[string]*poller // by address; owned by the polling goroutine
+	trouble  atomic.Pointer[string] // why no node's view is of use
+
+	// Owned by the polling goroutine.
+	login    Login
+	refusals int                // rounds in which every node refused the login
+	pollers  map[string]*poller // by address
 
 	mu      sync.Mutex // held while the topology changes
 	members []member
 	moving  map[*Node]string
-}
-
-// poller asks one node, and never has more than one question out.
-type poller struct {
-	client *redis.Client
-	answer chan view // nil unless a question is out
-}
-
-type view struct {
-	members []member
-	asked   time.Duration
-	err     error
 }
 
 // joinCluster learns the slots from a node that has said it is in a Cluster.
@@ -53,7 +42,7 @@ func (u *Upstream) joinCluster(seed *Node, login Login) (*Topology, error) {
 	}
 	c := &cluster{upstream: u, login: login, wake: make(chan struct{}, 1), pollers: map[string]*poller{}}
 	p := c.poller(seed.address.Addr)
-	first := p.ask(u.ctx, seed.address.Addr)
+	first := p.ask(u.ctx)
 	if first.err == nil && !slices.ContainsFunc(first.members, func(m member) bool { return len(m.slots) > 0 }) {
 		first.err = errors.New("no slot has a primary")
 	}
@@ -72,89 +61,6 @@ func (u *Upstream) joinCluster(seed *Node, login Login) (*Topology, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return u.topology.Load(), nil
-}
-
-func (c *cluster) poller(address string) *poller {
-	if c.pollers[address] == nil {
-		c.pollers[address] = &poller{client: redis.NewClient(c.upstream.discoveryOptions(address, c.login, false))}
-	}
-	return c.pollers[address]
-}
-
-func (p *poller) ask(ctx context.Context, address string) view {
-	asked := clock.Now()
-	text, err := p.client.ClusterNodes(ctx).Result()
-	return view{parseMembers(text, address), asked, err}
-}
-
-func (c *cluster) follow() {
-	u := c.upstream
-	for {
-		started := clock.Now()
-		interval := min(u.config.Load().Cache.MaxStaleness/4, maxTick)
-		c.poll(interval)
-		select {
-		case <-time.After(started + interval - clock.Now()):
-		case <-c.wake:
-			sleep(u.ctx, interval/10)
-		case <-u.ctx.Done():
-			for _, p := range c.pollers {
-				_ = p.client.Close()
-			}
-			return
-		}
-	}
-}
-
-// poll asks every known node and seed, and waits for a while. An answer that
-// comes later counts in the next round.
-func (c *cluster) poll(patience time.Duration) {
-	u := c.upstream
-	settings := u.config.Load().Upstream
-	addresses := append([]string{settings.Address.Addr}, settings.Seeds...)
-	c.mu.Lock()
-	for _, m := range c.members {
-		addresses = append(addresses, m.address)
-	}
-	c.mu.Unlock()
-	for _, address := range addresses {
-		if p := c.poller(address); p.answer == nil {
-			answer := make(chan view, 1)
-			p.answer = answer
-			go func() { answer <- p.ask(u.ctx, address) }()
-		}
-	}
-	ctx, cancel := context.WithTimeout(u.ctx, patience)
-	defer cancel()
-	var views [][]member
-	oldest := clock.Now()
-	for _, address := range slices.Sorted(maps.Keys(c.pollers)) {
-		p := c.pollers[address]
-		if !slices.Contains(addresses, address) {
-			_ = p.client.Close()
-			delete(c.pollers, address)
-		} else if v, ok := p.await(ctx); ok && v.err == nil && v.asked > clock.Now()-3*patience {
-			views, oldest = append(views, v.members), min(oldest, v.asked)
-		}
-	}
-	if len(views) > 0 {
-		c.mu.Lock()
-		defer c.mu.Unlock()
-		c.apply(newest(views), oldest)
-	}
-}
-
-func (p *poller) await(ctx context.Context) (v view, ok bool) {
-	select {
-	case v = <-p.answer:
-	case <-ctx.Done():
-		if len(p.answer) == 0 {
-			return v, false
-		}
-		v = <-p.answer
-	}
-	p.answer = nil
-	return v, true
 }
 
 // apply takes the Cluster to be as the members say it was at the given moment.
@@ -225,7 +131,6 @@ func (c *cluster) publish(owners *[hashslot.Count]*Node) {
 	if len(next.Primaries) == 0 || (old != nil && len(changed) == 0) {
 		return
 	}
-	slices.SortFunc(next.Primaries, func(a, b *Node) int { return strings.Compare(a.address.Addr, b.address.Addr) })
 	for n := range changed {
 		if n != nil {
 			n.clear(status.CauseTopology)
@@ -249,7 +154,7 @@ func (u *Upstream) Redirected(from *Node, slot int, endpoint string, moved bool)
 	address := net.JoinHostPort(host, endpoint[colon+1:])
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if i := slices.IndexFunc(c.members, func(m member) bool { return m.ip == address }); i >= 0 {
+	if i := slices.IndexFunc(c.members, func(m member) bool { return m.ip == address || m.name == address }); i >= 0 {
 		address = c.members[i].address
 	}
 	n := u.node(tcp(address))

@@ -2,6 +2,7 @@ package upstream
 
 import (
 	"net"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -11,9 +12,11 @@ import (
 // member is one line of CLUSTER NODES.
 type member struct {
 	id      string
-	address string // to dial: the announced host name if there is one
-	ip      string // the same with the IP address, as a redirect may give it
+	address string // to dial: ip or name, as the Cluster prefers
+	ip      string // with the port, like name
+	name    string // the announced host name, if there is one
 	epoch   int64
+	failing bool     // the node that answered cannot reach it
 	self    bool     // it is the node that answered
 	slots   [][2]int // first and last
 	moving  string   // the slots that it is giving away or taking in; only a node itself says
@@ -38,11 +41,11 @@ func parseMembers(text, asked string) []member {
 		if host == "" {
 			host = askedHost
 		}
-		m := member{id: fields[0], ip: net.JoinHostPort(host, port), self: strings.Contains(fields[2], "myself")}
+		m := member{id: fields[0], self: strings.Contains(fields[2], "myself"), ip: net.JoinHostPort(host, port)}
+		m.address, m.failing = m.ip, strings.Contains(strings.ReplaceAll(fields[2], "nofailover", ""), "fail")
 		if names := strings.Split(rest, ","); len(names) > 1 && names[1] != "" {
-			host = names[1]
+			m.name = net.JoinHostPort(names[1], port)
 		}
-		m.address = net.JoinHostPort(host, port)
 		m.epoch, _ = strconv.ParseInt(fields[6], 10, 64)
 		for _, field := range fields[8:] {
 			if field[0] == '[' {
@@ -66,8 +69,32 @@ func parseSpan(text string) ([2]int, bool) {
 	return [2]int{first, last}, err1 == nil && err2 == nil && first >= 0 && last < hashslot.Count
 }
 
+// hasQuorum reports whether a view's node reaches most of the primaries. One that
+// does not may have been replaced without knowing, and still answers PING.
+func hasQuorum(view []member) bool {
+	lead := 0
+	for _, m := range view {
+		if len(m.slots) > 0 && m.failing {
+			lead--
+		} else if len(m.slots) > 0 {
+			lead++
+		}
+	}
+	return lead > 0
+}
+
+// sameCluster reports whether a view knows any of the members that own slots. An
+// address can pass to a node of another Cluster.
+func sameCluster(view, members []member) bool {
+	return slices.ContainsFunc(members, func(owner member) bool {
+		return len(owner.slots) > 0 && slices.ContainsFunc(view, func(m member) bool { return m.id == owner.id })
+	})
+}
+
 // newest merges several nodes' views into one member for each node: its own
-// word if it answered, and otherwise the one with the highest epoch.
+// word if it answered, and otherwise the one with the highest epoch. Its address
+// is the one at which a peer reaches it, since a node that restarts on a new IP
+// address goes on giving the old one.
 func newest(views [][]member) []member {
 	index := map[string]int{}
 	var merged []member
@@ -80,6 +107,11 @@ func newest(views [][]member) []member {
 			case m.self || (!merged[i].self && m.epoch > merged[i].epoch):
 				merged[i] = m
 			}
+		}
+	}
+	for _, m := range slices.Backward(slices.Concat(views...)) {
+		if known := &merged[index[m.id]]; !m.self && !m.failing {
+			known.address, known.ip, known.name = m.address, m.ip, m.name
 		}
 	}
 	return merged

@@ -7,7 +7,7 @@ func TestAMembersAddressIsReadInEachOfItsForms(t *testing.T) {
 		"10.0.0.1:7000@17000":                  "10.0.0.1:7000",
 		":7000@17000":                          "asked:7000",
 		"::1:7000@17000":                       "[::1]:7000",
-		"10.0.0.1:7000@17000,name":             "name:7000",
+		"10.0.0.1:7000@17000,name":             "10.0.0.1:7000",
 		"10.0.0.1:7000@17000,,shard-id=a,tls=": "10.0.0.1:7000",
 	} {
 		members := parseMembers("id "+field+" myself,master - 0 0 1 connected 0-5 9 [9->-other]\n", "asked:1")
@@ -24,5 +24,23 @@ func TestAPrimaryThatMissedItsFailoverLosesItsSlots(t *testing.T) {
 		if owners := claims(newest(views)); owners[9].id != "new" || owners[10] != nil {
 			t.Errorf("the owners are %+v and %+v", owners[9], owners[10])
 		}
+	}
+}
+
+func TestANodeIsDialledWhereItsPeersReachIt(t *testing.T) {
+	own := parseMembers("a old:1@2 myself,master - 0 0 1 connected 0-9\n", "new:1")
+	peer := parseMembers("a new:1@2 master - 0 0 1 connected 0-8\nb h:3@4 myself,slave a 0 0 1 connected\n", "h:3")
+	for _, views := range [][][]member{{own, peer}, {peer, own}} {
+		if owner := claims(newest(views))[9]; owner == nil || owner.address != "new:1" {
+			t.Errorf("the owner is %+v", owner)
+		}
+	}
+}
+
+func TestARemovedNodeDoesNotSpeakForTheCluster(t *testing.T) {
+	ours := parseMembers("a h:1@2 myself,master,nofailover - 0 0 1 connected 0-9\nb h:3@4 master - 0 0 0 connected\n", "h:1")
+	other := parseMembers("z h:5@6 master - 0 0 9 connected 0-9\nb h:3@4 myself,master - 0 0 0 connected\n", "h:3")
+	if sameCluster(other, ours) || !sameCluster(ours, ours) || !hasQuorum(ours) {
+		t.Error("the views are misjudged")
 	}
 }

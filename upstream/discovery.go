@@ -24,6 +24,9 @@ func (u *Upstream) discoveryOptions(address string, login Login, isSentinel bool
 			if isSentinel {
 				return dial(ctx, tcp(addr), settings.Sentinel.TLS)
 			}
+			if addr == settings.Address.Addr {
+				return dial(ctx, settings.Address, settings.TLS) // which may be a Unix socket
+			}
 			return dial(ctx, tcp(addr), settings.TLS)
 		},
 		Protocol: 2, DisableIdentity: true, PoolSize: 1, MaxRetries: -1, DialerRetries: 1,

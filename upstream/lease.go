@@ -113,7 +113,8 @@ func (l *Line) barrier(effect Effect, group *syncGroup) {
 		// Started only now, because a skip has to come after the effect is queued.
 		b.timer.Reset(barrierPatience)
 	} else {
-		b.Done(nil) // a closed line serves no hits
+		b.timer.Stop()
+		b.once.Do(b.release) // a closed line serves no hits
 	}
 }
 

@@ -73,11 +73,12 @@ type Line struct {
 	tracking atomic.Bool            // changed by the reader, in wire order
 	refusal  atomic.Pointer[string] // why it cannot track
 	grants   atomic.Pointer[grants]
-	renewed  atomic.Int64  // the lease: when the newest request answered well was sent; 0 if revoked
-	revoked  atomic.Int64  // when a barrier was last skipped
-	heard    atomic.Int64  // when bytes last arrived
-	stalled  atomic.Bool   // a barrier has timed out, and nothing has arrived since
-	finished atomic.Uint64 // calls done
+	vetted   atomic.Pointer[Credentials] // the user's latest that Redis accepted, for housekeeping
+	renewed  atomic.Int64                // the lease: when the newest request answered well was sent; 0 if revoked
+	revoked  atomic.Int64                // when a barrier was last skipped
+	heard    atomic.Int64                // when bytes last arrived
+	stalled  atomic.Bool                 // a barrier has timed out, and nothing has arrived since
+	finished atomic.Uint64               // calls done
 
 	mu       sync.Mutex
 	out      []byte // requests for the writer
@@ -97,6 +98,7 @@ func newLine(n *Node, login Login, w *wire) *Line {
 		wake: make(chan struct{}, 1), gone: make(chan struct{}),
 	}
 	l.reader.line = l
+	l.vetted.Store(&login.Credentials)
 	l.heard.Store(int64(clock.Now()))
 	l.mirror = n.upstream.newMirror(l)
 	return l
@@ -118,8 +120,7 @@ func (l *Line) start() {
 // Mirror returns the line's part of the cache.
 func (l *Line) Mirror() Mirror { return l.mirror }
 
-// Node returns the line's server.
-func (l *Line) Node() *Node { return l.node }
+func (l *Line) credentials() Login { return Login{Credentials: *l.vetted.Load()} }
 
 // FieldTTLs reports whether the server can expire hash fields.
 func (l *Line) FieldTTLs() bool { return l.fieldTTLs }
@@ -169,7 +170,7 @@ func (l *Line) write() {
 		l.mu.Lock()
 		if l.needPing && l.err == nil {
 			l.out = append(l.out, pingRequest...)
-			l.queue = append(l.queue, Call{Handler: Discard{}, Replies: 1, Sent: clock.Now()})
+			l.queue = append(l.queue, Call{Handler: discard{}, Replies: 1, Sent: clock.Now()})
 			l.started++
 		}
 		batch, l.out = l.out, batch[:0]
@@ -203,14 +204,12 @@ func (l *Line) close(cause error) {
 	}
 }
 
-// Discard is the handler of a call whose outcome does not matter.
-type Discard struct{}
+// discard is the handler of a call whose outcome does not matter.
+type discard struct{}
 
-// Reply does nothing.
-func (Discard) Reply(resp.Reply) {}
+func (discard) Reply(resp.Reply) {}
 
-// Done does nothing.
-func (Discard) Done(error) Flusher { return nil }
+func (discard) Done(error) Flusher { return nil }
 
 // collector is a handler that gathers copies of a call's replies.
 type collector struct {

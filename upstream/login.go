@@ -50,7 +50,7 @@ func Denied(err error) bool {
 }
 
 // ErrNoRESP3 means that the server cannot carry a line.
-var ErrNoRESP3 = errors.New(noRESP3)
+var ErrNoRESP3 = errors.New("the server refuses HELLO 3")
 
 const noRESP3 = "Redis refuses HELLO 3, so nothing is cached: caching needs Redis 6 or later"
 

@@ -34,6 +34,7 @@ type Node struct {
 	aclChanges atomic.Uint64           // counts the events that void every line's grants
 	plainUntil atomic.Int64            // it refused RESP3, and is asked again then
 	vouched    atomic.Int64            // when it was last seen to own its slots
+	overdue    atomic.Bool             // it does not answer the Cluster's polls
 
 	opening  sync.Mutex // held while a line is being opened
 	checking sync.Mutex // held while the anonymous verdict is being renewed
@@ -74,6 +75,9 @@ func (n *Node) Line(login Login, pass Pass) (*Line, error) {
 			if err := n.Verify(login); err != nil {
 				return nil, err
 			}
+		}
+		if login.Credentials != *l.vetted.Load() {
+			l.vetted.Store(&Credentials{login.Auth, login.User, login.Password}) // the password may have been changed
 		}
 		if n.logins.Load() == logins || !l.Closed() {
 			return l, nil

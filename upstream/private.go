@@ -1,6 +1,7 @@
 package upstream
 
 import (
+	"slices"
 	"sync/atomic"
 
 	"github.com/nearside/nearside/internal/resp"
@@ -15,6 +16,8 @@ type Private struct {
 	// OwnOffset reports that WAIT covers only what this connection has written, as
 	// it does from Redis 7.2 on.
 	OwnOffset bool
+	// Locked reports that Redis wants a password, which the login lacks.
+	Locked bool
 
 	node    *Node
 	conn    *socket.Conn
@@ -39,6 +42,7 @@ func (n *Node) Dial(login Login) (*Private, error) {
 	}
 	p := &Private{Addr: w.LocalAddr().String(), node: n, conn: socket.New(w.Conn)}
 	p.ID, _ = hello.Field("id").Int()
+	p.Locked = slices.ContainsFunc(replies, func(r resp.Reply) bool { return r.HasCode("NOAUTH") })
 	p.OwnOffset = !olderThan(hello, 7, 2, 0)
 	n.mu.Lock()
 	defer n.mu.Unlock()

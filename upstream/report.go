@@ -24,6 +24,11 @@ func (u *Upstream) Report(s *status.Snapshot) {
 	default:
 		s.Topology, nodes = "standalone", t.Primaries
 	}
+	if c := u.cluster.Load(); c != nil {
+		if trouble := c.trouble.Load(); trouble != nil {
+			s.Degraded = *trouble
+		}
+	}
 	for _, n := range nodes {
 		report, degraded := n.report()
 		s.Nodes = append(s.Nodes, report)

@@ -11,6 +11,8 @@ import (
 
 	"github.com/redis/go-redis/v9"
 	"go.uber.org/zap"
+
+	"github.com/nearside/nearside/internal/clock"
 )
 
 // sentinelPoll is how often each sentinel is asked, in case its announcement is lost.
@@ -24,7 +26,8 @@ type sentinel struct {
 	mu      sync.Mutex
 	epoch   int64 // of the configuration that named the primary
 	primary string
-	err     error // why there is none yet
+	named   time.Duration // when a sentinel last named it
+	err     error         // why there is none yet
 }
 
 func watchSentinels(u *Upstream) *sentinel {
@@ -94,33 +97,44 @@ func (s *sentinel) ask(client *redis.SentinelClient, name string) error {
 		return fmt.Errorf("unexpected answer about %q", name)
 	}
 	address := net.JoinHostPort(hostPort[0], hostPort[1])
-	if !s.isNews(epoch, address) {
+	return s.consider(ctx, epoch, address)
+}
+
+// consider follows a sentinel that knows better than the proxy. One that lags
+// behind a failover does not. Epochs can also start over, when the sentinels are
+// set up anew; then none names the present primary, and that is gone or demoted.
+func (s *sentinel) consider(ctx context.Context, epoch int64, address string) error {
+	s.mu.Lock()
+	current, known, named := s.primary, s.epoch, s.named
+	if address == current {
+		s.epoch, s.named = max(known, epoch), clock.Now()
+	}
+	s.mu.Unlock()
+	brief, cancel := context.WithTimeout(ctx, sentinelPoll)
+	defer cancel()
+	switch {
+	case address == current:
 		return nil
+	case current != "" && epoch > known:
+		// The old primary is deposed, whether or not the new one can be reached.
+		if err := s.checkRole(brief, address); errors.Is(err, errNotPrimary) {
+			return err
+		}
+	case current != "" && (clock.Now()-named < 4*sentinelPoll || !s.isGone(brief, current)):
+		return nil
+	default:
+		if err := s.checkRole(ctx, address); err != nil {
+			return err
+		}
 	}
-	if err := s.checkRole(ctx, address); err != nil {
-		return err
-	}
-	s.follow(epoch, address)
+	s.follow(current, epoch, address)
 	return nil
 }
 
-// isNews reports whether a sentinel knows better than the proxy. One that lags
-// behind a failover does not. Epochs can also start over, when the sentinels are
-// set up anew; then it is enough that the present primary is gone or demoted.
-func (s *sentinel) isNews(epoch int64, address string) bool {
-	s.mu.Lock()
-	current, known := s.primary, s.epoch
-	if address == current {
-		s.epoch = max(known, epoch)
-	}
-	s.mu.Unlock()
-	if address == current || epoch > known {
-		return address != current
-	}
-	ctx, cancel := context.WithTimeout(s.upstream.ctx, sentinelPoll)
-	defer cancel()
-	err := s.checkRole(ctx, current)
-	return errors.Is(err, errNotPrimary) || (err != nil && s.upstream.node(tcp(current)).outage.Load() != nil)
+func (s *sentinel) isGone(ctx context.Context, address string) bool {
+	err := s.checkRole(ctx, address)
+	t := s.upstream.topology.Load()
+	return errors.Is(err, errNotPrimary) || (err != nil && t.Primaries[0].outage.Load() != nil)
 }
 
 var errNotPrimary = errors.New("it is not a primary")
@@ -145,14 +159,14 @@ func (s *sentinel) checkRole(ctx context.Context, address string) error {
 }
 
 // follow makes the server the primary, and closes every connection to the old one.
-func (s *sentinel) follow(epoch int64, address string) {
+func (s *sentinel) follow(from string, epoch int64, address string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if address == s.primary {
-		return
+	if from != s.primary {
+		return // another sentinel was quicker
 	}
 	u := s.upstream
-	s.primary, s.epoch = address, epoch
+	s.primary, s.epoch, s.named = address, epoch, clock.Now()
 	old := u.topology.Swap(&Topology{Primaries: []*Node{u.node(tcp(address))}})
 	if old == nil {
 		close(s.found)

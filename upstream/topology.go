@@ -9,7 +9,8 @@ import (
 // Topology is one unchanging view of where commands go. A change makes a new
 // one, so comparing pointers shows it.
 type Topology struct {
-	// Primaries is never empty. On a Cluster it is in the order of addresses.
+	// Primaries is never empty. On a Cluster it is in the order of their lowest
+	// slots, which a failover keeps, and with it the meaning of a SCAN cursor.
 	Primaries []*Node
 
 	owners *[hashslot.Count]*Node // nil unless it is a Cluster
@@ -28,7 +29,7 @@ func (t *Topology) Owner(slot int) *Node {
 		return t.owners[slot]
 	}
 	for _, n := range t.Primaries {
-		if n.outage.Load() == nil {
+		if n.outage.Load() == nil && !n.overdue.Load() {
 			return n
 		}
 	}

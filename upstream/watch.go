@@ -52,7 +52,7 @@ func (l *Line) watch(arming <-chan struct{}) {
 		default:
 		}
 		if l.Tracking() && now-duration(l.renewed.Load()) >= tick/2 {
-			l.Send(Call{Handler: Discard{}, Replies: 1, Sent: now}, pingRequest)
+			l.Send(Call{Handler: discard{}, Replies: 1, Sent: now}, pingRequest)
 		}
 		l.mirror.Tick(now)
 	}
@@ -61,7 +61,7 @@ func (l *Line) watch(arming <-chan struct{}) {
 // Busy returns the BUSY error that Redis gives another connection, or nil. It waits
 // while a script runs that is not yet slow enough for that.
 func (l *Line) Busy() resp.Reply {
-	if reply, err := l.node.Ask(l.login.credentials(), pingRequest, true); err == nil && reply.HasCode("BUSY") {
+	if reply, err := l.node.Ask(l.credentials(), pingRequest, true); err == nil && reply.HasCode("BUSY") {
 		return reply
 	}
 	return nil
@@ -79,7 +79,7 @@ func (l *Line) idle() bool {
 func (l *Line) probe() error {
 	heard := l.Heard()
 	var h handshake
-	h.identify(l.login.credentials(), false)
+	h.identify(l.credentials(), false)
 	h.add(stepOptional, "PING")
 	h.add(stepOptional, "PFCOUNT", probeKey)
 	w, err := l.node.connect()

@@ -131,6 +131,7 @@ func TestAnErrorNamesItsPlaceAndWhatIsAllowed(t *testing.T) {
 		"listen: ${NEARSIDE_UNSET}":                            "NEARSIDE_UNSET is not set",
 		"upstream: {url: 'redis://h/3'}":                       "names database 3",
 		"upstream: {url: 'http://:hunter2@h'}":                 "not a Redis URL",
+		"upstream: {seeds: 'redis://:hunter2@h:1'}":            "use host:port",
 		"upstream: {password:hunter2}":                         `unknown key "password"`,
 		"upstream: {sentinel: {name: main}}":                   "a name and addresses",
 		"tls: {cert-file: c.pem}":                              "go together",

@@ -39,3 +39,17 @@ func (c Config) Reloaded(next Config) (merged Config, needRestart []string) {
 	c.ProtectedMode, c.ShutdownTimeout, c.Log.Level = next.ProtectedMode, next.ShutdownTimeout, next.Log.Level
 	return c, needRestart
 }
+
+// KeepOverrides gives c, which was just read, the running value of each setting
+// that the file has not changed since it was last read. It returns the names of
+// those that differ from the file's. A reload for a new certificate must not undo
+// NEARSIDE CONFIG SET mode bypass.
+func (c *Cache) KeepOverrides(lastRead, running Cache) (kept []string) {
+	before, inForce := lastRead.Settings(), running.Settings()
+	for i, s := range c.Settings() {
+		if s == before[i] && s != inForce[i] && c.Set(s.Name, inForce[i].Value) == nil {
+			kept = append(kept, s.Name)
+		}
+	}
+	return kept
+}

@@ -21,6 +21,9 @@ type value struct {
 }
 
 func notAllowed(text, allowed string) error {
+	if strings.Contains(text, "@") { // before which may stand a password
+		return fmt.Errorf("a value with an @ is not allowed; use %s", allowed)
+	}
 	return fmt.Errorf("%q is not allowed; use %s", text, allowed)
 }
 

@@ -66,6 +66,9 @@ func Run(u config.Upstream) []Finding {
 	defer func() { _ = client.Close() }()
 	if server, ok := r.logIn(client); ok {
 		r.checkGrants(client, server["mode"] == "cluster")
+		if server["mode"] == "cluster" {
+			r.reachPrimaries(client)
+		}
 		r.timeRoundTrip(client)
 	}
 	return r.findings
@@ -127,6 +130,29 @@ func (r *run) reach(address config.Address, secure *tls.Config) bool {
 	defer func() { _ = secured.Close() }()
 	r.add(OK, "TLS", tls.VersionName(secured.ConnectionState().Version)+", certificate verified", "")
 	return true
+}
+
+// reachPrimaries dials a Cluster's primaries at the addresses that it announces.
+func (r *run) reachPrimaries(client *redis.Client) {
+	spans, err := client.ClusterSlots(r.ctx).Result()
+	if err != nil {
+		r.add(Warn, "grant +cluster|slots", err.Error(), "grant it, so that the proxy can tell whether to dial host names")
+	}
+	tried := map[string]bool{}
+	for _, span := range spans {
+		if len(span.Nodes) == 0 || tried[span.Nodes[0].Addr] {
+			continue
+		}
+		addr := span.Nodes[0].Addr
+		tried[addr] = true
+		conn, err := net.DialTimeout("tcp", addr, r.upstream.Timeout)
+		if err != nil {
+			r.add(Fail, "primary "+addr, err.Error(), "open the way to it, or correct its cluster-announce-ip and cluster-announce-port")
+			continue
+		}
+		_ = conn.Close()
+		r.add(OK, "primary "+addr, "reachable", "")
+	}
 }
 
 // logIn returns the fields of HELLO's reply.
