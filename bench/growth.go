@@ -22,18 +22,23 @@ func (s *scope) filled(keys int, options ...string) (*redistest.Server, contende
 	return backend, proxy
 }
 
-// perInvalidation returns the proxy's CPU for each of n outside writes.
-func (s *scope) perInvalidation(backend *redistest.Server, proxy contender, n int) float64 {
-	invalidations, before := s.counter(proxy, "invalidations"), cpu(proxy.Process)
-	s.store(backend.Addr, n)
-	redistest.Eventually(s, "all are invalidated", func() bool { return s.counter(proxy, "invalidations") >= invalidations+float64(n) })
-	return (cpu(proxy.Process) - before) / float64(n)
+// invalidations returns a run that gives the proxy's CPU for each outside write.
+func (s *scope) invalidations(backend *redistest.Server, proxy contender) func() result {
+	const n = 20_000
+	return func() result {
+		s.readAll(proxy.addr, n)
+		s.readAll(proxy.addr, n) // a key that is never hit would stop being filled
+		seen, before := s.counter(proxy, "invalidations"), cpu(proxy.Process)
+		s.store(backend.Addr, n)
+		redistest.Eventually(s, "all are invalidated", func() bool { return s.counter(proxy, "invalidations") >= seen+n })
+		return result{cpu: (cpu(proxy.Process) - before) / n}
+	}
 }
 
 func measureGrowth(s *scope) {
 	table("CPU at ten times the size", "cost (µs)", "as it grows", "small", "large", "ratio")
-	row := func(cost, growth string, small, large float64) {
-		fmt.Printf("| %s | %s | %.2f | %.2f | %.2f |\n", cost, growth, small, large, large/small)
+	row := func(cost, growth string, small, large result) {
+		fmt.Printf("| %s | %s | %.2f | %.2f | %.2f |\n", cost, growth, small.cpu, large.cpu, large.over(small))
 	}
 	s.within(func(s *scope) {
 		sizes := []int{1_000_000, 10_000_000}
@@ -51,10 +56,10 @@ func measureGrowth(s *scope) {
 			}
 		}
 		r := alternate(hits(0, 16, 50), hits(1, 16, 50), hits(0, 1, 50), hits(0, 1, 500))
-		row("a pipelined hit", "1M to 10M keys", r[0].cpu, r[1].cpu)
-		row("an unpipelined hit", "50 to 500 clients", r[2].cpu, r[3].cpu)
-		row("an invalidation", "1M to 10M keys",
-			s.perInvalidation(backends[0], proxies[0], sizes[0]/2), s.perInvalidation(backends[1], proxies[1], sizes[0]/2))
+		row("a pipelined hit", "1M to 10M keys", r[0], r[1])
+		row("an unpipelined hit", "50 to 500 clients", r[2], r[3])
+		r = alternate(s.invalidations(backends[0], proxies[0]), s.invalidations(backends[1], proxies[1]))
+		row("an invalidation", "1M to 10M keys", r[0], r[1])
 	})
 
 	// redis-benchmark's numbers have twelve digits, as a key's does.
@@ -77,14 +82,14 @@ func measureGrowth(s *scope) {
 		drops = append(drops, func() result {
 			fill()
 			fill() // a key that is never hit would stop being filled
-			return result{p50: timed(c, "SADD", set, time.Now().String())}
+			return result{cpu: timed(c, "SADD", set, time.Now().String())}
 		})
 	}
 	const growth = "10,000 to 100,000 replies under one key"
 	r := alternate(hits...)
-	row("a pipelined hit", growth, r[0].cpu, r[1].cpu)
+	row("a pipelined hit", growth, r[0], r[1])
 	r = alternate(drops...)
-	row("the write that drops them, as latency", growth, r[0].p50, r[1].p50)
+	row("the write that drops them, as latency", growth, r[0], r[1])
 }
 
 // measureStalls times one client's GETs of one key while something happens to a

@@ -4,6 +4,7 @@ package main
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/csv"
 	"fmt"
 	"net"
@@ -56,27 +57,41 @@ func (s *scope) readAll(addr string, keys int) {
 type load struct {
 	command                        string // in which __rand_int__ stands for a key's number
 	depth, clients, keys, requests int
+	core                           string // if it is not the usual one
 }
 
 func standardLoad(command string, depth int) load {
-	l := load{command: command + " key:__rand_int__", depth: depth, clients: 50, keys: standardKeys, requests: 200_000}
+	l := load{command: command + " key:__rand_int__", depth: depth, clients: 50, keys: standardKeys, requests: 50_000}
 	if command == "SET" {
 		l.command += " " + value
 	}
 	if depth > 1 {
-		l.requests *= 6
+		l.requests *= 8
 	}
 	return l
 }
 
 // result is a run, or the medians of several. Times are in microseconds.
-type result struct{ cpu, perSecond, p50, p99 float64 }
+type result struct {
+	cpu, perSecond, p50, p99 float64
+	cpuByRound               []float64
+}
+
+// over returns the median of the rounds' CPU ratios. The machine's speed drifts, so
+// that is steadier than the ratio of the medians.
+func (r result) over(other result) float64 {
+	ratios := make([]float64, len(r.cpuByRound))
+	for i := range ratios {
+		ratios[i] = r.cpuByRound[i] / other.cpuByRound[i]
+	}
+	return median(ratios)
+}
 
 func (s *scope) benchmark(c contender, l load) (r result) {
 	host, port, _ := net.SplitHostPort(c.addr)
 	args := fmt.Sprintf("-h %s -p %s -P %d -c %d -r %d -n %d --csv %s", host, port, l.depth, l.clients, l.keys, l.requests, l.command)
 	before := cpu(c.Process)
-	out, err := exec.Command("redis-benchmark", strings.Fields(args)...).Output()
+	out, err := exec.Command("taskset", strings.Fields("-c "+cmp.Or(l.core, otherCore)+" redis-benchmark "+args)...).Output()
 	s.check(err)
 	r.cpu = (cpu(c.Process) - before) / float64(l.requests)
 	rows, err := csv.NewReader(bytes.NewReader(out[max(0, bytes.Index(out, []byte(`"test"`))):])).ReadAll()
@@ -103,7 +118,7 @@ func alternate(runs ...func() result) []result {
 	}
 	medians := make([]result, len(runs))
 	for i, f := range figures {
-		medians[i] = result{median(f[0]), median(f[1]), median(f[2]), median(f[3])}
+		medians[i] = result{median(f[0]), median(f[1]), median(f[2]), median(f[3]), f[0]}
 	}
 	return medians
 }

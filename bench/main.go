@@ -20,7 +20,7 @@ import (
 var (
 	binary = flag.String("nearside", "bin/nearside", "the proxy to measure")
 	chart  = flag.String("chart", "", "where to draw the CPU chart, as SVG")
-	rounds = flag.Int("rounds", 5, "runs of which each median is taken")
+	rounds = flag.Int("rounds", 21, "runs of which each median is taken")
 )
 
 var sections = []struct {
@@ -108,10 +108,9 @@ func table(title string, columns ...string) {
 	fmt.Printf("\n### %s\n\n| %s |\n|%s\n", title, strings.Join(columns, " | "), strings.Repeat(" --- |", len(columns)))
 }
 
-// quantile sorts the values, and returns the one with that share below it.
+// quantile returns the value with that share below it.
 func quantile(values []float64, share float64) float64 {
-	slices.Sort(values)
-	return values[int(share*float64(len(values)))]
+	return slices.Sorted(slices.Values(values))[int(share*float64(len(values)))]
 }
 
 func median(values []float64) float64 { return quantile(values, 0.5) }

@@ -31,7 +31,7 @@ func compareCPU(s *scope) {
 			s.allHits(proxy, func() { results = s.compare(standardLoad(command, depth), contenders...) })
 			for i, r := range results {
 				fmt.Printf("| %s | %s | %.2f | %.2f | %.0f | %.0f | %.0f |\n",
-					p.title, contenders[i].name, r.cpu, results[0].cpu/r.cpu, r.perSecond, r.p50, r.p99)
+					p.title, contenders[i].name, r.cpu, results[0].over(r), r.perSecond, r.p50, r.p99)
 				p.bars = append(p.bars, bar{contenders[i].name, r.cpu})
 			}
 			panels = append(panels, p)
@@ -57,32 +57,32 @@ func compareFeatures(s *scope) {
 	for _, depth := range []int{1, 16} {
 		s.allHits(contenders[2], func() {
 			r := s.compare(standardLoad("GET", depth), contenders...)
-			fmt.Printf("| %d | %.2f | %.2f | %.2f |\n", depth, r[0].cpu, r[0].cpu/r[1].cpu, r[2].cpu/r[0].cpu)
+			fmt.Printf("| %d | %.2f | %.2f | %.2f |\n", depth, r[0].cpu, r[0].over(r[1]), r[2].over(r[0]))
 		})
 	}
 }
 
+// compareLatency runs the client on each core in turn, because waking an idle core
+// can cost more than all the rest of a hit.
 func compareLatency(s *scope) {
-	const keys = 500
-	backend := redistest.Start(s)
+	const keys = 200
+	backend, local := redistest.Start(s), s.redis()
 	distant := s.away(backend.Addr, time.Millisecond)
 	s.store(backend.Addr, keys)
-	names := []string{"Redis", "Nearside, a hit", "Nearside, a strict hit"}
-	var runs []func() result
-	for _, addr := range []string{distant, s.nearside(distant).addr, s.nearside(distant, "consistency: strict").addr} {
-		s.readAll(addr, keys)
-		c := redistest.Dial(s, addr)
-		runs = append(runs, func() result {
-			times := make([]float64, keys)
-			for i := range times {
-				times[i] = timed(c, "GET", key(i))
-			}
-			return result{p50: median(times), p99: quantile(times, 0.99)}
-		})
-	}
-	table("One client's GET with Redis 1 ms away", "answered by", "p50 (µs)", "p99 (µs)", "Redis ÷ it")
-	results := alternate(runs...)
-	for i, r := range results {
-		fmt.Printf("| %s | %.0f | %.0f | %.1f |\n", names[i], r.p50, r.p99, results[0].p50/r.p50)
+	s.store(local.addr, keys)
+	names := []string{"Redis", "Nearside, a hit", "Nearside, a strict hit", "a Redis in Nearside's place"}
+	addrs := []string{distant, s.nearside(distant).addr, s.nearside(distant, "consistency: strict").addr, local.addr}
+	table("One client's GET with Redis 1 ms away", "client on", "answered by", "p50 (µs)", "p99 (µs)", "Redis ÷ it")
+	for _, core := range []string{otherCore, testedCore} {
+		var runs []func() result
+		for _, addr := range addrs {
+			s.readAll(addr, keys)
+			l := load{command: "GET key:__rand_int__", depth: 1, clients: 1, keys: keys, requests: 2 * keys, core: core}
+			runs = append(runs, func() result { return s.benchmark(contender{Process: local.Process, addr: addr}, l) })
+		}
+		results, where := alternate(runs...), map[string]string{otherCore: "the other core", testedCore: "the same core"}[core]
+		for i, r := range results {
+			fmt.Printf("| %s | %s | %.0f | %.0f | %.1f |\n", where, names[i], r.p50, r.p99, results[0].p50/r.p50)
+		}
 	}
 }

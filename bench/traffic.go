@@ -56,7 +56,9 @@ func measureTraffic(s *scope) {
 			}
 		}
 	}
-	measure("pipelines of 16 with 5% writes", pipelines(16, 5, func(rng *rand.Rand) string { return "SET " + key(rng.IntN(keys)) + " " + value }))
+	write := func(rng *rand.Rand) string { return "SET " + key(rng.IntN(keys)) + " " + value }
+	measure("pipelines of 16 with 5% writes", pipelines(16, 5, write))
+	measure("pipelines of 200 with 5% writes", pipelines(200, 5, write))
 	measure("pipelines of 200 with 10% misses", pipelines(200, 10, func(rng *rand.Rand) string { return fmt.Sprint("GET new:", rng.Int()) }))
 	measure("GET, then EXPIRE on the same key", func(client int, rng *rand.Rand) {
 		k := key(rng.IntN(keys))
