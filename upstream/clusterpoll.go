@@ -63,7 +63,7 @@ func (p *poller) ask(ctx context.Context) view {
 // labels, and only CLUSTER SLOTS shows which.
 func (p *poller) prefersNames(ctx context.Context, members []member) bool {
 	if !p.namesKnown {
-		spans, err := p.client.ClusterSlots(ctx).Result()
+		spans, err := p.client.ClusterSlots(ctx).Result() //nolint:staticcheck // Redis 6.2 has no CLUSTER SHARDS
 		p.namesKnown = err == nil
 		p.byName = slices.ContainsFunc(spans, func(span redis.ClusterSlot) bool {
 			return len(span.Nodes) > 0 && slices.ContainsFunc(members, func(m member) bool { return m.name == span.Nodes[0].Addr })

@@ -134,7 +134,7 @@ func (r *run) reach(address config.Address, secure *tls.Config) bool {
 
 // reachPrimaries dials a Cluster's primaries at the addresses that it announces.
 func (r *run) reachPrimaries(client *redis.Client) {
-	spans, err := client.ClusterSlots(r.ctx).Result()
+	spans, err := client.ClusterSlots(r.ctx).Result() //nolint:staticcheck // Redis 6.2 has no CLUSTER SHARDS
 	if err != nil {
 		r.add(Warn, "grant +cluster|slots", err.Error(), "grant it, so that the proxy can tell whether to dial host names")
 	}
