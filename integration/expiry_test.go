@@ -110,5 +110,18 @@ func TestNoHashFieldIsServedPastItsDeadline(t *testing.T) {
 			return p.neverAfter(time.Now().Add(lifetime+lastMillisecond), c, fmt.Sprintf(read[0], key), read[1], read[2])
 		})
 		p.warm(c, fmt.Sprintf(read[0], key), read[2])
+
+		// Some of these fills fall in the field's last millisecond.
+		const fills = 50
+		for n := range fills {
+			key := numbered(key+"-", n)
+			c.Run("HSET "+key+" brief 1 lasting 1", "HPEXPIRE "+key+" 1 FIELDS 1 brief")
+			time.Sleep(time.Duration(n) * time.Millisecond / fills)
+			c.Run(fmt.Sprintf(read[0], key))
+		}
+		time.Sleep(lastMillisecond)
+		for n := range fills {
+			c.Want(fmt.Sprintf(read[0], numbered(key+"-", n)), read[2])
+		}
 	}
 }

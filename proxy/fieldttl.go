@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"slices"
 	"strconv"
 	"time"
 
@@ -55,9 +56,28 @@ func (f *fetch) applyFieldTTLs() (heldBack bool) {
 		f.refuse(status.ReasonTooLarge)
 	case f.read.kind == command.WholeHash && reply.Len() > 0:
 		return f.askFieldTTLs(reply)
+	case showsMissingField(f.reply, reply):
+		f.refuse(status.ReasonChanged)
 	default:
 		f.fields.limit(reply, f.sent)
 		f.store()
+	}
+	return false
+}
+
+// showsMissingField reports whether a reply for named fields has one that HPTTL
+// says does not exist. The two disagree in a field's last millisecond.
+func showsMissingField(reply, ttls resp.Reply) bool {
+	values := []resp.Reply{reply}
+	if reply[0] == resp.Array {
+		values = slices.Collect(reply.Elements())
+	}
+	i := 0
+	for ttl := range ttls.Elements() {
+		if millis, _ := ttl.Int(); millis == -2 && !values[i].IsNull() && string(values[i]) != ":0\r\n" {
+			return true
+		}
+		i++
 	}
 	return false
 }
