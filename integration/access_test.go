@@ -46,6 +46,25 @@ func TestRedisDecidesWhoLogsIn(t *testing.T) {
 	}
 }
 
+// From Redis 7.2 on, a failed login gets no reply if it is pipelined behind another.
+func TestAWrongPasswordIsAlwaysAnswered(t *testing.T) {
+	p, outsider := withUsers(t, "ann on >pw ~* +@all")
+	c := p.dial("AUTH secret") // which leaves a spare connection in the pool
+	c.Want("AUTH wrong", "-WRONGPASS…")
+	c.Run("AUTH secret")
+	p.dial().Want("HELLO 3 AUTH ann wrong", "-WRONGPASS…")
+
+	c.Run("WATCH k")
+	c.Send("PING", "AUTH wrong", "PING")
+	c.Expect("PONG", "-WRONGPASS…", "PONG")
+
+	c = p.dial("AUTH secret", "SELECT 1", "AUTH ann pw") // replayed as AUTH, SELECT, AUTH
+	outsider.Run("ACL SETUSER ann resetpass >new")
+	c.Send("MULTI")
+	c.ExpectClosed()
+	equal(t, "the number of outages", p.logs.FilterMessageSnippet("unreachable").Len(), 0)
+}
+
 func TestAUserHitsOnlyWhatRedisLetsItRead(t *testing.T) {
 	p, _ := withUsers(t, "app on >pw ~app:* +@all", "mget on >pw ~* +@all -get -ttl")
 	root, app, mget := p.dial("AUTH secret"), p.dial("AUTH app pw"), p.dial("AUTH mget pw")

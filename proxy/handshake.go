@@ -51,6 +51,10 @@ func isHandshake(role command.Role) bool {
 	}
 }
 
+func logsIn(role command.Role, args [][]byte) bool {
+	return role == command.Auth || (role == command.Hello && helloOption(args, "auth", 2) != nil)
+}
+
 // askSpare has Redis answer a command on a spare connection.
 func (s *session) askSpare(node *upstream.Node, spec *command.Spec, req *resp.Request) {
 	if !s.drain() {
@@ -67,14 +71,19 @@ func (s *session) askSpare(node *upstream.Node, spec *command.Spec, req *resp.Re
 // becomes part of the client's login.
 func (s *session) spareReply(node *upstream.Node, spec *command.Spec, req *resp.Request) (reply resp.Reply, err error) {
 	login, handshake := s.login, isHandshake(spec.Role)
-	next := loginAfter(login, spec.Role, req.Args)
-	if spec.Role == command.Auth || spec.Role == command.Reset || (spec.Role == command.Hello && helloOption(req.Args, "auth", 2) != nil) {
-		login = upstream.Login{} // the old one no longer matters, and its HELLO would need a password
-	}
-	pass := node.NewPass()
+	next, pass := loginAfter(login, spec.Role, req.Args), node.NewPass()
 	err = s.reach(node, func() (err error) {
-		if reply, err = node.Ask(login, req.Raw, handshake); err == nil && !handshake {
-			node.AwaitSync(nil)
+		switch {
+		case logsIn(spec.Role, req.Args):
+			reply, err = node.Authenticate(req.Raw)
+		case spec.Role == command.Reset: // which needs no login, except on Redis 6.2
+			if reply, err = node.Ask(upstream.Login{}, req.Raw, true); err == nil && reply.HasCode("NOAUTH") {
+				reply, err = node.Ask(login, req.Raw, true)
+			}
+		default:
+			if reply, err = node.Ask(login, req.Raw, handshake); err == nil && !handshake {
+				node.AwaitSync(nil)
+			}
 		}
 		return err
 	})

@@ -81,7 +81,8 @@ func (s *session) sendPrivately(node *upstream.Node, spec *command.Spec, req *re
 		s.fail(spec, err)
 		return true
 	}
-	if len(p.expected) >= s.cfg.Limits.MaxInFlight && !s.settle() {
+	// From Redis 7.2 on, a failed login behind a pending reply gets none of its own.
+	if (len(p.expected) >= s.cfg.Limits.MaxInFlight || logsIn(spec.Role, req.Args)) && !s.settle() {
 		return false
 	}
 	if (spec.Role == command.Wait || spec.Role == command.WaitAOF) && !p.raw {

@@ -20,6 +20,8 @@ type Login struct {
 	Name       string
 	LibName    string
 	LibVersion string
+
+	inRequest bool // it is empty, because the request that follows logs in
 }
 
 // Credentials are what a client has authenticated with.
@@ -65,8 +67,11 @@ const (
 	stepHello  // required only for RESP3, since old servers lack it
 )
 
-// handshake is a batch of commands that sets up a connection.
+// handshake is a batch of commands that sets up a connection. AUTH has to come
+// first in its batch: from Redis 7.2 on, a failed one gets no reply while an earlier
+// reply is waiting to go out.
 type handshake struct {
+	prelude *handshake // goes ahead, in a round trip of its own
 	request []byte
 	steps   []step
 	resp3   bool
@@ -105,8 +110,9 @@ func replay(l Login) handshake {
 	var h handshake
 	if l.DB != 0 && l.SelectedAs.UserName() != l.UserName() {
 		// Its present user may not be allowed to SELECT.
-		h.authenticate(stepOptional, l.SelectedAs)
-		h.add(stepSelect, "SELECT", strconv.Itoa(l.DB))
+		h.prelude = new(handshake)
+		h.prelude.authenticate(stepOptional, l.SelectedAs)
+		h.prelude.add(stepSelect, "SELECT", strconv.Itoa(l.DB))
 	}
 	h.identify(l, true)
 	if l.DB != 0 {
@@ -119,6 +125,20 @@ func replay(l Login) handshake {
 		h.add(stepOptional, "CLIENT", "SETINFO", "LIB-VER", l.LibVersion)
 	}
 	return h
+}
+
+// shakeHands opens a connection and sends a handshake, into which it folds the prelude.
+func (n *Node) shakeHands(h *handshake) (*wire, []resp.Reply, error) {
+	if h.prelude == nil {
+		return n.dial(h.request, len(h.steps))
+	}
+	w, first, err := n.dial(h.prelude.request, len(h.prelude.steps))
+	if err != nil {
+		return nil, nil, err
+	}
+	rest, err := w.exchange(n.ctx, h.request, len(h.steps))
+	h.steps = append(h.prelude.steps, h.steps...)
+	return w, append(first, rest...), err
 }
 
 // check judges the handshake's replies, and returns HELLO's if there is one.

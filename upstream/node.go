@@ -115,7 +115,7 @@ func (n *Node) openLine(login Login) (*Line, error) {
 	login = Login{Credentials: login.Credentials, DB: login.DB, SelectedAs: login.SelectedAs, RESP3: true, Name: "nearside-line"}
 	h := replay(login)
 	h.add(stepOptional, "HPTTL") // the error shows whether the server knows it
-	w, replies, err := n.dial(h.request, len(h.steps))
+	w, replies, err := n.shakeHands(&h)
 	if err != nil {
 		return nil, err
 	}

@@ -31,7 +31,7 @@ type Private struct {
 // The caller must go on to Serve it.
 func (n *Node) Dial(login Login) (*Private, error) {
 	h := replay(login)
-	w, replies, err := n.dial(h.request, len(h.steps))
+	w, replies, err := n.shakeHands(&h)
 	if err != nil {
 		return nil, err
 	}

@@ -97,10 +97,15 @@ func (n *Node) Ask(login Login, request []byte, harmless bool) (resp.Reply, erro
 	return n.askOn(nil, login, request, harmless)
 }
 
+// Authenticate is Ask for an AUTH, or a HELLO with one.
+func (n *Node) Authenticate(request []byte) (resp.Reply, error) {
+	return n.Ask(Login{inRequest: true}, request, true)
+}
+
 // askOn is Ask on the given connection, or on a new one.
 func (n *Node) askOn(w *wire, login Login, request []byte, harmless bool) (resp.Reply, error) {
 	var h handshake
-	if w != nil && !login.Auth {
+	if w != nil && !login.Auth && !login.inRequest {
 		h.add(stepOptional, "RESET") // which decides anew whether it is logged in
 	}
 	h.identify(login, false)

@@ -22,6 +22,9 @@ func (s *Server) awaitReplica() {
 	c := Dial(s.t, s.Addr)
 	defer c.Close()
 	Eventually(s.t, "a replica follows "+s.Addr, func() bool {
+		if !strings.Contains(c.Do("INFO", "replication").Text(), "state=online") {
+			return false // FLUSHALL would kill the process that is sending it the data
+		}
 		c.Run("FLUSHALL") // something for the replica to acknowledge
 		return c.Do("WAIT", "1", "20").Int() == 1
 	})
