@@ -159,9 +159,15 @@ func TestAServerWithoutRESP3GetsPlainForwarding(t *testing.T) {
 func startTLSServer(t *testing.T, certificate redistest.Certificate) string {
 	t.Helper()
 	port := redistest.FreePort()
-	redistest.Start(t, numbered("tls-port ", port), "tls-cert-file "+certificate.CertFile, "tls-key-file "+certificate.KeyFile,
-		"tls-ca-cert-file "+certificate.CertFile)
+	redistest.Start(t, tlsSettings(port, certificate)...)
 	return redistest.Loopback(port)
+}
+
+func tlsSettings(port int, certificate redistest.Certificate) []string {
+	return []string{
+		numbered("tls-port ", port), "tls-cert-file " + certificate.CertFile, "tls-key-file " + certificate.KeyFile,
+		"tls-ca-cert-file " + certificate.CertFile,
+	}
 }
 
 func tlsSection(own, trusted redistest.Certificate) string {

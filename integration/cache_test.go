@@ -195,3 +195,14 @@ func TestKeysThatAreHotHereStayHotUpstream(t *testing.T) {
 		return server.Do("OBJECT", "FREQ", "hot").Int() >= before+2
 	})
 }
+
+func TestAnOverlongKeyNameIsForwardedAndIsNoSignOfAFullCache(t *testing.T) {
+	_, p := setUp(t)
+	longest := strings.Repeat("k", 16000)
+	c := p.dial("MSET " + longest + " v " + longest + "k w")
+	p.warm(c, "GET "+longest, "v")
+	p.miss(c, "GET "+longest+"k", "w")
+	p.miss(c, "GET "+longest+"k", "w")
+	equal(t, "the refused keys", p.Status().RefusedKeys, 0)
+	contains(t, c.Do("NEARSIDE", "KEY", longest+"k").Text(), "over 16000 bytes")
+}

@@ -108,6 +108,11 @@ func TestClusterAwareClientsSeeOnlyTheProxy(t *testing.T) {
 	c, port := p.dial(), strings.TrimPrefix(p.addr, "127.0.0.1:")
 	c.Want("CLUSTER SLOTS", "[[0 16383 [127.0.0.1 "+port+" …")
 	contains(t, c.Do("CLUSTER", "NODES").Text(), p.addr, "myself,master", "0-16383")
+	if redistest.AtLeast(7) {
+		shards := c.Do("CLUSTER", "SHARDS").Elements()
+		equal(t, "the number of shards", len(shards), 1)
+		contains(t, shards[0].String(), "slots [0 16383]", "port "+port, "role master")
+	}
 
 	goRedis := redis.NewClusterClient(&redis.ClusterOptions{Addrs: []string{p.addr}})
 	defer func() { _ = goRedis.Close() }()

@@ -1,6 +1,8 @@
 package integration
 
 import (
+	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -264,6 +266,27 @@ func TestMGETNeverShowsHalfAnMSET(t *testing.T) {
 	line.Release()
 	c.Expect("[2 2]")
 	p.warm(c, "MGET a b", "[2 2]")
+}
+
+// The many keys between a and b leave time for an MSET and its refill to come between
+// their look-ups.
+func TestAnMGETThatIsPutTogetherLocallyIsOneSnapshot(t *testing.T) {
+	_, p := setUp(t, "self-check: 0")
+	reader, writer := p.dial("MSET a 0 b 0"), p.dial()
+	args := slices.Concat([]string{"MGET", "a"}, slices.Repeat([]string{"between"}, 4000), []string{"b"})
+	p.warm(reader, "MGET a between b", "[0 nil 0]")
+	p.hit(reader, "GET between", "nil")
+	for i := range 150 {
+		value := numbered("", i+1)
+		reader.Send(slices.Repeat([]string{strings.Join(args, " ")}, 2)...)
+		writer.Send("MSET a "+value+" b "+value, "MGET a b")
+		writer.Expect("OK", "["+value+" "+value+"]")
+		for range 2 {
+			values := reader.Next().Elements()
+			equal(t, "b", values[len(values)-1].Text(), values[0].Text())
+		}
+		p.hit(writer, "MGET a b", "["+value+" "+value+"]")
+	}
 }
 
 func TestAReplyForSeveralKeysGoesWithAnyOfThem(t *testing.T) {

@@ -103,3 +103,12 @@ func TestAServerThatIsNoPrimaryIsNotUsed(t *testing.T) {
 	p := startProxy(t, fmt.Sprintf("upstream: {sentinel: {name: main, addresses: '%s'}}", sentinel.Addr))
 	eventually(t, "the error says why", func() bool { return strings.Contains(p.dial().Do("GET", "k").String(), "not a primary") })
 }
+
+func TestSentinelsHaveTheirOwnTLS(t *testing.T) {
+	t.Parallel()
+	certificate, port := redistest.NewCertificate(t, t.TempDir()), redistest.FreePort()
+	redistest.StartSentinel(t, redistest.Start(t), tlsSettings(port, certificate)...)
+	p := startProxy(t, fmt.Sprintf("upstream: {sentinel: {name: main, addresses: '%s', %s}}",
+		redistest.Loopback(port), tlsSection(certificate, certificate)), cacheWith())
+	p.warm(p.dial("SET k v"), "GET k", "v")
+}

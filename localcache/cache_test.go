@@ -119,7 +119,7 @@ func TestEachPolicyKeepsItsKindOfKey(t *testing.T) {
 			if strings.HasSuffix(name.String(), "lfu") && held(p, often, lately, 6*start) != 100 {
 				t.Error("evicted a key that is often read")
 			}
-			if name.Volatile() && held(p, noTTL, often, 6*start) != 100 {
+			if strings.HasPrefix(name.String(), "volatile-") && held(p, noTTL, often, 6*start) != 100 {
 				t.Error("evicted a key without a TTL")
 			}
 			want := Stats{Keys: 600, UsedMemory: 600 * entryCost, Evicted: uint64(kept - 200), Refused: uint64(400 - kept)}
@@ -270,7 +270,7 @@ func TestOnlyGetAndPutAreAccessesAndRestampCarriesThemOver(t *testing.T) {
 	p.Drop(key)
 	fill(p, 0, 1, persistent, start)
 	p.Restamp(key, old.Stamp)
-	if info, _ := p.Inspect(key, start); info.Frequency != 7 || info.WasHit || info.Bare != get[0] {
+	if info, _ := p.Inspect(key, start); info.Frequency != 7 || info.wasHit || info.Bare != get[0] {
 		t.Fatalf("%+v", info)
 	}
 }

@@ -81,7 +81,7 @@ func (m *model) put(key Key, variant []byte, e *modelEntry, now time.Duration) {
 	}
 	if e != nil && m.limited {
 		// Put may have evicted the entry itself. A mark shows whether it did.
-		if info, _ := m.part.Inspect(key, now); !info.WasHit {
+		if info, _ := m.part.Inspect(key, now); !info.wasHit {
 			e = nil
 		}
 	}
@@ -135,7 +135,7 @@ func (m *model) step(now time.Duration) {
 		delete(m.entries, string(key.Name))
 	case n < 999:
 		info, ok := m.part.Inspect(key, now)
-		if ok != (e != nil) || ok && (info.Life != e.life || info.Replies != len(e.replies) || info.WasHit != e.wasHit) {
+		if ok != (e != nil) || ok && (info.Life != e.life || info.Replies != len(e.replies) || info.wasHit != e.wasHit) {
 			m.Fatalf("Inspect = %+v, %v", info, ok)
 		}
 		if ok && info.Bare != 0 && e.replies[string([]byte{info.Bare})] == nil {

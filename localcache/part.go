@@ -36,9 +36,10 @@ type Info struct {
 	Replies   int           // how many variants it holds
 	Idle      time.Duration // since the last access; whole minutes under LFU
 	Frequency int           // the LFU counter; other policies do not raise it
-	WasHit    bool          // Get has served it
 	Bare      byte          // a one-byte variant that it holds, or 0
 	Stamp     policy.Stamp  // for Restamp
+
+	wasHit bool // Get has served it
 }
 
 // Part is one name space of a cache. Under a key, a variant names one reply:
@@ -121,7 +122,7 @@ func (p *Part) Inspect(key Key, now time.Duration) (Info, bool) {
 		Size:      int(r.slab().cost() + indexCost),
 		Idle:      e.stamp.Idle(now),
 		Frequency: s.policy.Frequency(e.stamp, now),
-		WasHit:    e.flags&flagHit != 0,
+		wasHit:    e.flags&flagHit != 0,
 		Bare:      e.bare,
 		Stamp:     e.stamp,
 	}

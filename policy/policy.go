@@ -69,8 +69,8 @@ func (n Name) String() string {
 	return spellings[n]
 }
 
-// Volatile reports whether the policy evicts only keys that have a TTL.
-func (n Name) Volatile() bool {
+// volatile reports whether the policy evicts only keys that have a TTL.
+func (n Name) volatile() bool {
 	return n == VolatileLRU || n == VolatileLFU || n == VolatileRandom || n == VolatileTTL
 }
 

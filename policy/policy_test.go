@@ -25,7 +25,7 @@ func TestParseTakesRedisSpellings(t *testing.T) {
 		if got, err := Parse(strings.ToUpper(name.String())); got != name || err != nil {
 			t.Errorf("%v parses as %v, %v", name, got, err)
 		}
-		if name.Volatile() != strings.HasPrefix(name.String(), "volatile-") {
+		if name.volatile() != strings.HasPrefix(name.String(), "volatile-") {
 			t.Errorf("%v: Volatile is wrong", name)
 		}
 		if err == nil || !strings.Contains(err.Error(), name.String()) {

@@ -50,7 +50,7 @@ func (p *Pool[K]) Victim(c Config, table Table[K], now time.Duration) (key K, ok
 	if c.Name == NoEviction {
 		return key, false
 	}
-	volatile := c.Name.Volatile()
+	volatile := c.Name.volatile()
 	if !c.Name.random() {
 		for i := range p.n {
 			p.candidates[i].score = c.score(p.candidates[i].standing, now)

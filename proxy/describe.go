@@ -41,6 +41,8 @@ func (s *session) whyNotCached(l *lane, key localcache.Key) string {
 		return "the mode is bypass"
 	case t.Mode == config.ModeBypass:
 		return fmt.Sprintf("the rule for %q excludes it", s.cfg.Cache.Rules[t.Rule].Match)
+	case len(key.Name) > maxKeyName:
+		return fmt.Sprintf("its name has over %d bytes", maxKeyName)
 	case !l.line.Tracking():
 		return "Redis refuses tracking; see degraded in NEARSIDE INFO"
 	case s.srv.churn.futile(key.Hash):

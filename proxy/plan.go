@@ -15,6 +15,8 @@ import (
 const (
 	// maxVariant bounds the arguments of a read that is cached.
 	maxVariant = 4000
+	// maxKeyName bounds the name of a key that is cached.
+	maxKeyName = 16000
 	// maxJointKeys bounds a reply that is cached whole under several keys, each of
 	// which holds all the arguments.
 	maxJointKeys = 16
@@ -96,9 +98,12 @@ func (r *read) addKey(name []byte, cfg *config.Cache) {
 	}
 	r.keys = append(r.keys, localcache.NewKey(name))
 	r.strict = r.strict || t.Consistency == config.Strict
-	if t.Mode == config.ModeBypass {
+	switch {
+	case t.Mode == config.ModeBypass:
 		r.exclude(status.ReasonRule)
-	} else if t.Mode == config.ModeShadow && r.isCached() {
+	case len(name) > maxKeyName:
+		r.exclude(status.ReasonCommand)
+	case t.Mode == config.ModeShadow && r.isCached():
 		r.mode = config.ModeShadow
 	}
 }

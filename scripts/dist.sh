@@ -43,7 +43,8 @@ add_docs() {
 	find . -maxdepth 1 \( -name README.md -o -name 'LICENSE*' \) -exec cp {} "$1" \;
 	cp -R docs "$1"
 	cp configs/*.yaml "$1/configs"
-	cp -R deploy/grafana deploy/prometheus deploy/kubernetes "$1/deploy"
+	cp -R deploy/grafana deploy/prometheus deploy/kubernetes deploy/docker "$1/deploy"
+	cp docker-compose.yml "$1"
 	rm "$1/deploy/prometheus/alerts_test.yaml"
 	notices >"$1/THIRD-PARTY-NOTICES"
 }

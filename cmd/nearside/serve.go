@@ -69,6 +69,9 @@ func tuneProcess(cfg *config.Config, level zap.AtomicLevel, log *zap.Logger) {
 		log.Warn("maxmemory was lowered to fit the container's memory limit",
 			zap.Int64("maxmemory", cfg.Cache.MaxMemory), zap.Int64("limit", cfg.MemoryLimit))
 	}
+	if os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(50) // the heap holds only buffers, so collecting sooner costs little
+	}
 	if cfg.MemoryLimit > 0 && os.Getenv("GOMEMLIMIT") == "" {
 		debug.SetMemoryLimit((cfg.MemoryLimit - cfg.Cache.MaxMemory) / 4 * 3) // the cache lies outside Go's heap
 	}

@@ -41,7 +41,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} forwards some reads without caching."
-          description: Redis refuses what caching needs. The degraded line of NEARSIDE INFO says what.
+          description: The degraded line of NEARSIDE INFO says why.
 
       - alert: NearsideLeaseLapsed
         expr: nearside_upstream_lease_age_seconds > ignoring (address) group_left nearside_max_staleness_seconds

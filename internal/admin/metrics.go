@@ -40,7 +40,7 @@ func (c collector) Collect(metrics chan<- prometheus.Metric) {
 
 	out.gauge("build_info", "Always 1; the label holds the version.", 1, "version", c.version)
 	out.gauge("ready", "1 if Redis is reachable and the proxy is not shutting down.", oneIf(s.Ready))
-	out.gauge("degraded", "1 if Redis refuses what caching needs, so that some reads are only forwarded.", oneIf(s.Degraded != ""))
+	out.gauge("degraded", "1 if some reads are only forwarded: Redis refuses what caching needs, or a Cluster has no majority.", oneIf(s.Degraded != ""))
 	for _, mode := range []config.Mode{config.ModeCache, config.ModeShadow, config.ModeBypass} {
 		out.gauge("mode", "1 for the cache.mode in force, 0 for the others.", oneIf(cfg.Cache.Mode == mode), "mode", mode.String())
 	}
@@ -57,7 +57,7 @@ func (c collector) Collect(metrics chan<- prometheus.Metric) {
 
 	out.gauge("cached_keys", "Keys in the cache.", float64(s.CachedKeys))
 	out.gauge("used_memory_bytes", "Memory that counts against maxmemory.", float64(s.UsedMemory))
-	out.gauge("max_memory_bytes", "The maxmemory in force; 0 is no limit.", float64(s.MaxMemory))
+	out.gauge("maxmemory_bytes", "The maxmemory in force; 0 is no limit.", float64(s.MaxMemory))
 	out.counter("invalidations_total", "Keys that Redis announced as changed.", s.Invalidations)
 	out.counter("evicted_keys_total", "Keys removed to stay within maxmemory.", s.EvictedKeys)
 	out.counter("expired_keys_total", "Keys removed for their TTL or max-age.", s.ExpiredKeys)

@@ -23,7 +23,7 @@ writes_total 6
 invalidations_total 7
 cached_keys 8
 used_memory_bytes 9216
-max_memory_bytes 2.68435456e+08
+maxmemory_bytes 2.68435456e+08
 evicted_keys_total 11
 expired_keys_total 12
 refused_keys_total 13

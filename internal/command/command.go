@@ -1,4 +1,4 @@
-// Package command is the reviewed table of what Nearside knows about Redis's
+// Package command is the table of what Nearside knows about Redis's
 // commands: where each travels, which arguments are keys, whether its reply may
 // be cached and how that reply reads in RESP2. A command that the table lacks
 // gets a private connection, which is always right.

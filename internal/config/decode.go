@@ -31,7 +31,7 @@ func parseYAML(data []byte) (*yaml.Node, error) {
 	if err := documents.Decode(&document); errors.Is(err, io.EOF) {
 		return &yaml.Node{Kind: yaml.ScalarNode, Tag: "!!null"}, nil
 	} else if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("%w (look for a tab, a non-breaking space or another stray character)", err)
 	}
 	if err := documents.Decode(&extra); err == nil && !isNull(extra.Content[0]) {
 		return nil, fmt.Errorf("line %d: a second YAML document begins; a config has one", extra.Line)

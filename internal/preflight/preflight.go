@@ -198,15 +198,18 @@ type grant struct {
 func (r *run) checkGrants(client *redis.Client, cluster bool) {
 	user := cmp.Or(r.upstream.Username, "default")
 	grants := []grant{
-		{"+client|tracking", "CLIENT TRACKING ON", Fail, "to cache for a user"},
-		{"+ping", "PING", Fail, "to cache for a user"},
-		{"+pttl", "PTTL nearside:probe", Fail, "to cache for a user"},
+		{"+client|tracking", "CLIENT TRACKING ON", Fail, "to cache for clients that log in as this user"},
+		{"+ping", "PING", Fail, "to cache for clients that log in as this user"},
+		{"+pttl", "PTTL nearside:probe", Fail, "to cache for clients that log in as this user"},
 		{"+touch", "TOUCH nearside:probe", Warn, "to keep hot keys from being evicted upstream"},
 		{"+info", "INFO commandstats", Warn, "to notice an outside SWAPDB"},
 		{"+acl|getuser", "ACL GETUSER default", Warn, "to answer TTL locally and share entries between GET and MGET"},
 	}
 	if cluster {
 		grants = append(grants, grant{"+cluster|nodes", "CLUSTER NODES", Fail, "to follow the slots"})
+	}
+	if r.upstream.Sentinel.Name != "" {
+		grants = append(grants, grant{"+role", "ROLE", Warn, "to check that the sentinels name a primary"})
 	}
 	for _, g := range grants {
 		words := strings.Fields(g.try)
