@@ -272,3 +272,31 @@ func TestHousekeepingFollowsARotatedPassword(t *testing.T) {
 	outsider.Run("SWAPDB 0 1")
 	becomes(t, c, "GET k", "nil")
 }
+
+func TestTheEmptyUserNameIsNotTheDefaultUser(t *testing.T) {
+	p, outsider := withUsers(t)
+	outsider.Do("ACL", "SETUSER", "", "on", ">pw", "~app:*", "+@all")
+	p.warm(p.dial("AUTH secret"), "GET other:k", "b")
+	c := p.dial()
+	equal(t, "AUTH's reply", c.Do("AUTH", "", "pw").String(), "OK")
+	c.Want("GET other:k", "-NOPERM…")
+	p.warm(c, "GET app:k", "a")
+}
+
+func TestARefusedCommandLeavesTheCacheAlone(t *testing.T) {
+	p, _ := withUsers(t, "ann on >pw ~* +@all -swapdb -acl")
+	c := p.dial("AUTH secret")
+	p.warm(c, "GET app:k", "a")
+	for _, command := range []string{"SWAPDB 0 1", "ACL SETUSER x"} {
+		p.dial().Want(command, "-NOAUTH…")
+		p.dial("AUTH ann pw").Want(command, "-NOPERM…")
+		p.hit(c, "GET app:k", "a")
+	}
+}
+
+func TestAnOverlongPasswordIsOnlyAWrongOne(t *testing.T) {
+	p, outsider := withUsers(t)
+	c, long := p.dial("AUTH secret"), strings.Repeat("x", 17000)
+	equal(t, "AUTH's reply", c.Do("AUTH", long), outsider.Do("AUTH", long))
+	p.warm(c, "GET app:k", "a")
+}

@@ -4,6 +4,7 @@ import (
 	"net"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/nearside/nearside/internal/redistest"
 )
@@ -37,36 +38,6 @@ func TestTransactionsKeepRedisSemantics(t *testing.T) {
 	c.Expect("OK", "QUEUED", "QUEUED", "[OK OK]")
 	c.Want("GET k", "one")
 	p.warm(other, "GET k", "3")
-}
-
-func TestAScriptsHiddenWritesAreSeen(t *testing.T) {
-	_, p := setUp(t)
-	c, reader := p.dial(), p.dial()
-	for i := range 20 {
-		key := numbered("k", i)
-		p.warm(reader, "GET "+key, "nil")
-		c.Do("EVAL", "return redis.call('SET', ARGV[1], 'v')", "0", key)
-		reader.Want("GET "+key, "v")
-	}
-	if redistest.AtLeast(7) {
-		c.Do("FUNCTION", "LOAD", "#!lua name=l\nredis.register_function('f', function() return redis.call('DEL', 'k0') end)")
-		p.warm(reader, "GET k0", "v")
-		c.Want("FCALL f 0", "1")
-		reader.Want("GET k0", "nil")
-	}
-}
-
-func TestScriptKillWorksWhileAScriptRuns(t *testing.T) {
-	server, p := setUp(t)
-	server.Do("CONFIG", "SET", "lua-time-limit", "20")
-	c, other := p.dial("PING"), p.dial("PING")
-	c.SendBytes([]byte("EVAL 'while true do end' 0\r\n"))
-	eventually(t, "Redis is busy", func() bool { return server.Do("PING").IsError() })
-	other.Want("GET k", "-BUSY…") // sent behind the script, most likely
-	other.Want("SET k v", "-BUSY…")
-	p.dial().Want("SCRIPT KILL", "OK")
-	contains(t, c.Next().String(), "killed")
-	other.Want("GET k", "nil")
 }
 
 func awaitBlocked(t *testing.T, server *redistest.Server, clients string) {
@@ -139,6 +110,18 @@ func TestMonitorStreamsUntilReset(t *testing.T) {
 	p.warm(c, "GET watched", "v")
 }
 
+func TestMonitorCausesNoTrafficOfItsOwn(t *testing.T) {
+	server, p := setUp(t)
+	c := p.dial("SET k v")
+	p.warm(c, "GET k", "v")
+	c.Run("MONITOR")
+	server.Do("ECHO", "news")
+	eventually(t, "MONITOR falls silent", func() bool {
+		_, err := c.TryNext(50 * time.Millisecond)
+		return err != nil
+	})
+}
+
 func TestAClientsOwnTrackingWorks(t *testing.T) {
 	_, p := setUp(t)
 	writer, listener := p.dial("SET k 1"), p.dial()
@@ -188,6 +171,27 @@ func TestQuitAndHalfCloseGetTheirReplies(t *testing.T) {
 		}
 		c.Expect("v", "…", "1", "OK", "QUEUED", "[2]")
 		c.ExpectClosed()
+	}
+}
+
+func TestHalfCloseLosesNothingBehindACommandThatDidNotBlock(t *testing.T) {
+	for name, start := range map[string]func(*testing.T) *nearside{
+		"one server": func(t *testing.T) *nearside { t.Helper(); _, p := setUp(t); return p },
+		"a Cluster":  func(t *testing.T) *nearside { t.Helper(); _, p := setUpCluster(t, false); return p },
+	} {
+		t.Run(name, func(t *testing.T) {
+			p := start(t)
+			for range 20 {
+				c := p.dial("DEL k")
+				c.Send("RPUSH k a", "XREAD STREAMS s 0", "WAIT 0 0", "RPUSH k b", "BLPOP k 0", "LLEN k", "BLPOP none 0", "RPUSH k never")
+				if err := c.Conn.(*net.TCPConn).CloseWrite(); err != nil {
+					t.Fatal(err)
+				}
+				c.Expect("1", "nil", "0", "2", "[k a]", "1")
+				c.ExpectClosed()
+				p.dial().Want("LRANGE k 0 -1", "[b]")
+			}
+		})
 	}
 }
 

@@ -168,6 +168,18 @@ func TestAWriteOnAnotherLineIsSeen(t *testing.T) {
 	readsNew(reader, line)
 }
 
+func TestNoPartOfALostRunOfWritesIsAcknowledged(t *testing.T) {
+	_, network, p := setUpRelayed(t)
+	c := p.dial("PING")
+	line := lineOf(t, network)
+	line.Replies.Hold()
+	c.Send("SET k new", "INCR n") // the first reply has waited for no barrier on other lines
+	line.Replies.Pass(awaitHeld(t, line.Replies, "+OK\r\n"))
+	c.ExpectSilence()
+	line.Cut()
+	c.ExpectClosed()
+}
+
 func TestAWriteOnAPrivateConnectionIsSeen(t *testing.T) {
 	_, p, reader, line := staleLine(t)
 	p.dial("MULTI", "SET k new", "EXEC")

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/nearside/nearside/internal/command"
+	"github.com/nearside/nearside/internal/config"
 	"github.com/nearside/nearside/internal/resp"
 )
 
@@ -34,6 +35,16 @@ func (c *scripts) done(spec *command.Spec) {
 func (m *mirror) stuckInScript(now time.Duration) bool {
 	const patience = 50 * time.Millisecond
 	return m.scripts.count.Load() > 0 && now-max(m.line.Heard(), time.Duration(m.scripts.from.Load())) > patience
+}
+
+// wouldHit reports whether a command is a read that has no need of Redis.
+func (l *lane) wouldHit(spec *command.Spec, req *resp.Request) bool {
+	if spec.Route != command.Read {
+		return false
+	}
+	s, r := l.session, &l.session.read
+	s.plan(l.mirror, spec, req)
+	return r.mode == config.ModeCache && !r.strict && l.mirror.has(r, s.now, s.cfg.Cache.MaxStaleness)
 }
 
 // answerIfBusy answers a command that has not been sent, and reports whether it did.

@@ -107,6 +107,8 @@ func (s *session) inBackground(spec *command.Spec, req *resp.Request, run func(*
 	})
 }
 
+func (s *session) inBackgroundCall() bool { return s.cluster != nil && s.cluster.blocked }
+
 // callPrivately runs a command on the private connection to its slot's node, and
 // follows redirects. The reply is nil for a subscription, whose confirmations the
 // client has had.

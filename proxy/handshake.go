@@ -74,6 +74,8 @@ func (s *session) spareReply(node *upstream.Node, spec *command.Spec, req *resp.
 	next, pass := loginAfter(login, spec.Role, req.Args), node.NewPass()
 	err = s.reach(node, func() (err error) {
 		switch {
+		case logsIn(spec.Role, req.Args) && login.Auth && req.NeedsLogin():
+			reply, err = node.Ask(login, req.Raw, false)
 		case logsIn(spec.Role, req.Args):
 			reply, err = node.Authenticate(req.Raw)
 		case spec.Role == command.Reset: // which needs no login, except on Redis 6.2
@@ -102,15 +104,15 @@ func loginAfter(l upstream.Login, role command.Role, args [][]byte) upstream.Log
 	last := string(args[len(args)-1])
 	switch role {
 	case command.Auth:
-		if l.Auth, l.User, l.Password = true, "", last; len(args) == 3 {
-			l.User = string(args[1])
+		if l.Credentials = (upstream.Credentials{Auth: true, Password: last}); len(args) == 3 {
+			l.Named, l.User = true, string(args[1])
 		}
 	case command.Hello:
 		if len(args) > 1 {
 			l.RESP3 = string(args[1]) == "3"
 		}
 		if auth := helloOption(args, "auth", 2); auth != nil {
-			l.Auth, l.User, l.Password = true, string(auth[0]), string(auth[1])
+			l.Credentials = upstream.Credentials{Auth: true, Named: true, User: string(auth[0]), Password: string(auth[1])}
 		}
 		if name := helloOption(args, "setname", 1); name != nil {
 			l.Name = string(name[0])

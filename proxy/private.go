@@ -25,12 +25,13 @@ type private struct {
 	blocking int           // those that may wait for good
 	redisState
 
-	covered  command.Role // the kind of WAIT for which it has sent a marker
-	mayMulti bool         // Redis has let it begin a transaction
-	paused   bool         // it is not being read, because the client is not reading
-	closing  bool         // its end is expected
-	released bool         // it has been closed, and the client goes on without it
-	gone     bool
+	covered    command.Role // the kind of WAIT for which it has sent a marker
+	mayMulti   bool         // Redis has let it begin a transaction
+	paused     bool         // it is not being read, because the client is not reading
+	closing    bool         // its end is expected
+	halfClosed bool         // it has been told that the client sends no more
+	released   bool         // it has been closed, and the client goes on without it
+	gone       bool
 }
 
 func (s *session) privateTo(node *upstream.Node) *private {
@@ -148,6 +149,9 @@ func (p *private) start(requests []byte, count int, last expectation) *capture {
 	last.capture = c
 	p.expect(last)
 	p.transmit(requests)
+	if last.blocks {
+		p.session.changed.Broadcast() // for session.finish
+	}
 	return c
 }
 
@@ -167,7 +171,7 @@ func (p *private) idle() bool { return len(p.expected) == 0 }
 // It gives up at once on a command that may block, or a client that is not reading.
 func (p *private) awaitIdle() bool {
 	s := p.session
-	s.await(func() bool { return p.idle() || p.blocking > 0 || s.conn.Backlog() > pauseAt })
+	s.await(func() bool { return p.idle() || p.mayBlock() || s.conn.Backlog() > pauseAt })
 	return p.idle()
 }
 
@@ -181,6 +185,19 @@ func (p *private) holdsClient() bool {
 	return p.holdsState()
 }
 
+func (p *private) mayBlock() bool { return p.blocking > 0 }
+
+// finish waits for the replies that a client is owed who has closed its side.
+func (p *private) finish() {
+	s := p.session
+	if p.raw || !p.awaitIdle() {
+		p.halfClosed = true
+		s.unlocked(p.conn.CloseWrite)
+		s.await(func() bool { return p.gone })
+	}
+	s.await(func() bool { return !p.paused })
+}
+
 func (p *private) serve() {
 	err := p.conn.Serve(p.deliver)
 	s := p.session
@@ -190,11 +207,11 @@ func (p *private) serve() {
 		s.wrote = true
 		s.updateCard()
 		s.changed.Broadcast()
-		switch {
+		switch needed := !p.idle() || p.holdsState() || p.irreplaceable; {
 		case p.released:
-		case p.closing:
+		case p.closing, p.halfClosed && needed:
 			s.end()
-		case !p.idle() || p.holdsState() || p.irreplaceable:
+		case needed:
 			s.drop("its private connection closed: " + err.Error())
 		}
 	})
@@ -232,7 +249,7 @@ func (p *private) resume(paused bool) {
 	s := p.session
 	p.paused = paused
 	s.changed.Broadcast()
-	if p.idle() && (s.cluster == nil || !s.cluster.blocked) {
+	if p.idle() && !s.inBackgroundCall() {
 		s.unpark()
 	}
 }
@@ -248,7 +265,7 @@ func (p *private) applyEffects(e effects) {
 
 // releasePrivates closes the private connections that hold nothing.
 func (s *session) releasePrivates() {
-	if s.cluster != nil && s.cluster.blocked {
+	if s.inBackgroundCall() {
 		return
 	}
 	for _, p := range slices.Clone(s.privates) {

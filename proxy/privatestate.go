@@ -126,7 +126,7 @@ func (p *private) receive(frame resp.Reply) resp.Reply {
 			e.effects.add(p.unseen)
 		}
 		if e.effects.flags != 0 {
-			p.applyEffects(e.effects)
+			p.applyEffects(e.effects.given(frame))
 		}
 		frame = p.observe(&e, frame)
 	}

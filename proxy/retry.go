@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/nearside/nearside/internal/command"
 	"github.com/nearside/nearside/internal/hashslot"
 	"github.com/nearside/nearside/internal/resp"
 	"github.com/nearside/nearside/internal/status"
@@ -80,7 +81,7 @@ func (r *retrier) resend(sl *slot) {
 		replies = slices.Repeat([]resp.Reply{errorReply(err)}, sl.commands)
 	case sl.isWrite():
 		s.noteWrite(answered)
-		effect := sl.effects.begin(answered)
+		effect := sl.effects.given(replies[0]).begin(answered)
 		s.unlocked(func() { answered.AwaitSync(effect) })
 	}
 	for _, reply := range replies {
@@ -96,6 +97,9 @@ func (r *retrier) exchange(node *upstream.Node, asking bool, sl *slot) (replies 
 	requests, count := sl.request, sl.commands
 	if asking {
 		requests, count = slices.Concat(askingRequest, requests), count+1
+	}
+	if sl.spec.Flags&command.Script != 0 {
+		return r.exchangePrivately(node, requests, count)
 	}
 	if line := r.lines[node]; line == nil || line.Closed() {
 		err = s.reach(node, func() (err error) {
@@ -121,6 +125,21 @@ func (r *retrier) exchange(node *upstream.Node, asking bool, sl *slot) (replies 
 		return nil, unknown, errConnectionLost
 	}
 	return replies[count-sl.commands:], false, nil
+}
+
+// exchangePrivately is exchange for a script, which the node's line may not be able
+// to carry. The script is the last of the requests.
+func (r *retrier) exchangePrivately(node *upstream.Node, requests []byte, count int) (replies []resp.Reply, unknown bool, err error) {
+	s := r.session
+	p, err := s.openPrivate(node)
+	if err != nil {
+		return nil, false, err
+	}
+	defer s.releasePrivates()
+	if replies, err = p.call(requests, count, oneReply); err != nil {
+		return nil, true, err
+	}
+	return replies[count-1:], false, nil
 }
 
 // redirect is a Cluster's answer that a command has to go elsewhere, or later.

@@ -137,7 +137,10 @@ func (s *session) onLine(spec *command.Spec, req *resp.Request, at place, g *gat
 	if l.line.MixedNulls() && spec.Route == command.Write && spec.Shape(req.Args) == resp.NullArray && !s.login.RESP3 {
 		return false
 	}
-	if l.mirror.stuckInScript(s.now) && l.head == nil && s.answerIfBusy(l.mirror, g) {
+	if spec.Flags&command.Script != 0 && !s.carriesScripts(l.line) {
+		return false
+	}
+	if l.mirror.stuckInScript(s.now) && l.head == nil && !l.wouldHit(spec, req) && s.answerIfBusy(l.mirror, g) {
 		return true
 	}
 	if spec.Route == command.Read {
@@ -146,6 +149,17 @@ func (s *session) onLine(spec *command.Spec, req *resp.Request, at place, g *gat
 		l.write(spec, req, at, g)
 	}
 	return true
+}
+
+// carriesScripts reports whether a script may go on a line. The first one waits
+// for a probe.
+func (s *session) carriesScripts(line *upstream.Line) bool {
+	if carries, known := line.CarriesScripts(); known {
+		return carries
+	}
+	s.unlocked(line.ProbeScripts)
+	carries, _ := line.CarriesScripts()
+	return s.await(s.hasRoom) && carries
 }
 
 func (s *session) hasRoom() bool {

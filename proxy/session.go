@@ -124,6 +124,23 @@ func (s *session) unlock() {
 func (s *session) Input() (want socket.Want, err error) {
 	s.mu.Lock()
 	defer s.unlock()
+	s.routeInbox()
+	unread := int64(len(s.conn.In.Bytes()))
+	switch {
+	case s.phase > serving && unread > s.cfg.Limits.MaxRequestSize:
+		s.drop("over limits.max-request-size behind a blocking command")
+	case s.phase <= serving && unread == 0 && s.srv.draining.Load() && s.settle() && !s.inTransaction():
+		s.end()
+	}
+	s.flush()
+	if s.phase == ended {
+		return want, errEnded
+	}
+	return socket.Want{Need: s.parser.Need(), Prompt: len(s.privates) > 0 || s.phase == parked}, nil
+}
+
+// routeInbox routes the requests that have arrived, as one batch.
+func (s *session) routeInbox() {
 	s.now, s.batch = clock.Now(), batchState{}
 	s.useConfig()
 	in := &s.conn.In
@@ -145,17 +162,6 @@ func (s *session) Input() (want socket.Want, err error) {
 			s.parser.Request, s.read = resp.Request{}, read{} // which would pin the buffer
 		}
 	}
-	switch {
-	case s.phase > serving && int64(len(in.Bytes())) > s.cfg.Limits.MaxRequestSize:
-		s.drop("over limits.max-request-size behind a blocking command")
-	case s.phase <= serving && len(in.Bytes()) == 0 && s.srv.draining.Load() && s.settle() && !s.inTransaction():
-		s.end()
-	}
-	s.flush()
-	if s.phase == ended {
-		return want, errEnded
-	}
-	return socket.Want{Need: s.parser.Need(), Prompt: len(s.privates) > 0 || s.phase == parked}, nil
 }
 
 // useConfig takes up the configuration in force.
@@ -232,16 +238,20 @@ func (s *session) unpark() {
 }
 
 // finish completes what a client sent before it closed its side. What may block
-// is left to Redis, which sees the same half-close.
+// is left to Redis, which sees the same half-close. If Redis answers all the same,
+// the requests that were parked behind it have their turn.
 func (s *session) finish() {
-	s.drain()
-	for _, p := range slices.Clone(s.privates) {
-		if !p.raw && p.awaitIdle() {
-			continue
+	for more := true; more; {
+		s.routeInbox()
+		more = s.phase == parked
+		s.drain()
+		s.await(func() bool { return !s.inBackgroundCall() || slices.ContainsFunc(s.privates, (*private).mayBlock) })
+		for _, p := range slices.Clone(s.privates) {
+			p.finish()
 		}
-		p.closing = true
-		s.unlocked(p.conn.CloseWrite)
-		s.await(func() bool { return p.gone })
+		if !s.inBackgroundCall() {
+			s.unpark()
+		}
 	}
 }
 

@@ -96,6 +96,7 @@ func (sl *slot) Done(err error) upstream.Flusher {
 	l.mirror.scripts.done(sl.spec)
 	switch {
 	case err != nil:
+		sl.reply = sl.reply[:0] // what it has of them has waited for no barrier
 		sl.settle(lost)
 	case l.redirected(sl, sl.reply):
 		sl.reply = sl.reply[:0]
@@ -112,7 +113,7 @@ func (sl *slot) Done(err error) upstream.Flusher {
 // holdForOthers starts the barriers that a write's reply has to wait for, and
 // reports whether there are any.
 func (l *lane) holdForOthers(sl *slot) bool {
-	effect := sl.effects.begin(l.node)
+	effect := sl.effects.given(sl.reply).begin(l.node)
 	if effect != nil {
 		effect(l.mirror)
 	}
@@ -151,6 +152,15 @@ func (e *effects) add(other effects) {
 	if len(e.keys) > maxSilentKeys {
 		e.flags, e.keys = e.flags|command.SwapsDB, nil
 	}
+}
+
+// given returns the effects, or none if the reply shows that Redis never began the
+// command. After any other error a part of it may have been carried out.
+func (e effects) given(reply resp.Reply) effects {
+	if e.flags != 0 && (reply.HasCode("NOAUTH") || reply.HasCode("NOPERM") || reply.HasCode("EXECABORT")) {
+		return effects{}
+	}
+	return e
 }
 
 // begin tells the node of the changes, once Redis has made them, and returns

@@ -2,6 +2,7 @@ package upstream
 
 import (
 	"bytes"
+	"strings"
 	"sync"
 	"time"
 
@@ -32,7 +33,7 @@ type auditor struct {
 	refused sync.Map // refusedChore to when it may be tried again
 
 	mu    sync.Mutex // held through an audit
-	swaps string     // SWAPDB's line of INFO commandstats at the last look
+	swaps string     // swapsIn at the last look
 }
 
 // keepHouse audits the node every second, which also shows whether it is up.
@@ -67,7 +68,7 @@ func (n *Node) audit(joining *Line) {
 		n.addLine(joining)
 	}
 	if info, ok := n.askForHouse(choreSwaps, resp.Command("INFO", "commandstats")); ok {
-		if swaps := infoField(info, "cmdstat_swapdb"); swaps != a.swaps {
+		if swaps := swapsIn(info); swaps != a.swaps {
 			a.swaps = swaps
 			n.clear(status.CauseSwapDB)
 		}
@@ -118,6 +119,16 @@ func (n *Node) askForHouse(c chore, request []byte) (reply resp.Reply, ok bool) 
 		n.auditor.refused.Store(key, clock.Now()+6*retryRefusedAfter)
 	}
 	return refusal, false
+}
+
+// swapsIn returns SWAPDB's calls and their time from INFO commandstats, leaving out
+// the calls that Redis refused.
+func swapsIn(info resp.Reply) string {
+	stats, _, _ := strings.Cut(infoField(info, "cmdstat_swapdb"), ",rejected_calls")
+	if strings.HasPrefix(stats, "calls=0,") {
+		return ""
+	}
+	return stats
 }
 
 func infoField(info resp.Reply, name string) string {

@@ -79,6 +79,8 @@ type Line struct {
 	heard    atomic.Int64                // when bytes last arrived
 	stalled  atomic.Bool                 // a barrier has timed out, and nothing has arrived since
 	finished atomic.Uint64               // calls done
+	scripts  atomic.Pointer[bool]        // whether it may carry them; nil until it has been probed
+	probing  sync.Mutex
 
 	mu       sync.Mutex
 	out      []byte // requests for the writer

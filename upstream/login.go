@@ -1,7 +1,6 @@
 package upstream
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -26,13 +25,19 @@ type Login struct {
 
 // Credentials are what a client has authenticated with.
 type Credentials struct {
-	Auth     bool   // false if it has not
-	User     string // empty if it gave only a password
+	Auth     bool // false if it has not
+	Named    bool // it gave a user's name, which may be the empty one
+	User     string
 	Password string
 }
 
 // UserName returns the user whom Redis takes the client for.
-func (c Credentials) UserName() string { return cmp.Or(c.User, "default") }
+func (c Credentials) UserName() string {
+	if !c.Named {
+		return "default"
+	}
+	return c.User
+}
 
 func (l Login) credentials() Login { return Login{Credentials: l.Credentials} }
 
@@ -83,7 +88,7 @@ func (h *handshake) add(s step, args ...string) {
 
 func (h *handshake) authenticate(s step, c Credentials) {
 	switch {
-	case c.Auth && c.User == "":
+	case c.Auth && !c.Named:
 		h.add(s, "AUTH", c.Password)
 	case c.Auth:
 		h.add(s, "AUTH", c.User, c.Password)
@@ -137,7 +142,7 @@ func (n *Node) shakeHands(h *handshake) (*wire, []resp.Reply, error) {
 		return nil, nil, err
 	}
 	rest, err := w.exchange(n.ctx, h.request, len(h.steps))
-	h.steps = append(h.prelude.steps, h.steps...)
+	h.steps = slices.Concat(h.prelude.steps, h.steps)
 	return w, append(first, rest...), err
 }
 

@@ -77,7 +77,7 @@ func (n *Node) Line(login Login, pass Pass) (*Line, error) {
 			}
 		}
 		if login.Credentials != *l.vetted.Load() {
-			l.vetted.Store(&Credentials{login.Auth, login.User, login.Password}) // the password may have been changed
+			l.vetted.Store(new(login.Credentials)) // the password may have been changed
 		}
 		if n.logins.Load() == logins || !l.Closed() {
 			return l, nil

@@ -1,6 +1,7 @@
 package upstream
 
 import (
+	"bytes"
 	"slices"
 	"sync/atomic"
 
@@ -106,7 +107,9 @@ func (p *privateReader) Input() (socket.Want, error) {
 		p.frames = append(p.frames, p.conn.In.Take(n))
 	}
 	if len(p.frames) > 0 {
-		p.node.AwaitSync(nil)
+		if slices.ContainsFunc(p.frames, isNews) {
+			p.node.AwaitSync(nil)
+		}
 		if failure := p.deliver(p.frames); failure != nil {
 			err = failure
 		}
@@ -114,6 +117,12 @@ func (p *privateReader) Input() (socket.Want, error) {
 		p.frames = p.frames[:0]
 	}
 	return socket.Want{Need: p.scanner.Need(), Prompt: true}, err
+}
+
+// isNews is false for MONITOR's report of a PING. A barrier for that would be
+// reported in its turn, without end.
+func isNews(frame resp.Reply) bool {
+	return frame[0] != resp.Status || !bytes.HasSuffix(frame, []byte("] \"PING\"\r\n"))
 }
 
 func (p *privateReader) next() (int, error) {

@@ -120,7 +120,9 @@ func (u *Upstream) detectEarly() {
 
 func (u *Upstream) housekeeper() Login {
 	settings := u.config.Load().Upstream
-	return Login{Credentials: Credentials{User: settings.Username, Password: settings.Password, Auth: settings.Username+settings.Password != ""}}
+	return Login{Credentials: Credentials{
+		Auth: settings.Username+settings.Password != "", Named: settings.Username != "", User: settings.Username, Password: settings.Password,
+	}}
 }
 
 func tcp(addr string) config.Address { return config.Address{Network: "tcp", Addr: addr} }

@@ -3,6 +3,7 @@ package resp
 import (
 	"bytes"
 	"math"
+	"slices"
 )
 
 // Redis's own limits on a request.
@@ -24,6 +25,12 @@ func (e ProtocolError) Error() string { return "Protocol error: " + string(e) }
 type Request struct {
 	Args [][]byte // empty for a blank line or an empty array, which get no reply
 	Raw  []byte   // the command as a well-formed array of bulk strings
+}
+
+// NeedsLogin reports whether the request is over the limits that Redis applies
+// before AUTH.
+func (r *Request) NeedsLogin() bool {
+	return len(r.Args) > maxAnonymousArgs || slices.ContainsFunc(r.Args, func(arg []byte) bool { return len(arg) > maxAnonymousBytes })
 }
 
 // Parser splits a client's bytes into requests. The zero value has no limit

@@ -40,6 +40,10 @@ func (s *Scanner) Next(buf []byte) (int, error) {
 				s.next, s.owed, s.searched = at, owed, len(buf)
 				return 0, nil
 			}
+			if buf[at] == Error && end-at >= 3 && buf[end-2] != '\r' {
+				s.searched = end // some servers leave the newlines in a script's error
+				continue
+			}
 			if end-at < 3 || buf[end-2] != '\r' {
 				return 0, ErrMalformed
 			}

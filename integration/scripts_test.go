@@ -1,0 +1,99 @@
+package integration
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/nearside/nearside/internal/hashslot"
+	"github.com/nearside/nearside/internal/redistest"
+	"github.com/nearside/nearside/internal/resp"
+)
+
+func TestAScriptsHiddenWritesAreSeen(t *testing.T) {
+	_, p := setUp(t)
+	c, reader := p.dial(), p.dial()
+	for i := range 20 {
+		key := numbered("k", i)
+		p.warm(reader, "GET "+key, "nil")
+		c.Do("EVAL", "return redis.call('SET', ARGV[1], 'v')", "0", key)
+		reader.Want("GET "+key, "v")
+	}
+	if redistest.AtLeast(7) {
+		c.Do("FUNCTION", "LOAD", "#!lua name=l\nredis.register_function('f', function() return redis.call('DEL', 'k0') end)")
+		p.warm(reader, "GET k0", "v")
+		c.Want("FCALL f 0", "1")
+		reader.Want("GET k0", "nil")
+	}
+}
+
+func TestScriptKillWorksWhileAScriptRuns(t *testing.T) {
+	server, p := setUp(t)
+	server.Do("CONFIG", "SET", "lua-time-limit", "20")
+	c, other := p.dial("PING"), p.dial("PING")
+	c.SendBytes([]byte("EVAL 'while true do end' 0\r\n"))
+	eventually(t, "Redis is busy", func() bool { return server.Do("PING").IsError() })
+	other.Want("GET k", "-BUSY…") // sent behind the script, most likely
+	other.Want("SET k v", "-BUSY…")
+	p.dial().Want("SCRIPT KILL", "OK")
+	contains(t, c.Next().String(), "killed")
+	other.Want("GET k", "nil")
+}
+
+func TestHitsGoOnWhileAScriptRuns(t *testing.T) {
+	server, p := setUp(t)
+	server.Do("CONFIG", "SET", "lua-time-limit", "100")
+	c, other := p.dial("SET k v"), p.dial()
+	p.warm(other, "GET k", "v")
+	c.SendBytes([]byte("EVAL 'while true do end' 0\r\n"))
+	eventually(t, "Redis is busy", func() bool { return server.Do("PING").IsError() })
+	p.hit(other, "GET k", "v")
+	other.Want("SCRIPT KILL", "OK")
+}
+
+func TestLineBreaksInAScriptsErrorReachNoOtherClient(t *testing.T) {
+	server, p := setUp(t)
+	c := p.dial("SET k v")
+	for _, script := range []string{
+		"error('bad: '..ARGV[1])", "assert(false, ARGV[1])", "error(redis.error_reply(ARGV[1]))", "error({err=ARGV[1]})",
+		"return redis.error_reply(ARGV[1])", "return redis.status_reply(ARGV[1])", "return {err=ARGV[1]}", "return _G[ARGV[1]]",
+	} {
+		for _, text := range []string{"ERR list\r\n- milk", "ERR first\nsecond"} {
+			p.warm(c, "GET k", "v")
+			request := resp.Command("EVAL", script, "0", text)
+			equal(t, script, untilEcho(t, p.dial(), request), untilEcho(t, redistest.Dial(t, server.Addr), request))
+			p.hit(c, "GET k", "v")
+		}
+	}
+}
+
+// untilEcho returns all the bytes that a request gets, however many frames they make.
+func untilEcho(t *testing.T, c *conn, request []byte) (got string) {
+	t.Helper()
+	c.SendBytes(append(request, resp.Command("ECHO", "the end")...))
+	for !strings.HasSuffix(got, "the end\r\n") {
+		got += string(c.Next())
+	}
+	return got
+}
+
+func TestScriptsShareTheLineUnlessTheServerLeavesLineBreaks(t *testing.T) {
+	server, p := setUp(t)
+	leaves := strings.Contains(string(server.Do("EVAL", `error('a\rb')`, "0")), "a\rb")
+	equal(t, "the reply", p.dial().Do("EVAL", "return 1", "0").String(), "1")
+	equal(t, "whether the client has a private connection", p.Status().Nodes[0].Privates == 1, leaves)
+}
+
+func TestARedirectedScriptIsSentAgain(t *testing.T) {
+	cluster, p := setUpCluster(t, false)
+	key := cluster.Tag(0)
+	c := p.dial("SET " + key + " 1")
+	increment := resp.Command("EVAL", "return {redis.call('INCR', KEYS[1]), false}", "1", key)
+	migration := redistest.BeginMigration(hashslot.Of([]byte(key)), cluster.Primaries[0], cluster.Primaries[1])
+	migration.MoveKey()
+	c.SendBytes(increment)
+	equal(t, "the reply after ASK", c.Next(), "*2\r\n:2\r\n$-1\r\n")
+	migration.Finish()
+	c.SendBytes(increment)
+	c.Send("GET " + key)
+	c.Expect("[3 nil]", "3")
+}
