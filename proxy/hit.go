@@ -26,6 +26,7 @@ func (s *session) hit(dst []byte, m *mirror, resp3 bool) ([]byte, bool) {
 		return dst[:start], false
 	}
 	s.hits++
+	s.justHit = true
 	for _, key := range r.keys {
 		m.warm.note(key)
 		if s.tap.Wants(key.Hash) {

@@ -68,7 +68,8 @@ type session struct {
 	run       *slot // consecutive writes that have not been sent yet
 	read      read  // scratch for the read in hand
 	tap       advice.Tap
-	nextCheck int // hits until the next self-check
+	nextCheck int  // hits until the next self-check
+	justHit   bool // its latest request was a hit, so the next ones may be too
 }
 
 // batchState lasts for the requests of one read from the socket.
@@ -144,7 +145,11 @@ func (s *session) routeInbox() {
 	s.now, s.batch = clock.Now(), batchState{}
 	s.useConfig()
 	in := &s.conn.In
-	for s.phase <= serving && len(in.Bytes()) > 0 {
+	for prefetched := 0; s.phase <= serving && len(in.Bytes()) > 0; prefetched-- {
+		if prefetched <= 0 && s.justHit {
+			prefetched = s.lookAhead(in.Bytes())
+		}
+		s.justHit = false
 		if s.phase == greeting {
 			s.greet()
 		}

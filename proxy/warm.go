@@ -11,7 +11,7 @@ import (
 
 const (
 	touchEvery  = 500 * time.Millisecond
-	maxWarmKeys = 2048 // in one round
+	maxWarmKeys = 2048 // in one round, shared among the nodes of a Cluster
 	maxWarmSize = 256 << 10
 	keysPerCall = 128
 )
@@ -58,9 +58,10 @@ func (w *warmKeys) touch(m *mirror, now time.Duration) {
 		w.next = now + time.Minute
 		return
 	}
-	perCall := keysPerCall
+	perCall, room := keysPerCall, maxWarmKeys
 	if t := m.srv.upstream.Known(); t != nil && t.IsCluster() {
 		perCall = 1 // they lie in different slots
+		room = max(room/len(t.Primaries), keysPerCall)
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -82,5 +83,5 @@ func (w *warmKeys) touch(m *mirror, now time.Duration) {
 	for i := range w.seen {
 		w.seen[i].Store(0)
 	}
-	w.room.Store(maxWarmKeys)
+	w.room.Store(int32(room))
 }

@@ -118,7 +118,7 @@ func (c *cluster) isDeposed(n *Node) bool {
 // that gains or loses a slot.
 func (c *cluster) publish(owners *[hashslot.Count]*Node) {
 	old := c.upstream.topology.Load()
-	next := &Topology{owners: owners}
+	next := clusterTopology(owners)
 	listed, changed := map[*Node]bool{nil: true}, map[*Node]bool{}
 	for slot, n := range owners {
 		if !listed[n] {

@@ -14,6 +14,22 @@ type Topology struct {
 	Primaries []*Node
 
 	owners *[hashslot.Count]*Node // nil unless it is a Cluster
+	// blocks has the owner of each block of slots that has only one. Unlike owners,
+	// it stays in the processor's cache.
+	blocks [hashslot.Count / slotsPerBlock]*Node
+}
+
+const slotsPerBlock = 128
+
+func clusterTopology(owners *[hashslot.Count]*Node) *Topology {
+	t := &Topology{owners: owners}
+	for i := range t.blocks {
+		block := owners[i*slotsPerBlock:][:slotsPerBlock]
+		if !slices.ContainsFunc(block, func(n *Node) bool { return n != block[0] }) {
+			t.blocks[i] = block[0]
+		}
+	}
+	return t
 }
 
 // IsCluster reports whether keys are spread over slots.
@@ -25,8 +41,13 @@ func (t *Topology) Owner(slot int) *Node {
 	if t.owners == nil {
 		return t.Primaries[0]
 	}
-	if slot != hashslot.None && t.owners[slot] != nil {
-		return t.owners[slot]
+	if slot != hashslot.None {
+		if n := t.blocks[slot/slotsPerBlock]; n != nil {
+			return n
+		}
+		if n := t.owners[slot]; n != nil {
+			return n
+		}
 	}
 	for _, n := range t.Primaries {
 		if n.outage.Load() == nil && !n.overdue.Load() {

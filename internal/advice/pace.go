@@ -56,8 +56,9 @@ func (p *pace) earn(now time.Duration) {
 
 func (p *pace) runningOut() bool { return p.debt > maxCredit*2/3 }
 
-// spend reports, now and then, that work has been outrunning the income.
-func (p *pace) spend(work, now time.Duration) (tooFast bool) {
+// spend reports, now and then, the share of the income that work has been taking.
+// In between it returns 0.
+func (p *pace) spend(work, now time.Duration) (share float64) {
 	p.debt += work
 	if p.phase == warming {
 		if p.warmUp -= work; p.warmUp <= 0 {
@@ -68,9 +69,9 @@ func (p *pace) spend(work, now time.Duration) (tooFast bool) {
 		p.phase = resting
 	}
 	if p.spent += work; p.spent < reviewWork {
-		return false
+		return 0
 	}
-	tooFast = p.spent*timePerWork > now-p.reviewed
+	share = float64(p.spent*timePerWork) / float64(max(now-p.reviewed, 1))
 	p.spent, p.reviewed = 0, now
-	return tooFast
+	return share
 }

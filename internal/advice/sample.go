@@ -113,6 +113,9 @@ func newSample(t terms) *sample {
 
 func (s *sample) gate() uint64 { return everything >> s.shift }
 
+// room returns how many keys fit in the smallest model. The sample must hold some.
+func (s *sample) room() int64 { return s.models[0].limit() / (s.bytes / int64(len(s.ids))) }
+
 func (s *sample) key(id keyID) *key { return &s.pages[id/keysPerPage][id%keysPerPage] }
 
 // read plays a read in every model. The sample must have room for a key.

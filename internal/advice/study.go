@@ -16,6 +16,9 @@ const (
 	leastRoom = 16
 	leastKeys = 256
 
+	// A sample that would still be ample at half its size gets only this share.
+	thriftyShare = 0.2
+
 	// A sample that has stayed this small for this long is opened to all keys.
 	scantKeys = 64
 	scantTime = time.Minute
@@ -113,7 +116,7 @@ func (s *study) invalidate(hash uint64) {
 }
 
 // resize keeps the sample as wide as memory and CPU allow.
-func (s *study) resize(tooFast bool, now time.Duration) {
+func (s *study) resize(incomeShare float64, now time.Duration) {
 	sample := s.sample
 	keys := int64(len(sample.ids))
 	if keys >= scantKeys {
@@ -125,9 +128,10 @@ func (s *study) resize(tooFast bool, now time.Duration) {
 	case sample.shift == maxShift:
 	case keys == maxKeys:
 		sample.narrow()
-	case tooFast && keys >= leastKeys:
-		room := sample.models[0].limit() / (sample.bytes / keys)
-		if room >= ampleRoom || room >= leastRoom && s.pace.runningOut() {
+	case keys >= ampleRoom && incomeShare > thriftyShare && sample.room() >= 2*ampleRoom:
+		sample.narrow()
+	case keys >= leastKeys && incomeShare > 1:
+		if room := sample.room(); room >= ampleRoom || room >= leastRoom && s.pace.runningOut() {
 			sample.narrow()
 		}
 	}

@@ -15,14 +15,17 @@ const (
 	Mixed = -2
 )
 
-// table is for CRC-16/XMODEM.
-var table = func() (t [256]uint16) {
-	for i := range t {
+// tables holds the CRC-16/XMODEM of each byte followed by 0 to 7 zero bytes, so that
+// eight bytes can be taken in one step.
+var tables = func() (t [8][256]uint16) {
+	for i := range 256 {
 		crc := uint16(i) << 8
-		for range 8 {
-			crc = crc<<1 ^ 0x1021*(crc>>15)
+		for zeros := range t {
+			for range 8 {
+				crc = crc<<1 ^ 0x1021*(crc>>15)
+			}
+			t[zeros][i] = crc
 		}
-		t[i] = crc
 	}
 	return t
 }()
@@ -35,8 +38,12 @@ func Of(key []byte) int {
 		}
 	}
 	var crc uint16
+	for t := &tables; len(key) >= 8; key = key[8:] {
+		crc = t[7][byte(crc>>8)^key[0]] ^ t[6][byte(crc)^key[1]] ^
+			t[5][key[2]] ^ t[4][key[3]] ^ t[3][key[4]] ^ t[2][key[5]] ^ t[1][key[6]] ^ t[0][key[7]]
+	}
 	for _, c := range key {
-		crc = crc<<8 ^ table[byte(crc>>8)^c]
+		crc = crc<<8 ^ tables[0][byte(crc>>8)^c]
 	}
 	return int(crc % Count)
 }

@@ -20,6 +20,9 @@ type token struct {
 
 func (r Reply) token() token {
 	end := lineEnd(r, 0)
+	for r[end-2] != '\r' { // see Scanner.Next
+		end = lineEnd(r, end)
+	}
 	t := token{kind: r[0], text: r[1 : end-2], size: end, null: r[0] == Null}
 	if !hasLength(t.kind) {
 		return t

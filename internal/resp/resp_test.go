@@ -96,7 +96,32 @@ func FuzzParser(f *testing.F) {
 		if whole != cut || strings.HasPrefix(whole, "Raw") {
 			t.Fatalf("whole: %s\ncut: %s", whole, cut)
 		}
+		var p Parser
+		if n, _ := p.Next(input); n > 0 && len(p.Args) > 1 {
+			if arg, size := PeekFirstArg(input); size > 0 && (size != n || string(arg) != string(p.Args[1])) {
+				t.Fatalf("peeked %q in %d bytes, and parsed %q in %d", arg, size, p.Args, n)
+			}
+		}
 	})
+}
+
+func TestPeekingFindsTheKeyOfACompleteRequest(t *testing.T) {
+	request := Command("HGET", "key", "field")
+	if arg, size := PeekFirstArg(append(request, "*2"...)); string(arg) != "key" || size != len(request) {
+		t.Errorf("got %q in %d bytes", arg, size)
+	}
+	for i := range request {
+		if _, size := PeekFirstArg(request[:i]); size != 0 {
+			t.Errorf("the first %d bytes are a request of %d", i, size)
+		}
+	}
+}
+
+func TestANewlineAloneDoesNotEndAnError(t *testing.T) {
+	const frame = "-ERR first\nsecond\r\n"
+	if n, err := new(Scanner).Next([]byte(frame + "+OK\r\n")); n != len(frame) || err != nil {
+		t.Errorf("scanned %d bytes, %v", n, err)
+	}
 }
 
 var conversions = []struct {
@@ -144,6 +169,7 @@ func TestDepthAndSetsOfReplies(t *testing.T) {
 }
 
 func FuzzScanner(f *testing.F) {
+	f.Add([]byte("*2\r\n-ERR a\n\nb\r\n:1\r\n"))
 	for _, c := range conversions {
 		f.Add([]byte(c.resp3))
 	}
