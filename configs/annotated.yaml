@@ -52,7 +52,7 @@ limits:
   max-clients: 20000            # more are refused, with Redis's error
   max-request-size: 1gb         # a larger request closes its client
   max-in-flight: 1024           # one client's unanswered commands on the line; more wait
-  max-reply-depth: 10000        # a reply on the line that nests deeper becomes an error
+  max-reply-depth: 10000        # a reply that nests deeper becomes an error
   max-output-buffer: 256mb      # bytes waiting for a slow reader, beside its largest reply
 
 admin:

@@ -96,6 +96,7 @@ func TestEachLimitRefusesWithItsName(t *testing.T) {
 	c = p.dial()
 	c.Want("EVAL return{{{{{{{{1}}}}}}}} 0", "[[[[[[[[1]]]]]]]]")
 	c.Want("EVAL return{{{{{{{{{1}}}}}}}}} 0", "-ERR nearside: the reply nests deeper than limits.max-reply-depth")
+	p.dial("WATCH k").Want("EVAL return{{{{{{{{{1}}}}}}}}} 0", "-ERR nearside: the reply nests deeper than limits.max-reply-depth")
 
 	c.Run("SETRANGE large 30000000 x")
 	c.Send("GET large", "GET large", "GET large")

@@ -75,13 +75,17 @@ func (r *lineReader) Input() (socket.Want, error) {
 				r.push(push)
 			}
 		}
-		if frame.DeeperThan(maxDepth) {
-			frame = resp.AppendError(nil, "ERR nearside: the reply nests deeper than limits.max-reply-depth")
-		}
-		if err := r.reply(frame); err != nil {
+		if err := r.reply(withinDepth(frame, maxDepth)); err != nil {
 			return socket.Want{}, err
 		}
 	}
+}
+
+func withinDepth(frame resp.Reply, limit int) resp.Reply {
+	if frame.DeeperThan(limit) {
+		return resp.AppendError(nil, "ERR nearside: the reply nests deeper than limits.max-reply-depth")
+	}
+	return frame
 }
 
 // Idle implements socket.Handler.

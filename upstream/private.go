@@ -102,9 +102,9 @@ func (p *Private) Serve(deliver func([]resp.Reply) error) error {
 type privateReader Private
 
 func (p *privateReader) Input() (socket.Want, error) {
-	n, err := p.next()
-	for ; n > 0; n, err = p.next() {
-		p.frames = append(p.frames, p.conn.In.Take(n))
+	frame, err := p.next()
+	for ; len(frame) > 0; frame, err = p.next() {
+		p.frames = append(p.frames, frame)
 	}
 	if len(p.frames) > 0 {
 		if slices.ContainsFunc(p.frames, isNews) {
@@ -125,11 +125,19 @@ func isNews(frame resp.Reply) bool {
 	return frame[0] != resp.Status || !bytes.HasSuffix(frame, []byte("] \"PING\"\r\n"))
 }
 
-func (p *privateReader) next() (int, error) {
-	if p.opaque.Load() {
-		return len(p.conn.In.Bytes()), nil
+func (p *privateReader) next() (resp.Reply, error) {
+	in := &p.conn.In
+	if len(in.Bytes()) == 0 {
+		return nil, nil
 	}
-	return p.scanner.Next(p.conn.In.Bytes())
+	if p.opaque.Load() {
+		return in.Take(len(in.Bytes())), nil
+	}
+	n, err := p.scanner.Next(in.Bytes())
+	if n == 0 {
+		return nil, err
+	}
+	return withinDepth(in.Take(n), p.node.upstream.config.Load().Limits.MaxReplyDepth), nil
 }
 
 func (p *privateReader) Idle() { p.frames = nil }
