@@ -294,9 +294,11 @@ func TestARefusedCommandLeavesTheCacheAlone(t *testing.T) {
 	}
 }
 
-func TestAnOverlongPasswordIsOnlyAWrongOne(t *testing.T) {
+func TestAnOverlongPasswordLeavesTheLoginAsItWas(t *testing.T) {
 	p, outsider := withUsers(t)
 	c, long := p.dial("AUTH secret"), strings.Repeat("x", 17000)
 	equal(t, "AUTH's reply", c.Do("AUTH", long), outsider.Do("AUTH", long))
+	outsider.Run("ACL SETUSER ann on +@all >" + long)
+	c.Want("AUTH ann "+long, "-ERR nearside: Redis would refuse…")
 	p.warm(c, "GET app:k", "a")
 }

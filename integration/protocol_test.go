@@ -189,7 +189,14 @@ func TestHalfCloseLosesNothingBehindACommandThatDidNotBlock(t *testing.T) {
 				}
 				c.Expect("1", "nil", "0", "2", "[k a]", "1")
 				c.ExpectClosed()
-				p.dial().Want("LRANGE k 0 -1", "[b]")
+				c = p.dial()
+				c.Send("XREAD STREAMS s 0", "WATCH k", "WAIT 0 0", "MULTI", "RPUSH k c", "EXEC", "CLIENT ID", "XREAD STREAMS s 0")
+				if err := c.Conn.(*net.TCPConn).CloseWrite(); err != nil {
+					t.Fatal(err)
+				}
+				c.Expect("nil", "OK", "0", "OK", "QUEUED", "[2]", "…", "nil")
+				c.ExpectClosed()
+				p.dial().Want("LRANGE k 0 -1", "[b c]")
 			}
 		})
 	}

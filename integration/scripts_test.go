@@ -59,21 +59,27 @@ func TestLineBreaksInAScriptsErrorReachNoOtherClient(t *testing.T) {
 	} {
 		for _, text := range []string{"ERR list\r\n- milk", "ERR first\nsecond"} {
 			p.warm(c, "GET k", "v")
-			request := resp.Command("EVAL", script, "0", text)
-			equal(t, script, untilEcho(t, p.dial(), request), untilEcho(t, redistest.Dial(t, server.Addr), request))
+			equal(t, script, p.dial().Do("EVAL", script, "0", text), redistest.Dial(t, server.Addr).Do("EVAL", script, "0", text))
 			p.hit(c, "GET k", "v")
 		}
 	}
 }
 
-// untilEcho returns all the bytes that a request gets, however many frames they make.
-func untilEcho(t *testing.T, c *conn, request []byte) (got string) {
-	t.Helper()
-	c.SendBytes(append(request, resp.Command("ECHO", "the end")...))
-	for !strings.HasSuffix(got, "the end\r\n") {
-		got += string(c.Next())
-	}
-	return got
+func TestAScriptsErrorNeverLeavesItsClientInTheWrongDatabase(t *testing.T) {
+	server, p := setUp(t)
+	c := p.dial()
+	c.SendBytes(append(resp.Command("EVAL", "error(ARGV[1])", "0", "a\r\n- b"), resp.Command("SELECT", "1")...))
+	c.Next()
+	c.Next()
+	_, _ = c.TryDo("SET", "k", "v") // which fails if the client has been closed
+	equal(t, "the key in database 0", server.Do("GET", "k").String(), "nil")
+}
+
+func TestAPauseOfWritesDoesNotHoldUpAFirstReadOnlyScript(t *testing.T) {
+	server, p := setUp(t)
+	c := p.dial("PING")
+	server.Do("CLIENT", "PAUSE", "600000", "WRITE")
+	equal(t, "the reply", c.Do("EVAL_RO", "return 1", "0"), server.Do("EVAL_RO", "return 1", "0"))
 }
 
 func TestScriptsShareTheLineUnlessTheServerLeavesLineBreaks(t *testing.T) {
@@ -83,7 +89,7 @@ func TestScriptsShareTheLineUnlessTheServerLeavesLineBreaks(t *testing.T) {
 	equal(t, "whether the client has a private connection", p.Status().Nodes[0].Privates == 1, leaves)
 }
 
-func TestARedirectedScriptIsSentAgain(t *testing.T) {
+func TestARedirectedScriptIsSentAgainPrivately(t *testing.T) {
 	cluster, p := setUpCluster(t, false)
 	key := cluster.Tag(0)
 	c := p.dial("SET " + key + " 1")
@@ -92,6 +98,7 @@ func TestARedirectedScriptIsSentAgain(t *testing.T) {
 	migration.MoveKey()
 	c.SendBytes(increment)
 	equal(t, "the reply after ASK", c.Next(), "*2\r\n:2\r\n$-1\r\n")
+	equal(t, "the number of lines", p.lines(), 1) // none has been opened to the other node
 	migration.Finish()
 	c.SendBytes(increment)
 	c.Send("GET " + key)

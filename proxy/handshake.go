@@ -75,7 +75,9 @@ func (s *session) spareReply(node *upstream.Node, spec *command.Spec, req *resp.
 	err = s.reach(node, func() (err error) {
 		switch {
 		case logsIn(spec.Role, req.Args) && login.Auth && req.NeedsLogin():
-			reply, err = node.Ask(login, req.Raw, false)
+			if reply, err = node.Ask(login, req.Raw, false); err == nil && !reply.IsError() {
+				reply = resp.AppendError(nil, "ERR nearside: Redis would refuse a login of over 16 KB on a new connection")
+			}
 		case logsIn(spec.Role, req.Args):
 			reply, err = node.Authenticate(req.Raw)
 		case spec.Role == command.Reset: // which needs no login, except on Redis 6.2

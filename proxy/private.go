@@ -29,8 +29,9 @@ type private struct {
 	mayMulti   bool         // Redis has let it begin a transaction
 	paused     bool         // it is not being read, because the client is not reading
 	closing    bool         // its end is expected
-	halfClosed bool         // it has been told that the client sends no more
-	released   bool         // it has been closed, and the client goes on without it
+	ranScript  bool
+	halfClosed bool // it has been told that the client sends no more
+	released   bool // it has been closed, and the client goes on without it
 	gone       bool
 }
 
@@ -111,6 +112,9 @@ func (p *private) send(spec *command.Spec, req *resp.Request) {
 		p.session.srv.counters.uncached[status.ReasonPrivate].Add(1)
 	}
 	p.expect(p.expectationOf(spec, req))
+	if spec.Role == command.Stream && is(req.Args[0], "monitor") {
+		p.conn.ExpectMonitor()
+	}
 	if spec.Flags&command.Opaque != 0 && !p.session.locked {
 		p.goRaw()
 		p.opaque = true
@@ -187,16 +191,8 @@ func (p *private) holdsClient() bool {
 
 func (p *private) mayBlock() bool { return p.blocking > 0 }
 
-// finish waits for the replies that a client is owed who has closed its side.
-func (p *private) finish() {
-	s := p.session
-	if p.raw || !p.awaitIdle() {
-		p.halfClosed = true
-		s.unlocked(p.conn.CloseWrite)
-		s.await(func() bool { return p.gone })
-	}
-	s.await(func() bool { return !p.paused })
-}
+// holdsAnything reports whether the client would miss the connection, once idle.
+func (p *private) holdsAnything() bool { return p.holdsState() || p.irreplaceable }
 
 func (p *private) serve() {
 	err := p.conn.Serve(p.deliver)
@@ -207,11 +203,11 @@ func (p *private) serve() {
 		s.wrote = true
 		s.updateCard()
 		s.changed.Broadcast()
-		switch needed := !p.idle() || p.holdsState() || p.irreplaceable; {
+		switch {
 		case p.released:
-		case p.closing, p.halfClosed && needed:
+		case p.closing, p.halfClosed && !p.idle():
 			s.end()
-		case needed:
+		case !p.halfClosed && (!p.idle() || p.holdsAnything()):
 			s.drop("its private connection closed: " + err.Error())
 		}
 	})
@@ -269,7 +265,7 @@ func (s *session) releasePrivates() {
 		return
 	}
 	for _, p := range slices.Clone(s.privates) {
-		if p.idle() && !p.holdsState() && !p.irreplaceable {
+		if p.idle() && !p.holdsAnything() {
 			p.release()
 		}
 	}

@@ -50,6 +50,7 @@ func (p *private) expectationOf(spec *command.Spec, req *resp.Request) expectati
 	args := req.Args
 	e := expectation{role: spec.Role, replies: 1, blocks: spec.Flags&command.Blocks != 0, effects: effectsOf(spec, args)}
 	p.irreplaceable = p.irreplaceable || !spec.Known()
+	p.ranScript = p.ranScript || spec.Flags&command.Script != 0
 	switch _, isSubscription := subscriptionRoles[e.role]; {
 	case !spec.Fits(len(args)) && e.role != command.Exec, e.role == command.Stream && p.session.locked:
 		e.role = command.Plain // Redis will refuse it
@@ -113,6 +114,10 @@ func (p *private) receive(frame resp.Reply) resp.Reply {
 	}
 	if relayed, ok := p.receivePubSub(frame); ok {
 		return relayed
+	}
+	if frame[0] != resp.Push && p.idle() && p.ranScript {
+		// Replies have been paired with the wrong commands, so its state is unknown.
+		p.session.drop("its script's error held a line break, and read as several replies")
 	}
 	if frame[0] == resp.Push || p.idle() {
 		return frame

@@ -136,6 +136,7 @@ func (r *retrier) exchangePrivately(node *upstream.Node, requests []byte, count 
 		return nil, false, err
 	}
 	defer s.releasePrivates()
+	p.ranScript = true
 	if replies, err = p.call(requests, count, oneReply); err != nil {
 		return nil, true, err
 	}

@@ -137,7 +137,7 @@ func (s *session) onLine(spec *command.Spec, req *resp.Request, at place, g *gat
 	if l.line.MixedNulls() && spec.Route == command.Write && spec.Shape(req.Args) == resp.NullArray && !s.login.RESP3 {
 		return false
 	}
-	if spec.Flags&command.Script != 0 && !s.carriesScripts(l.line) {
+	if spec.Flags&command.Script != 0 && !s.carriesScripts(l.line, spec) {
 		return false
 	}
 	if l.mirror.stuckInScript(s.now) && l.head == nil && !l.wouldHit(spec, req) && s.answerIfBusy(l.mirror, g) {
@@ -153,11 +153,11 @@ func (s *session) onLine(spec *command.Spec, req *resp.Request, at place, g *gat
 
 // carriesScripts reports whether a script may go on a line. The first one waits
 // for a probe.
-func (s *session) carriesScripts(line *upstream.Line) bool {
+func (s *session) carriesScripts(line *upstream.Line, spec *command.Spec) bool {
 	if carries, known := line.CarriesScripts(); known {
 		return carries
 	}
-	s.unlocked(line.ProbeScripts)
+	s.unlocked(func() { line.ProbeScripts(spec.Route == command.Read) })
 	carries, _ := line.CarriesScripts()
 	return s.await(s.hasRoom) && carries
 }

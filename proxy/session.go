@@ -4,7 +4,6 @@ import (
 	"errors"
 	"io"
 	"net"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -239,24 +238,6 @@ func (s *session) unpark() {
 	if s.phase == parked {
 		s.phase = serving
 		s.conn.Wake()
-	}
-}
-
-// finish completes what a client sent before it closed its side. What may block
-// is left to Redis, which sees the same half-close. If Redis answers all the same,
-// the requests that were parked behind it have their turn.
-func (s *session) finish() {
-	for more := true; more; {
-		s.routeInbox()
-		more = s.phase == parked
-		s.drain()
-		s.await(func() bool { return !s.inBackgroundCall() || slices.ContainsFunc(s.privates, (*private).mayBlock) })
-		for _, p := range slices.Clone(s.privates) {
-			p.finish()
-		}
-		if !s.inBackgroundCall() {
-			s.unpark()
-		}
 	}
 }
 

@@ -26,6 +26,7 @@ type Private struct {
 	deliver func([]resp.Reply) error
 	frames  []resp.Reply
 	opaque  atomic.Bool
+	monitor atomic.Bool
 }
 
 // Dial opens a private connection, and has Redis confirm the login's state on it.
@@ -78,6 +79,9 @@ func (p *Private) AwaitRoom() { p.conn.AwaitBacklog(maxPrivateBacklog) }
 // StopParsing makes Serve hand over bytes as they come, in place of frames.
 func (p *Private) StopParsing() { p.opaque.Store(true) }
 
+// ExpectMonitor says that the connection is about to report the node's commands.
+func (p *Private) ExpectMonitor() { p.monitor.Store(true) }
+
 // CloseWrite tells Redis that nothing more will be sent.
 func (p *Private) CloseWrite() { p.conn.CloseWrite() }
 
@@ -107,7 +111,7 @@ func (p *privateReader) Input() (socket.Want, error) {
 		p.frames = append(p.frames, frame)
 	}
 	if len(p.frames) > 0 {
-		if slices.ContainsFunc(p.frames, isNews) {
+		if !p.monitor.Load() || slices.ContainsFunc(p.frames, isNews) {
 			p.node.AwaitSync(nil)
 		}
 		if failure := p.deliver(p.frames); failure != nil {

@@ -11,7 +11,7 @@ import (
 // it would get another's. Versions do not tell, since distributions patch theirs.
 
 // scriptProbe raises an error with a lone CR, which cannot end a frame.
-var scriptProbe = resp.Command("EVAL", `error('nearside\rprobe')`, "0")
+const scriptProbe = `error('nearside\rprobe')`
 
 // CarriesScripts reports whether a script's error is sure to be one frame, and
 // whether ProbeScripts has found that out yet.
@@ -21,12 +21,17 @@ func (l *Line) CarriesScripts() (carries, known bool) {
 }
 
 // ProbeScripts asks the server, and waits. Any answer but a passing state, such as
-// BUSY, settles the matter for the life of the line.
-func (l *Line) ProbeScripts() {
+// BUSY, settles the matter for the life of the line. The probe is read-only if the
+// script that needs it is, since CLIENT PAUSE WRITE would hold up any other.
+func (l *Line) ProbeScripts(readOnly bool) {
+	eval := "EVAL"
+	if readOnly {
+		eval = "EVAL_RO"
+	}
 	l.probing.Lock()
 	defer l.probing.Unlock()
 	answered := make(chan struct{})
-	if l.scripts.Load() == nil && l.Go(scriptProbe, 1, func(replies []resp.Reply, err error) {
+	if l.scripts.Load() == nil && l.Go(resp.Command(eval, scriptProbe, "0"), 1, func(replies []resp.Reply, err error) {
 		defer close(answered)
 		if err == nil && (replies[0].HasCode("ERR") || replies[0].HasCode("NOPERM")) {
 			l.scripts.Store(new(bytes.Contains(replies[0], []byte("nearside probe"))))
