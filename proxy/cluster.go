@@ -39,8 +39,8 @@ func (s *session) routeInCluster(t *upstream.Topology, spec *command.Spec, req *
 		s.queue(spec, req)
 		return true
 	}
-	_, isSubscription := subscriptionRoles[spec.Role]
 	if i := slices.IndexFunc(s.privates, (*private).decidesReplies); i >= 0 {
+		_, isSubscription := subscriptionRoles[spec.Role]
 		if p := s.privates[i]; p.raw || (!isSubscription && spec.Role != command.Reset) {
 			p.send(spec, req)
 			return true
@@ -63,6 +63,10 @@ func (s *session) defaultNode() *upstream.Node { return s.topology.Owner(hashslo
 
 // placeOf finds a command's slot and node. The slot may be hashslot.Mixed.
 func (s *session) placeOf(t *upstream.Topology, spec *command.Spec, args [][]byte) place {
+	if spec.Cache == command.OneKey && len(args) > 1 { // most hits, spared the list of keys
+		slot := hashslot.Of(args[1])
+		return place{slot: slot, node: t.Owner(slot)}
+	}
 	c := s.cluster
 	if spec.Known() {
 		c.keys = spec.AppendKeys(c.keys[:0], args)
