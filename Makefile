@@ -2,6 +2,10 @@
 SOAK ?= 20m
 SEED ?= 1
 
+# Every target compiles as a release does, so that they share Go's build cache.
+export CGO_ENABLED := 0
+export GOFLAGS := $(GOFLAGS) -trimpath
+
 .PHONY: build run test test-clients test-servers test-ops test-dist soak bench lint dist
 
 build:
@@ -13,7 +17,7 @@ run: build
 # The tests mostly wait for servers, so more of them run at once than there are cores.
 test:
 	@scripts/need.sh redis-server
-	go test -race -count=1 -parallel 4 ./...
+	CGO_ENABLED=1 go test -race -count=1 -parallel 4 ./...
 
 test-clients:
 	@scripts/need.sh redis-server python3-redis python3-rq

@@ -27,7 +27,9 @@ func TestMain(m *testing.M) {
 	defer func() { _ = os.RemoveAll(dir) }()
 	binary = sync.OnceValues(func() (string, error) {
 		path := filepath.Join(dir, "nearside")
-		if out, err := exec.Command("go", "build", "-o", path, "../cmd/nearside").CombinedOutput(); err != nil {
+		build := exec.Command("go", "build", "-o", path, "../cmd/nearside")
+		build.Env = append(os.Environ(), "CGO_ENABLED=0") // as it is released
+		if out, err := build.CombinedOutput(); err != nil {
 			return "", fmt.Errorf("%w: %s", err, out)
 		}
 		return path, nil
