@@ -67,11 +67,15 @@ func TestLineBreaksInAScriptsErrorReachNoOtherClient(t *testing.T) {
 
 func TestAScriptsErrorNeverLeavesItsClientInTheWrongDatabase(t *testing.T) {
 	server, p := setUp(t)
-	c := p.dial()
-	c.SendBytes(append(resp.Command("EVAL", "error(ARGV[1])", "0", "a\r\n- b"), resp.Command("SELECT", "1")...))
-	c.Next()
-	c.Next()
-	_, _ = c.TryDo("SET", "k", "v") // which fails if the client has been closed
+	for range 100 { // the SET races with the reply to SELECT
+		c := p.dial()
+		c.SendBytes(append(resp.Command("EVAL", "error(ARGV[1])", "0", "a\r\n- b"), resp.Command("SELECT", "1")...))
+		c.Next()
+		// These fail if the client has been closed.
+		_, _ = c.TryNext(redistest.Patience)
+		_, _ = c.TryDo("SET", "k", "v")
+		c.Close()
+	}
 	equal(t, "the key in database 0", server.Do("GET", "k").String(), "nil")
 }
 

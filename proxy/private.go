@@ -83,8 +83,7 @@ func (s *session) sendPrivately(node *upstream.Node, spec *command.Spec, req *re
 		s.fail(spec, err)
 		return true
 	}
-	// From Redis 7.2 on, a failed login behind a pending reply gets none of its own.
-	if (len(p.expected) >= s.cfg.Limits.MaxInFlight || logsIn(spec.Role, req.Args)) && !s.settle() {
+	if p.waitsForReplies(spec, req) && !s.settle() {
 		return false
 	}
 	if (spec.Role == command.Wait || spec.Role == command.WaitAOF) && !p.raw {
@@ -104,6 +103,16 @@ func (s *session) sendPrivately(node *upstream.Node, spec *command.Spec, req *re
 		p.awaitIdle() // the limits on what follows depend on the answer
 	}
 	return true
+}
+
+// waitsForReplies reports whether a command must not be pipelined behind others.
+func (p *private) waitsForReplies(spec *command.Spec, req *resp.Request) bool {
+	// A script's error may read as two replies, and the second would pass for a refusal.
+	if p.ranScript && changesState(spec.Role) {
+		return true
+	}
+	// From Redis 7.2 on, a failed login behind a pending reply gets none of its own.
+	return logsIn(spec.Role, req.Args) || len(p.expected) >= p.session.cfg.Limits.MaxInFlight
 }
 
 // send sends a client's command, whose reply goes straight to the client.
