@@ -30,6 +30,7 @@ func TestGoRedisWorksAtItsDefaults(t *testing.T) {
 	}, "k"), nil)
 	equal(t, "the script's result", redis.NewScript("return redis.call('GET', KEYS[1])").Run(ctx, client, []string{"k"}).String(),
 		"eval return redis.call('GET', KEYS[1]) 1 k: 2")
+	equal(t, "the value after the transaction", client.Get(ctx, "k").Val(), "2")
 
 	subscription := client.Subscribe(ctx, "news")
 	defer func() { _ = subscription.Close() }()

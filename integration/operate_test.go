@@ -106,6 +106,11 @@ func TestSIGHUPReloadsAndKeepsClients(t *testing.T) {
 	c := d.dial("SET k v", "GET k", "GET k")
 	_, metrics := d.get("/metrics")
 	contains(t, metrics, "\nnearside_hits_total 1\n")
+	c.Run("SET k changed")
+	c.Want("GET k", "changed")
+	_, metrics = d.get("/metrics")
+	contains(t, metrics, "\nnearside_invalidations_total 1\n")
+	c.Run("SET k v")
 
 	c.Run("NEARSIDE CONFIG SET mode shadow")
 	d.reload("was reloaded", upstream, cacheWith("max-age: 1m"))
