@@ -131,9 +131,6 @@ func isNews(frame resp.Reply) bool {
 
 func (p *privateReader) next() (resp.Reply, error) {
 	in := &p.conn.In
-	if len(in.Bytes()) == 0 {
-		return nil, nil
-	}
 	if p.opaque.Load() {
 		return in.Take(len(in.Bytes())), nil
 	}
