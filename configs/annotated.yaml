@@ -47,6 +47,7 @@ cache:                          # NEARSIDE CONFIG SET changes these too
   lfu-log-factor: 10
   lfu-decay-time: 1             # minutes; 0 never decays
   consistency: tracked          # tracked | strict (each hit waits for a round trip) | timed (no tracking)
+  order: all                    # whose later reads a reply keeps fresh: all nodes' | its own node's | none
   max-staleness: 1s             # hits stop this long after Redis was last heard; from 10ms
   max-age: 5m                   # the longest any entry lives
   stale-if-error: 0s            # how long entries are served while Redis cannot be reached
@@ -61,6 +62,7 @@ cache:                          # NEARSIDE CONFIG SET changes these too
   #   - {match: "new:*", mode: shadow}
   #   - {match: "balance:*", consistency: strict, max-age: 10s}
   #   - {match: "page:*", stale-if-error: 1m}
+  #   - {match: "rate:*", order: node}
 
 limits:
   max-clients: 20000            # more are refused, with Redis's error
@@ -75,7 +77,7 @@ admin:
   pprof: false                  # serve /debug/pprof/ there (restart)
   # token: secret               # the HTTP port asks for it, except for the probes (restart)
   # token-file: admin.token     # in place of token
-  users: [default]              # Redis users who may change settings and see key names
+  # users: [ops]                # who may change settings and see key names; unset, whoever may read and write every key
 
 log:
   level: info                   # debug | info | warn | error

@@ -316,7 +316,7 @@ func TestAPasswordAloneInTheURLIsNeverShown(t *testing.T) {
 		c := p.dial()
 		p.doesEverything(c, "default")
 
-		// Having been a password, it is not tried as a name when it is refused.
+		// It is not tried as a name when it is refused.
 		outsider.Run("ACL SETUSER default resetpass >other", "CLIENT KILL USER default")
 		for range 3 {
 			eventually(t, "it is refused", func() bool { return strings.Contains(p.tryCommands("INCR n").String(), "WRONGPASS") })
@@ -334,14 +334,27 @@ func TestAPasswordAloneInTheURLIsNeverShown(t *testing.T) {
 	}
 }
 
-func TestAUserNameAloneInTheURLKeepsWorking(t *testing.T) {
+func TestAWrongPasswordAloneInTheURLIsNotSentAsAName(t *testing.T) {
+	t.Parallel()
+	server := redistest.Start(t, "requirepass secret")
+	p := startProxy(t, upstreamAt("hunter2@"+server.Addr, "login-clients: true"), cacheWith())
+	contains(t, p.tryCommands("INCR n").String(), "WRONGPASS")
+	outsider := redistest.Dial(t, server.Addr)
+	outsider.Run("AUTH secret")
+	if log := outsider.Do("ACL", "LOG").String(); strings.Contains(log, "hunter2") {
+		t.Fatalf("the password shows in %s", log)
+	}
+}
+
+func TestAUserNameInTheURLEndsInAColonOrHasItsPasswordElsewhere(t *testing.T) {
 	t.Parallel()
 	server := redistest.Start(t, "requirepass secret", "user open on nopass ~* &* +@all", "user ann on >pw ~* &* +@all")
 	redistest.Dial(t, server.Addr).Run("AUTH secret", "SET k v")
-	for user, more := range map[string]string{"open": "", "ann": "password: pw"} {
+	for word, more := range map[string]string{"open:": "", "ann": "password: pw"} {
+		user := strings.TrimSuffix(word, ":")
 		network := startRelay(t, server.Addr)
-		network.Partition(true) // so that clients come before Redis has said what the word is
-		p := startProxy(t, upstreamAt(user+"@"+network.Addr, "login-clients: true", more), cacheWith())
+		network.Partition(true) // so that clients come before Redis has accepted the login
+		p := startProxy(t, upstreamAt(word+"@"+network.Addr, "login-clients: true", more), cacheWith())
 		c := p.dial()
 		c.Send("ACL WHOAMI")
 		eventually(t, "the client waits", func() bool { return network.Dials() >= 3 })
@@ -362,7 +375,7 @@ func TestAUserWithoutAPasswordKeepsHouse(t *testing.T) {
 		if outsider.Run("AUTH secret"); settings != nil {
 			takeAllSlots(t, outsider)
 		}
-		for _, upstream := range []string{upstreamAt(server.Addr, "username: house"), upstreamAt("house@" + server.Addr)} {
+		for _, upstream := range []string{upstreamAt(server.Addr, "username: house"), upstreamAt("house:@" + server.Addr)} {
 			outsider.Run("ACL SETUSER app +get")
 			p := startProxy(t, upstream, cacheWith("self-check: 0"))
 			c := p.dial("AUTH app pw")

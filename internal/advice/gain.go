@@ -59,6 +59,7 @@ var needWords = [status.Needs]string{
 	status.NeedHandshake:   "logins and other handshakes",
 	status.NeedCommand:     "commands that are never cached",
 	status.NeedExcluded:    "reads that are excluded from the cache",
+	status.NeedOrder:       "cached reads that waited to be kept in order",
 }
 
 // Costs returns why the round trips that were not saved waited, the commonest first.

@@ -18,6 +18,8 @@ func (m Mode) String() string { return [...]string{"inherit", "cache", "shadow",
 
 func (c Consistency) String() string { return [...]string{"inherit", "tracked", "strict", "timed"}[c] }
 
+func (o Order) String() string { return [...]string{"inherit", "all", "node", "none"}[o] }
+
 // Treatment is the settings in force for one key. With a fifth field, Go would no longer
 // keep it in registers.
 type Treatment struct {
@@ -58,6 +60,19 @@ func (c *Cache) For(key []byte) Treatment {
 	return t
 }
 
+// OrderFor returns the order of a key's rule, or else the cache's.
+func (c *Cache) OrderFor(key []byte) Order {
+	if r := c.RuleFor(key); r != nil && r.Order != OrderInherit {
+		return r.Order
+	}
+	return c.Order
+}
+
+// AnyOrder reports whether the cache or any rule has that order.
+func (c *Cache) AnyOrder(order Order) bool {
+	return c.Order == order || slices.ContainsFunc(c.Rules, func(r Rule) bool { return r.Order == order })
+}
+
 // AnyTimed reports whether the cache or any rule has consistency: timed.
 func (c *Cache) AnyTimed() bool {
 	return c.Consistency == Timed || slices.ContainsFunc(c.Rules, func(r Rule) bool { return r.Consistency == Timed })
@@ -73,6 +88,7 @@ func (c *Cache) keys(d *decoder) []key {
 		d.scalar("lfu-log-factor", number(&c.Policy.LFULogFactor, 0, math.MaxInt32)),
 		d.scalar("lfu-decay-time", number(&c.Policy.LFUDecayTime, 0, math.MaxInt32)),
 		d.scalar("consistency", oneOf(&c.Consistency, Tracked, Strict, Timed)),
+		d.scalar("order", oneOf(&c.Order, OrderAll, OrderNode, OrderNone)),
 		d.scalar("max-staleness", duration(&c.MaxStaleness, shortest)),
 		d.scalar("max-age", duration(&c.MaxAge, time.Millisecond)),
 		d.scalar("stale-if-error", duration(&c.StaleIfError, 0)),
@@ -96,6 +112,7 @@ func (c *Cache) decodeRule(d *decoder, n *yaml.Node, path string) error {
 		d.scalar("cache", boolean(&cached)),
 		d.scalar("mode", oneOf(&r.Mode, ModeCache, ModeShadow, ModeBypass)),
 		d.scalar("consistency", oneOf(&r.Consistency, Tracked, Strict, Timed)),
+		d.scalar("order", oneOf(&r.Order, OrderAll, OrderNode, OrderNone)),
 		d.scalar("max-age", duration(&r.MaxAge, time.Millisecond)),
 		d.then(d.scalar("stale-if-error", duration(&r.StaleIfError, 0)), func() error {
 			r.StaleIfError = cmp.Or(r.StaleIfError, Off)
@@ -126,6 +143,9 @@ func (c *Cache) formatRules() string {
 		}
 		if r.Consistency != ConsistencyInherit {
 			rule += ", consistency: " + r.Consistency.String()
+		}
+		if r.Order != OrderInherit {
+			rule += ", order: " + r.Order.String()
 		}
 		if r.MaxAge != 0 {
 			rule += ", max-age: " + r.MaxAge.String()

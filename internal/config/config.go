@@ -30,7 +30,8 @@ type Config struct {
 	// Warnings name what the file asks for and is ignored or unsafe, for the log.
 	Warnings []string
 
-	tlsFromURL bool // Upstream.TLS comes from the URL, not from a tls section
+	tlsFromURL     bool // Upstream.TLS comes from the URL, not from a tls section
+	passwordIsWord bool // Upstream.Password is the word in redis://word@host
 }
 
 // Address is a place to listen on or to dial.
@@ -41,20 +42,17 @@ type Address struct {
 
 // Upstream says where Redis is.
 type Upstream struct {
-	Address      Address // from upstream.url
-	Username     string  // for the proxy's own housekeeping, never for clients
-	Password     string  // likewise
-	PasswordFile string  // password-file, from which Password was read
-	// UsernameMayBeSecret says that the URL had one word before its @, and that no
-	// password was given. The word is tried as a password first, and never logged.
-	UsernameMayBeSecret bool
-	LoginClients        bool              // login-clients: a client that gives no login gets these credentials
-	AddressMap          map[string]string // address-map: from an announced host:port, or host, to a reachable one
-	TLS                 *tls.Config       // nil is plain text; an empty ServerName means the host dialled
-	Seeds               []string          // upstream.seeds: more Cluster nodes, as host:port
-	Timeout             time.Duration     // upstream.timeout: for a dial, and the silence after which a line is probed
-	Hold                time.Duration     // upstream.hold: how long clients are kept from the start of an outage
-	Sentinel            Sentinel
+	Address      Address           // from upstream.url
+	Username     string            // for the proxy's own housekeeping, never for clients
+	Password     string            // likewise
+	PasswordFile string            // password-file, from which Password was read
+	LoginClients bool              // login-clients: a client that gives no login gets these credentials
+	AddressMap   map[string]string // address-map: from an announced host:port, or host, to a reachable one
+	TLS          *tls.Config       // nil is plain text; an empty ServerName means the host dialled
+	Seeds        []string          // upstream.seeds: more Cluster nodes, as host:port
+	Timeout      time.Duration     // upstream.timeout: for a dial, and the silence after which a line is probed
+	Hold         time.Duration     // upstream.hold: how long clients are kept from the start of an outage
+	Sentinel     Sentinel
 }
 
 // Sentinel names a primary that sentinels watch. An empty Name means none.
@@ -89,6 +87,17 @@ const (
 	Timed
 )
 
+// Order says which later reads a reply about a key keeps from being older than itself.
+type Order uint8
+
+// The values of cache.order, from the safest on. OrderInherit stands only in a Rule.
+const (
+	OrderInherit Order = iota
+	OrderAll           // those of every node
+	OrderNode          // those of the node that replied
+	OrderNone          // none, but a write is still seen
+)
+
 // Local is a set of the values of cache.answer-locally.
 type Local uint8
 
@@ -105,6 +114,7 @@ type Cache struct {
 	MaxMemory     int64         // maxmemory; 0 is no limit
 	Policy        policy.Config // maxmemory-policy, maxmemory-samples, lfu-log-factor, lfu-decay-time
 	Consistency   Consistency
+	Order         Order
 	MaxStaleness  time.Duration
 	MaxAge        time.Duration
 	MaxReplySize  int64         // max-reply-size: larger replies are not cached
@@ -122,6 +132,7 @@ type Rule struct {
 	Match        string
 	Mode         Mode
 	Consistency  Consistency
+	Order        Order
 	MaxAge       time.Duration
 	StaleIfError time.Duration // Off for the file's 0s
 }
@@ -141,10 +152,12 @@ type Limits struct {
 
 // Admin says who may administer the proxy, and how.
 type Admin struct {
-	Listen string   // HTTP host:port; empty is off
-	Pprof  bool     // pprof
-	Token  string   // token, or the content of token-file; empty asks for none
-	Users  []string // Redis users who may change settings and see key names
+	Listen string // HTTP host:port; empty is off
+	Pprof  bool   // pprof
+	Token  string // token, or the content of token-file; empty asks for none
+	// Users are the Redis users who may change settings and see key names. If it is nil,
+	// they are those whom Redis lets read and write every key.
+	Users []string
 }
 
 // Log configures logging.

@@ -18,6 +18,7 @@ func Default() Config {
 			MaxMemory:     256 << 20,
 			Policy:        policy.Config{Name: policy.AllKeysLRU, Samples: 5, LFULogFactor: 10, LFUDecayTime: 1},
 			Consistency:   Tracked,
+			Order:         OrderAll,
 			MaxStaleness:  time.Second,
 			MaxAge:        5 * time.Minute,
 			MaxReplySize:  1 << 20,
@@ -29,7 +30,6 @@ func Default() Config {
 		Limits: Limits{
 			MaxClients: 20000, MaxRequestSize: 1 << 30, MaxInFlight: 1024, MaxReplyDepth: 10000, MaxOutputBuffer: 256 << 20,
 		},
-		Admin: Admin{Users: []string{"default"}},
-		Log:   Log{Level: "info", Format: "text"},
+		Log: Log{Level: "info", Format: "text"},
 	}
 }

@@ -103,7 +103,10 @@ func (a *Admin) key(d *decoder) key {
 			return nil
 		}}),
 		d.secretFile("token-file", &tokenFile, &filed),
-		d.list("users", &a.Users, nil),
+		d.then(d.list("users", &a.Users, nil), func() error {
+			a.Users = append([]string{}, a.Users...) // an empty list names nobody, where nil leaves it to Redis
+			return nil
+		}),
 	), func() error {
 		if filed != "" && a.Token != "" {
 			return errors.New("token and token-file are both given; keep one")

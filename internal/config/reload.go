@@ -21,7 +21,9 @@ func (c Config) Reloaded(next Config) (merged Config, needRestart []string) {
 	fixed("reload-on-change", c.ReloadOnChange == next.ReloadOnChange)
 	fixed("upstream.login-clients", c.Upstream.LoginClients == next.Upstream.LoginClients)
 	next.Upstream.LoginClients = c.Upstream.LoginClients
-	c.Upstream, c.tlsFromURL = next.Upstream, next.tlsFromURL
+	c.Upstream = next.Upstream
+	c.tlsFromURL = next.tlsFromURL
+	c.passwordIsWord = next.passwordIsWord
 	fixed("admin.listen", c.Admin.Listen == next.Admin.Listen)
 	fixed("admin.pprof", c.Admin.Pprof == next.Admin.Pprof)
 	fixed("admin.token", c.Admin.Token == next.Admin.Token)

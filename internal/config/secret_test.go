@@ -52,25 +52,37 @@ func TestASecretFileMustBeTheOnlySourceAndHoldOne(t *testing.T) {
 	}
 }
 
-func TestALoneWordBeforeTheAtMayBeASecret(t *testing.T) {
-	for upstream, want := range map[string]bool{
-		"redis://word@h":    true,
-		"redis://word:@h":   false,
-		"redis://word:pw@h": false,
+func TestALoneWordBeforeTheAtIsAPasswordUnlessOneIsGivenElsewhere(t *testing.T) {
+	for upstream, want := range map[string]string{
+		"redis://word@h":    ":word",
+		"redis://word:@h":   "word:",
+		"redis://word:pw@h": "word:pw",
 
-		"redis://word@h?password=pw":                     false,
-		"redis://h?username=word":                        false,
-		"{password: pw, url: 'redis://word@h'}":          false,
-		"{url: 'redis://word@h', password-file: secret}": false,
-		"{url: 'redis://other@h', username: word}":       false,
+		"redis://word@h?password=pw":                     "word:pw",
+		"redis://h?username=word":                        "word:",
+		"{password: pw, url: 'redis://word@h'}":          "word:pw",
+		"{url: 'redis://word@h', password-file: secret}": "word:pw",
+		"{url: 'redis://word@h', username: name}":        "name:word",
 	} {
 		c, err := parseBeside(t, t.TempDir(), "pw", "upstream: "+upstream)
-		if u := c.Upstream; err != nil || u.Username != "word" || u.UsernameMayBeSecret != want {
+		if u := c.Upstream; err != nil || u.Username+":"+u.Password != want {
 			t.Errorf("%s gives %+v, %v", upstream, u, err)
 		}
 	}
-	c := parse(t, "upstream: {password: pw}")
-	if err := c.SetUpstream("redis://word@h"); err != nil || c.Upstream.Password != "pw" || c.Upstream.UsernameMayBeSecret {
-		t.Errorf("a flag's name beside the file's password gives %+v, %v", c.Upstream, err)
+	for file, want := range map[string]string{"{password: pw}": "word:pw", "redis://old@h": ":word"} {
+		c := parse(t, "upstream: "+file)
+		err := c.SetUpstream("redis://word@h")
+		if u := c.Upstream; err != nil || u.Username+":"+u.Password != want {
+			t.Errorf("a flag's word beside %s gives %+v, %v", file, u, err)
+		}
+	}
+}
+
+func TestAnEmptyListOfAdminsIsNotTheDefault(t *testing.T) {
+	if users := parse(t, "admin: {users: []}").Admin.Users; users == nil || len(users) > 0 {
+		t.Errorf("an empty list gives %#v", users)
+	}
+	if users := parse(t, "admin: {pprof: true}").Admin.Users; users != nil {
+		t.Errorf("no list gives %#v", users)
 	}
 }

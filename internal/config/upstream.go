@@ -26,11 +26,8 @@ func (c *Config) SetUpstream(url string) error {
 
 func (c *Config) useURL(r redisURL) error {
 	u := &c.Upstream
-	if u.Address = r.address; r.password != "" {
-		u.Username, u.Password, u.PasswordFile, u.UsernameMayBeSecret = r.username, r.password, "", false
-	} else if r.username != "" {
-		u.Username, u.UsernameMayBeSecret = r.username, r.oneWord && u.Password == ""
-	}
+	u.Address = r.address
+	c.useCredentials(r)
 	ignored := ""
 	switch {
 	case u.TLS != nil && !c.tlsFromURL:
@@ -56,6 +53,25 @@ func (c *Config) useURL(r redisURL) error {
 		c.Warnings = append(c.Warnings, urlWarning+warning)
 	}
 	return nil
+}
+
+// useCredentials applies a URL's login. The word in redis://word@host is a password, unless
+// one is given elsewhere. It is never tried as a name too, since Redis logs a refused name.
+func (c *Config) useCredentials(r redisURL) {
+	u := &c.Upstream
+	switch {
+	case r.password != "":
+		u.Username = r.username
+		u.Password = r.password
+		u.PasswordFile = ""
+		c.passwordIsWord = false
+	case r.oneWord && (u.Password == "" || c.passwordIsWord):
+		u.Username = ""
+		u.Password = r.username
+		c.passwordIsWord = true
+	case r.username != "":
+		u.Username = r.username
+	}
 }
 
 // upstreamKey is a section, or only a URL. The section's keys win over what the URL
@@ -96,9 +112,9 @@ func (c *Config) upstreamKey(d *decoder) key {
 		case u.Sentinel.Name != "" && len(u.Seeds) > 0:
 			return errors.New("seeds are for a Cluster, and cannot be combined with sentinel")
 		}
+		u.Password = cmp.Or(filed, password)
 		err := c.useURL(r)
 		u.Username, u.Password = cmp.Or(username, u.Username), cmp.Or(filed, password, u.Password)
-		u.UsernameMayBeSecret = u.UsernameMayBeSecret && username+u.Password == ""
 		return err
 	})
 }

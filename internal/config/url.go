@@ -21,7 +21,7 @@ var errNotURL = errors.New("not a Redis URL; use host:port, redis://[user:passwo
 type redisURL struct {
 	address            Address
 	username, password string
-	oneWord            bool // before the @, which may be a name or a password
+	oneWord            bool // there is no colon before the @
 	secure             bool
 	tls                clientTLS
 	tlsOptions         []string // the names of the options that set tls

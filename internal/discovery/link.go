@@ -25,13 +25,8 @@ type Settings func() *config.Config
 // Login is a set of credentials. The zero Login sends no AUTH.
 type Login struct{ User, Password string }
 
-// OwnLogins returns the readings of the credentials under upstream, best first.
-func OwnLogins(u *config.Upstream) []Login {
-	if u.UsernameMayBeSecret {
-		return []Login{{Password: u.Username}, {User: u.Username}}
-	}
-	return []Login{{u.Username, u.Password}}
-}
+// OwnLogin returns the credentials under upstream.
+func OwnLogin(u *config.Upstream) Login { return Login{u.Username, u.Password} }
 
 // link is a connection that dials, and logs in, whenever it has to.
 type link struct {
@@ -91,9 +86,6 @@ func (l *link) ask(ctx context.Context, to wire.Target, logins []Login, args ...
 			first = max(0, slices.Index(logins, l.login))
 		}
 		for _, login := range slices.Concat(logins[first:], logins[:first]) {
-			if login.User != "" && login.User == l.login.Password {
-				continue // the URL's one word is a password, which Redis would log as a name
-			}
 			reply, err := l.askUnlessDenied(ctx, to, login, args)
 			if !lasting(err) {
 				return reply, err

@@ -278,7 +278,7 @@ func (s *sentinels) checkRole(ctx context.Context, address string) error {
 	var l link
 	defer l.close()
 	u := &s.settings().Upstream
-	reply, err := l.ask(ctx, u.Target(config.Address{Network: "tcp", Addr: address}), OwnLogins(u), "ROLE")
+	reply, err := l.ask(ctx, u.Target(config.Address{Network: "tcp", Addr: address}), []Login{OwnLogin(u)}, "ROLE")
 	if !answered(err) {
 		return err
 	}

@@ -32,8 +32,8 @@ type node struct {
 // session is a connection on which one user has logged in.
 type session struct {
 	*discovery.Client
-	user        string // as it may be printed
-	own         bool   // it has the credentials under upstream
+	user        string
+	own         bool // it has the credentials under upstream
 	application bool
 }
 
@@ -52,23 +52,20 @@ func (n *node) says(field string) string {
 // open logs every user in, and reports whether there is anything to examine.
 func (n *node) open() bool {
 	u, users := &n.run.config.Upstream, n.run.users
-	var wanted [][]discovery.Login
+	var wanted []discovery.Login
 	// Without credentials of its own, housekeeping borrows the application's.
 	borrows := len(users) > 0 && u.Username+u.Password == "" && !u.LoginClients
 	if !borrows {
-		wanted = append(wanted, discovery.OwnLogins(u))
+		wanted = append(wanted, discovery.OwnLogin(u))
 	}
-	for _, user := range users {
-		wanted = append(wanted, []discovery.Login{user})
-	}
-	for i, logins := range wanted {
+	for i, login := range append(wanted, users...) {
 		client := n.reach(i == 0)
 		if client == nil {
 			return false
 		}
 		own := i == 0 && !borrows
 		s := session{Client: client, own: own, application: !own || len(users) == 0 || u.LoginClients}
-		if err := n.logIn(&s, logins); err != nil && !refused(err) {
+		if err := n.logIn(&s, login); err != nil && !refused(err) {
 			return false
 		}
 	}
@@ -97,16 +94,10 @@ func (n *node) reach(first bool) *discovery.Client {
 	return client
 }
 
-// logIn tries the readings of one user's credentials in turn, and keeps the session.
-func (n *node) logIn(s *session, logins []discovery.Login) (err error) {
-	for _, login := range logins {
-		if s.user = cmp.Or(login.User, "default"); len(logins) > 1 && login.User != "" {
-			s.user = "<the name in upstream.url>" // which may be a password
-		}
-		if err = s.LogIn(login); !refused(err) {
-			break
-		}
-	}
+// logIn tries one user's credentials, and keeps the session.
+func (n *node) logIn(s *session, login discovery.Login) error {
+	s.user = cmp.Or(login.User, "default")
+	err := s.LogIn(login)
 	if err != nil && strings.Contains(err.Error(), "without any password configured") {
 		n.add(Warn, "credentials", "a password is given, and Redis asks for none", "set requirepass in Redis, or leave the password out")
 		err = nil

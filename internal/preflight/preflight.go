@@ -136,7 +136,7 @@ func (r *run) awaitView() route.View {
 	defer cancel()
 	views := make(chan route.View)
 	wake := discovery.FollowCluster(ctx, func() *config.Config { return r.config }, zap.NewNop(),
-		func() []discovery.Login { return slices.Concat(discovery.OwnLogins(u), r.users) },
+		func() []discovery.Login { return slices.Concat([]discovery.Login{discovery.OwnLogin(u)}, r.users) },
 		func(v route.View) {
 			select {
 			case views <- v:

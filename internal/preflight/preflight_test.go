@@ -84,20 +84,21 @@ func TestEveryUserIsTriedAndHousekeepingBorrowsFromThem(t *testing.T) {
 	expect(t, Run(u, good), Fail, `FAIL  grant +pttl for "house"`)
 }
 
-func TestALoneWordInTheURLIsAPasswordFirstAndIsNeverPrinted(t *testing.T) {
+func TestALoneWordInTheURLIsOnlyEverAPassword(t *testing.T) {
 	t.Parallel()
-	check := func(server *redistest.Server) []Finding {
-		u := upstreamAt(server.Addr)
-		u.Username, u.UsernameMayBeSecret = "hunter2", true
-		return Run(u)
+	for password, grade := range map[string]Grade{"hunter2": OK, "other": Fail} {
+		server := redistest.Start(t, "requirepass "+password)
+		cfg := config.Default()
+		if err := cfg.SetUpstream("redis://hunter2@" + server.Addr); err != nil {
+			t.Fatal(err)
+		}
+		expect(t, Run(cfg.Upstream), grade, "credentials")
+		c := redistest.Dial(t, server.Addr)
+		c.Run("AUTH " + password)
+		if log := c.Do("ACL", "LOG").String(); strings.Contains(log, "hunter2") {
+			t.Errorf("the ACL LOG has %s", log)
+		}
 	}
-	server := redistest.Start(t, "requirepass hunter2")
-	expect(t, check(server), OK, `logged in as "default"`)
-	c := redistest.Dial(t, server.Addr)
-	c.Run("AUTH hunter2")
-	c.Want("ACL LOG", "[]")
-	expect(t, check(redistest.Start(t, "user hunter2 on nopass ~* +@all -touch")), Warn, "warn  grant +touch")
-	expect(t, check(redistest.Start(t, "requirepass other")), Fail, "FAIL  credentials")
 }
 
 func TestAServerWithoutTrackingIsGoodForTimedCachingAlone(t *testing.T) {

@@ -8,6 +8,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/nearside/nearside/internal/config"
 	"github.com/nearside/nearside/internal/glob"
 	"github.com/nearside/nearside/internal/resp"
 	"github.com/nearside/nearside/internal/status"
@@ -47,7 +48,7 @@ func (s *Session) administer(e *request) {
 		switch rest, user := e.args[1+len(words):], s.who.login.UserName(); {
 		case len(rest) < c.minArgs || len(rest) > c.maxArgs:
 			e.refuse("ERR nearside: usage: NEARSIDE " + strings.TrimSpace(c.name+" "+c.arguments))
-		case c.privileged && !slices.Contains(s.hub.Config().Admin.Users, user):
+		case c.privileged && !slices.Contains(adminsOf(s.hub.Config()), user):
 			e.refuse(fmt.Sprintf("NOPERM User %s may not run NEARSIDE %s: see admin.users", user, c.name))
 		default:
 			e.answer(s.inProtocol(c.run(s, rest)))
@@ -185,4 +186,11 @@ func (s *Session) help([][]byte) []byte {
 		reply = fmt.Appendf(reply, "+%s\r\n", line)
 	}
 	return reply
+}
+
+func adminsOf(cfg *config.Config) []string {
+	if cfg.Admin.Users == nil {
+		return []string{"default"}
+	}
+	return cfg.Admin.Users
 }

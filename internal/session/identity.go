@@ -88,9 +88,6 @@ func (id *identity) admit(e *request, node *upstream.Node) (*visit, wait) {
 	}
 	return nil, s.waiter.await(e, forLogin, node, func(done func(error)) {
 		node.Verify(c, func(a *upstream.Account, err error) {
-			if s.phase != ended {
-				id.relend() // the URL's one word may have turned out to be a name
-			}
 			if own := node.OwnAccount(); id.lent && c.Auth && upstream.Denied(err) && own != nil {
 				a, err = own, nil // the file and the server do not change at the same moment
 			}

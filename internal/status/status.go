@@ -142,9 +142,10 @@ const (
 	NeedHandshake   // a login, SELECT and their like
 	NeedCommand     // a command that is never cached
 	NeedExcluded    // a read under bypass, a rule or strict, or without tracking
+	NeedOrder       // a cached read that waited for its connection to catch up with a reply on another
 	Needs
 )
 
 func (n Need) String() string {
-	return [Needs]string{"miss", "write", "transaction", "blocking", "handshake", "command", "excluded"}[n]
+	return [Needs]string{"miss", "write", "transaction", "blocking", "handshake", "command", "excluded", "order"}[n]
 }

@@ -44,52 +44,11 @@ type Env struct {
 	Reached bool
 
 	warned map[string]bool
-	word   reading
-}
-
-// reading is what the one word in redis://word@host is taken for. Redis logs the name of
-// a refused user, so a word that it has accepted as a password is never sent as a name.
-type reading uint8
-
-const (
-	triedAsPassword reading = iota
-	triedAsUser
-	knownPassword
-)
-
-// readings returns the word as a password and as a user's name, if there is such a word.
-func (env *Env) readings() (password, user Credentials, ok bool) {
-	u := &env.Config.Upstream
-	return Credentials{Auth: true, Password: u.Username}, Credentials{Auth: true, Named: true, User: u.Username}, u.UsernameMayBeSecret
-}
-
-// accepted takes note of credentials that Redis has accepted.
-func (env *Env) accepted(c Credentials) {
-	if password, _, ok := env.readings(); ok && c == password {
-		env.word = knownPassword
-	}
-}
-
-// refused takes note of credentials that Redis has refused, and returns those to try
-// instead, which are the same if there are none.
-func (env *Env) refused(c Credentials) Credentials {
-	switch password, user, ok := env.readings(); {
-	case !ok || env.word == knownPassword:
-	case c == password:
-		env.word = triedAsUser
-		return user
-	case c == user:
-		env.word = triedAsPassword
-	}
-	return c
 }
 
 // Housekeeper returns the credentials under upstream.
 func (env *Env) Housekeeper() Credentials {
 	u := &env.Config.Upstream
-	if password, _, ok := env.readings(); ok && env.word != triedAsUser {
-		return password
-	}
 	own := Credentials{Auth: u.Username+u.Password != "", Named: u.Username != "", User: u.Username, Password: u.Password}
 	own.Certificate = !own.Auth && u.LoginClients && env.hasCertificate()
 	return own

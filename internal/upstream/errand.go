@@ -20,6 +20,7 @@ type errand struct {
 	auth   []byte // the client's own request for that
 	anyDB  bool
 	dial   bool // it wants a new connection
+	shared bool // which is to be a line
 	locked bool // a link that is not logged in will do, if Redis wants a password
 	client bool // a client with a standing pass waits for it
 	probe  bool // it asks whether the node answers, so it goes ahead in an outage, and its failure is proof
@@ -82,7 +83,7 @@ func (n *Node) run(e *errand) {
 	case l != nil:
 		n.shakeHands(e, l)
 	case barred == nil:
-		n.shakeHands(e, n.dial())
+		n.shakeHands(e, n.dial(e))
 	case e.dial:
 		e.done(outcome{err: errors.Join(ErrNoConnection, barred)})
 	default:
@@ -308,7 +309,6 @@ func (n *Node) judge(e *errand, l *link, h handshake, replies []resp.Reply, sent
 		l.login.Credentials = e.as
 		l.join(n.account(e.as))
 	}
-	n.env.accepted(e.as)
 	a := n.account(e.as)
 	if a.noInfo = a.noInfo || (info != nil && lasting(info)); e.as.Certificate && who != "" {
 		a.name = who
@@ -340,9 +340,6 @@ func (n *Node) denied(e *errand, l *link, reply resp.Reply, byCertificate bool) 
 		return
 	default:
 		l.release()
-	}
-	if err.credentials && e.auth == nil && e.as == e.login.Credentials {
-		e.login.Credentials = n.env.refused(e.as)
 	}
 	switch a := n.accounts.byName[e.login.UserName()]; {
 	case e.as != e.login.Credentials && e.auth == nil:

@@ -81,7 +81,7 @@ func (a *Account) OpenLine(login Login, done func(error)) {
 func (l *Line) dial(login Login) {
 	n, a := l.node, l.account
 	track := n.env.Config.Cache.AnyTracked() && !n.server.noHello
-	e := &errand{login: login, dial: true, client: true}
+	e := &errand{login: login, dial: true, shared: true, client: true}
 	e.requests, e.count = l.surveyRequests(track)
 	e.done = func(o outcome) {
 		switch {

@@ -76,9 +76,12 @@ func (n *Node) tick() {
 	n.health.watch(now)
 }
 
-func (n *Node) dial() *link {
+// dial opens a connection for an errand.
+func (n *Node) dial(e *errand) *link {
 	l := &link{node: n, floor: n.server.highestID}
-	l.conn = n.env.Host.Dial(n.env.Config.Upstream.Target(n.Address), l)
+	target := n.env.Config.Upstream.Target(n.Address)
+	target.Priority = e.shared
+	l.conn = n.env.Host.Dial(target, l)
 	n.links = append(n.links, l)
 	n.unplaced++
 	return l
@@ -172,7 +175,8 @@ func (n *Node) Configure(old *config.Config) {
 	}
 	was, is := &old.Upstream, &n.env.Config.Upstream
 	if was.Username != is.Username || was.Password != is.Password {
-		n.env.word, n.auditor.denial, n.auditor.refused = triedAsPassword, nil, nil
+		n.auditor.denial = nil
+		n.auditor.refused = nil
 		n.logins.renew(n.env.Housekeeper())
 	}
 }

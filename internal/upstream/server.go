@@ -72,7 +72,7 @@ func (n *Node) place(l *link, hello, info resp.Reply, e *errand) bool {
 	if other && !alone {
 		if e.misses++; e.misses < missesToMove || (s.balanced && e.misses < missesToMoveBalanced) {
 			l.close(errClosed)
-			n.shakeHands(e, n.dial())
+			n.shakeHands(e, n.dial(e))
 			return false
 		}
 		n.log.Warn("the address now leads to another server, so the proxy has moved there with an empty cache")

@@ -43,6 +43,9 @@ type Target struct {
 	Network, Addr string
 	TLS           *tls.Config   // nil is plain text
 	Timeout       time.Duration // for the connect and the TLS handshake
+	// Priority says that the connection brings invalidations. Whatever has reached this host
+	// on it goes to its handler before any client's bytes that arrived later go to theirs.
+	Priority bool
 }
 
 // Conn is one connection, to a client or to Redis. What a callback writes leaves
