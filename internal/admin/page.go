@@ -235,6 +235,9 @@ func describeRule(r config.Rule) string {
 	if r.Consistency != config.ConsistencyInherit {
 		overrides = append(overrides, r.Consistency.String())
 	}
+	if r.Order != config.OrderInherit {
+		overrides = append(overrides, "order "+r.Order.String())
+	}
 	if r.MaxAge != 0 {
 		overrides = append(overrides, "max-age "+r.MaxAge.String())
 	}

@@ -11,6 +11,7 @@ package advice
 
 import (
 	"math/rand/v2"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -43,6 +44,7 @@ type Advisor struct {
 	stride stride
 	hot    hotKeys
 	window window
+	order  orderSample
 	study  *study // nil while advice is off
 }
 
@@ -58,6 +60,9 @@ func New(cfg config.Cache) *Advisor {
 func (a *Advisor) Configure(cfg config.Cache) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
+	if cfg.Order != a.cfg.Order || !slices.Equal(cfg.Rules, a.cfg.Rules) {
+		a.order.forget() // those replies may no longer make reads wait
+	}
 	a.cfg = cfg
 	switch terms := termsOf(cfg); {
 	case !cfg.Advice:

@@ -22,18 +22,28 @@ type Gain struct {
 	Span                        time.Duration
 	Trips, Saved, Shadow, Added uint64
 	Unsaved                     [status.Needs]uint64
+
+	crossNode uint64 // cached reads that waited because of another node's reply
 }
 
-func gainOf(s *status.Snapshot) Gain {
-	return Gain{s.Uptime, s.RoundTrips, s.SavedRoundTrips, s.ShadowRoundTrips, s.AddedRoundTrips, s.Unsaved}
+func gainOf(s *status.Snapshot, crossNode uint64) Gain {
+	return Gain{s.Uptime, s.RoundTrips, s.SavedRoundTrips, s.ShadowRoundTrips, s.AddedRoundTrips, s.Unsaved, crossNode}
 }
 
 func (g Gain) since(base Gain) Gain {
 	for need := range g.Unsaved {
 		g.Unsaved[need] -= base.Unsaved[need]
 	}
-	return Gain{g.Span - base.Span, g.Trips - base.Trips, g.Saved - base.Saved, g.Shadow - base.Shadow, g.Added - base.Added, g.Unsaved}
+	g.Span -= base.Span
+	g.Trips -= base.Trips
+	g.Saved -= base.Saved
+	g.Shadow -= base.Shadow
+	g.Added -= base.Added
+	g.crossNode -= base.crossNode
+	return g
 }
+
+func (g Gain) orderWaits() uint64 { return g.Unsaved[status.NeedOrder] }
 
 // Net returns the share of round trips saved, less those added. Below 0, the
 // application waits for Redis more often than it would without the proxy.
@@ -120,7 +130,7 @@ func (a *Advisor) observe(s *status.Snapshot) (Gain, config.Mode) {
 	if was := a.window.mode; was != a.cfg.Mode && was != config.ModeInherit {
 		a.waits.forget()
 	}
-	a.window.observe(gainOf(s), a.cfg.Mode)
+	a.window.observe(gainOf(s, a.order.total), a.cfg.Mode)
 	return a.window.latest.since(a.window.base), a.cfg.Mode
 }
 
@@ -133,7 +143,17 @@ func (a *Advisor) ReportWith(s status.Snapshot) Report {
 	if r.Enabled {
 		r.Waits = a.waits.list(gain.waited())
 		failing := func(n status.Node) bool { return !n.Up || n.State != status.StateServing }
-		r.weighGain(mode, s.Trouble != "" || slices.ContainsFunc(s.Nodes, failing))
+		outage := s.Trouble != "" || slices.ContainsFunc(s.Nodes, failing)
+		r.weighGain(mode, outage, a.orderAdvice(gain))
 	}
 	return r
+}
+
+func (a *Advisor) orderAdvice(gain Gain) orderAdvice {
+	a.mu.Lock()
+	replies := a.order.list()
+	cfg := a.cfg
+	a.mu.Unlock()
+	lost := gain.lostToOrder()
+	return orderAdvice{lost: lost, causes: orderCauses(replies, &cfg, lost), rules: cfg.Rules}
 }

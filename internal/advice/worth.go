@@ -12,9 +12,12 @@ import (
 // another process to run.
 const worthwhile = 0.1
 
+// worthNaming is the share of round trips below which a cost goes unmentioned.
+const worthNaming = 0.01
+
 // weighGain rewrites a verdict that rests on hits alone. Hits say which policy
 // and size are best; only round trips say whether the proxy is worth having.
-func (r *Report) weighGain(mode config.Mode, outage bool) {
+func (r *Report) weighGain(mode config.Mode, outage bool, order orderAdvice) {
 	g := r.Gain
 	if g.Trips == 0 || g.Trips < minTrips && r.Reads < minReads {
 		r.Verdict = VerdictTooLittle
@@ -27,6 +30,7 @@ func (r *Report) weighGain(mode config.Mode, outage bool) {
 	// Could the proxy be worthwhile, if this need went away?
 	without := func(need status.Need) bool { return g.Predicted()+g.share(g.Unsaved[need]) >= worthwhile }
 	pays := g.Predicted() >= worthwhile
+	paysWithoutOrder := len(order.causes) > 0 && g.Predicted()+order.lost >= worthwhile
 	switch {
 	case mode == config.ModeBypass:
 		r.Verdict, r.Recommendation, r.YAML = VerdictChange, tryShadow, shadowYAML
@@ -36,6 +40,10 @@ func (r *Report) weighGain(mode config.Mode, outage bool) {
 		r.Verdict, r.Recommendation = VerdictKeep, "Keep the proxy for that, though few reads can hit: "+r.obstacle+"."
 	case pays && r.Verdict == VerdictTooLittle:
 		r.Verdict, r.Recommendation = VerdictKeep, "Keep the proxy. There is too little traffic yet to compare policies and sizes."
+	case !pays && paysWithoutOrder:
+		r.Verdict = VerdictChange
+		r.YAML = ""
+		r.Recommendation = "The proxy pays here only if fewer cached reads wait to be kept in order."
 	case pays, without(status.NeedMiss) && (r.Verdict == VerdictTooLittle || r.Verdict == VerdictChange && r.moreHits):
 	case without(status.NeedExcluded):
 		r.Verdict, r.YAML = VerdictLeaveOff, ""
@@ -51,6 +59,10 @@ func (r *Report) weighGain(mode config.Mode, outage bool) {
 		r.Recommendation = "Switch from shadow to cache mode to get that. " + r.Recommendation
 	}
 	r.Recommendation = g.summary(mode) + " " + r.Recommendation + r.remainder()
+	// Bypass has no hits to lose, and an outage says nothing about the usual traffic.
+	if paysWithoutOrder && mode != config.ModeBypass && !outage {
+		order.addTo(r)
+	}
 }
 
 // Headline returns the one figure that sums up the gain in a mode.
@@ -81,7 +93,7 @@ func (g Gain) summary(mode config.Mode) string {
 
 // remainder names what costs most of the round trips that are not saved.
 func (r *Report) remainder() string {
-	const worthNaming, named = 0.01, 3
+	const named = 3
 	costs := r.Gain.Costs()
 	if len(costs) == 0 || r.Gain.waited() < worthNaming {
 		return ""

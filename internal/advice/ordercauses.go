@@ -1,0 +1,136 @@
+package advice
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/nearside/nearside/internal/config"
+	"github.com/nearside/nearside/internal/glob"
+	"github.com/nearside/nearside/internal/keypattern"
+)
+
+const (
+	// Ordering is worth advice once it costs this share of the round trips that the
+	// cache could have saved, and worthNaming of all.
+	noticeableLoss = 0.05
+	// A cause is named if it accounts for this share of the waits.
+	notableCause = 0.05
+	shownCauses  = 3
+	// A word counts as an id where this many different ones stand in its place.
+	variedNames = 4
+)
+
+// orderCause is a kind of reply that makes cached reads on other nodes wait.
+type orderCause struct {
+	pattern  string   // a glob for its keys; empty if it has none
+	commands []string // in upper case, and sorted
+	share    float64  // of all round trips
+}
+
+// needsTopLevel reports whether no rule could single out the cause.
+func (c orderCause) needsTopLevel() bool { return c.pattern == "" || c.pattern == keypattern.Any }
+
+// lostToOrder returns the share of all round trips that waited for another node's
+// reply, or 0 if that is too little to mention.
+func (g Gain) lostToOrder() float64 {
+	// A pipeline is one round trip, however many of its reads waited.
+	lost := min(g.crossNode, g.orderWaits())
+	possible := g.Saved + g.Shadow + g.orderWaits()
+	switch {
+	case share(float64(lost), float64(possible)) < noticeableLoss:
+		return 0
+	case g.share(lost) < worthNaming:
+		return 0
+	}
+	return g.share(lost)
+}
+
+// orderCauses groups a sample by key pattern, and returns the worst causes first.
+// Together all the replies cost the share lost of round trips.
+func orderCauses(replies []orderReply, cfg *config.Cache, lost float64) []orderCause {
+	if lost == 0 {
+		return nil
+	}
+	names := newOrderNames(replies)
+	groups := map[string][]string{} // the command of each reply, by pattern
+	for _, reply := range replies {
+		pattern := ""
+		if !reply.keyless {
+			pattern = withinRule(names.pattern(reply.key), reply.key, cfg)
+		}
+		groups[pattern] = append(groups[pattern], strings.ToUpper(reply.command))
+	}
+	var causes []orderCause
+	for _, pattern := range slices.Sorted(maps.Keys(groups)) {
+		commands := groups[pattern]
+		part := share(float64(len(commands)), float64(len(replies)))
+		if part < notableCause {
+			continue
+		}
+		slices.Sort(commands)
+		causes = append(causes, orderCause{pattern: pattern, commands: slices.Compact(commands), share: lost * part})
+	}
+	slices.SortStableFunc(causes, func(a, b orderCause) int { return cmp.Compare(b.share, a.share) })
+	return causes[:min(len(causes), shownCauses)]
+}
+
+// withinRule narrows a pattern to that of the key's rule, if that covers only some
+// of it. The first rule that matches a key is the only one that applies.
+func withinRule(pattern, key string, cfg *config.Cache) string {
+	rule := cfg.RuleFor([]byte(key))
+	if rule == nil || covers(rule.Match, pattern) {
+		return pattern
+	}
+	return rule.Match
+}
+
+// covers reports whether a glob matches all the keys of a pattern, as far as the
+// pattern's text can show.
+func covers(match, pattern string) bool {
+	return match == pattern || glob.Match(match, []byte(pattern))
+}
+
+// orderNames finds the narrowest pattern that serves for each key of a sample, since
+// a rule that is too wide would take in a lock along with a rate limiter.
+type orderNames struct {
+	learner *keypattern.Learner
+	shapes  map[string]map[string]int // how many replies have each shape, by learnt pattern
+	replies int
+}
+
+func newOrderNames(replies []orderReply) orderNames {
+	n := orderNames{
+		learner: keypattern.NewLearner(variedNames),
+		shapes:  map[string]map[string]int{},
+		replies: len(replies),
+	}
+	for _, reply := range replies {
+		n.learner.Learn([]byte(reply.key))
+	}
+	for _, reply := range replies {
+		key := []byte(reply.key)
+		learnt := n.learner.Pattern(key)
+		if n.shapes[learnt] == nil {
+			n.shapes[learnt] = map[string]int{}
+		}
+		n.shapes[learnt][keypattern.Shape(key)]++
+	}
+	return n
+}
+
+// pattern returns rate:* for rate:alice among many such, and queue:jobs for itself.
+func (n orderNames) pattern(key string) string {
+	learnt := n.learner.Pattern([]byte(key))
+	shape := keypattern.Shape([]byte(key))
+	siblings := n.shapes[learnt]
+	notable := share(float64(siblings[shape]), float64(n.replies)) >= notableCause
+	switch {
+	case len(siblings) < variedNames:
+		return shape
+	case learnt == keypattern.Any && notable:
+		return shape
+	}
+	return learnt
+}
