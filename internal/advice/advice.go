@@ -18,6 +18,7 @@ import (
 
 	"github.com/nearside/nearside/internal/clock"
 	"github.com/nearside/nearside/internal/config"
+	"github.com/nearside/nearside/internal/keypattern"
 )
 
 // Counts are halved this often, so that recent traffic weighs most.
@@ -36,7 +37,8 @@ type Advisor struct {
 
 	taps atomic.Uint64 // seeds the dice
 
-	waits waits
+	waits    waits
+	patterns patterns
 
 	mu     sync.Mutex // guards all below
 	cfg    config.Cache
@@ -51,6 +53,7 @@ type Advisor struct {
 // New returns an Advisor for a cache with the given settings.
 func New(cfg config.Cache) *Advisor {
 	a := &Advisor{stride: stride{length: 1}}
+	a.patterns.learner = keypattern.NewLearner(keypattern.Many)
 	a.Configure(cfg)
 	return a
 }

@@ -69,7 +69,7 @@ var needWords = [status.Needs]string{
 	status.NeedHandshake:   "logins and other handshakes",
 	status.NeedCommand:     "commands that are never cached",
 	status.NeedExcluded:    "reads that are excluded from the cache",
-	status.NeedOrder:       "cached reads that waited to be kept in order",
+	status.NeedOrder:       "cached reads to be kept in order",
 }
 
 // Costs returns why the round trips that were not saved waited, the commonest first.
@@ -136,17 +136,37 @@ func (a *Advisor) observe(s *status.Snapshot) (Gain, config.Mode) {
 
 // ReportWith observes s, and returns advice that starts from the round trips
 // saved. [Advisor.Report] judges by hits alone.
-func (a *Advisor) ReportWith(s status.Snapshot) Report {
-	gain, mode := a.observe(&s)
-	r := a.Report()
-	r.Gain = gain
-	if r.Enabled {
-		r.Waits = a.waits.list(gain.waited())
-		failing := func(n status.Node) bool { return !n.Up || n.State != status.StateServing }
-		outage := s.Trouble != "" || slices.ContainsFunc(s.Nodes, failing)
-		r.weighGain(mode, outage, a.orderAdvice(gain))
+func (a *Advisor) ReportWith(s status.Snapshot) Report { return a.gather(&s).conclude() }
+
+// facts are all that a report's sentences are made from.
+type facts struct {
+	report Report // with a verdict on hits alone, which names no key
+	order  orderAdvice
+	mode   config.Mode
+	outage bool
+}
+
+func (a *Advisor) gather(s *status.Snapshot) facts {
+	gain, mode := a.observe(s)
+	failing := func(n status.Node) bool { return !n.Up || n.State != status.StateServing }
+	f := facts{
+		report: a.Report(),
+		order:  a.orderAdvice(gain),
+		mode:   mode,
+		outage: s.Trouble != "" || slices.ContainsFunc(s.Nodes, failing),
 	}
-	return r
+	f.report.Gain = gain
+	if f.report.Enabled {
+		f.report.Waits = a.waits.list(gain.waited())
+	}
+	return f
+}
+
+func (f facts) conclude() Report {
+	if f.report.Enabled {
+		f.report.weighGain(f.mode, f.outage, f.order)
+	}
+	return f.report
 }
 
 func (a *Advisor) orderAdvice(gain Gain) orderAdvice {
@@ -155,5 +175,5 @@ func (a *Advisor) orderAdvice(gain Gain) orderAdvice {
 	cfg := a.cfg
 	a.mu.Unlock()
 	lost := gain.lostToOrder()
-	return orderAdvice{lost: lost, causes: orderCauses(replies, &cfg, lost), rules: cfg.Rules}
+	return orderAdvice{lost: lost, sample: replies, causes: orderCauses(replies, &cfg, lost), rules: cfg.Rules}
 }

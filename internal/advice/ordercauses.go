@@ -25,6 +25,8 @@ const (
 // orderCause is a kind of reply that makes cached reads on other nodes wait.
 type orderCause struct {
 	pattern  string   // a glob for its keys; empty if it has none
+	shown    string   // what the advice calls them, which may say less
+	example  string   // one of them
 	commands []string // in upper case, and sorted
 	share    float64  // of all round trips
 }
@@ -55,12 +57,14 @@ func orderCauses(replies []orderReply, cfg *config.Cache, lost float64) []orderC
 	}
 	names := newOrderNames(replies)
 	groups := map[string][]string{} // the command of each reply, by pattern
+	examples := map[string]string{}
 	for _, reply := range replies {
 		pattern := ""
 		if !reply.keyless {
 			pattern = withinRule(names.pattern(reply.key), reply.key, cfg)
 		}
 		groups[pattern] = append(groups[pattern], strings.ToUpper(reply.command))
+		examples[pattern] = reply.key
 	}
 	var causes []orderCause
 	for _, pattern := range slices.Sorted(maps.Keys(groups)) {
@@ -70,7 +74,13 @@ func orderCauses(replies []orderReply, cfg *config.Cache, lost float64) []orderC
 			continue
 		}
 		slices.Sort(commands)
-		causes = append(causes, orderCause{pattern: pattern, commands: slices.Compact(commands), share: lost * part})
+		causes = append(causes, orderCause{
+			pattern:  pattern,
+			shown:    pattern,
+			example:  examples[pattern],
+			commands: slices.Compact(commands),
+			share:    lost * part,
+		})
 	}
 	slices.SortStableFunc(causes, func(a, b orderCause) int { return cmp.Compare(b.share, a.share) })
 	return causes[:min(len(causes), shownCauses)]

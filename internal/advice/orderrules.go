@@ -18,9 +18,11 @@ const (
 
 // orderAdvice says which replies make cached reads wait, and how to spare them.
 type orderAdvice struct {
-	lost   float64 // the share of all round trips
-	causes []orderCause
-	rules  []config.Rule // those in force
+	lost     float64 // the share of all round trips
+	sample   []orderReply
+	causes   []orderCause
+	rules    []config.Rule // those in force
+	withheld bool          // the reader may not see what the rules would name
 }
 
 // addTo appends the advice to a report's recommendation and YAML.
@@ -34,8 +36,12 @@ func (o orderAdvice) addTo(r *Report) {
 	}
 	r.Recommendation += fmt.Sprintf(" Keeping the Cluster's nodes in order costs %s of round trips, which wait after replies to %s.",
 		Percent(o.lost), strings.Join(causes, ", "))
-	r.Recommendation += " Setting order: node as below would spare them. " + orderCaveat
 	r.Verdict = VerdictChange
+	if o.withheld && !o.causes[0].needsTopLevel() {
+		r.Recommendation += " NEARSIDE ADVISE gives the rule with order: node that would spare them. " + orderCaveat
+		return
+	}
+	r.Recommendation += " Setting order: node as below would spare them. " + orderCaveat
 	r.YAML = cmp.Or(r.YAML, "cache:\n") + o.yaml()
 }
 
@@ -48,7 +54,7 @@ func (c orderCause) describe() string {
 	if c.pattern == "" {
 		return text + " with no key"
 	}
-	return text + " " + quoteIfOdd(c.pattern)
+	return text + " " + quoteIfOdd(c.shown)
 }
 
 // yaml returns the lines to go under cache. They list the rules in force too, since

@@ -31,6 +31,7 @@ func (a *Advisor) Waited(command string, key []byte, now time.Duration) {
 	dice := uint64(now) * goldenRatio >> 32 // the moment says nothing about the request
 	if skipped := a.waits.skipped.Load(); dice*(skipped+1)>>32 == 0 {
 		a.waits.add(command, key, float64(skipped+1), now)
+		a.patterns.learn(key)
 	}
 }
 

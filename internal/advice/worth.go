@@ -115,6 +115,9 @@ func (w Wait) request() string {
 	if w.Prefix == "" || w.Prefix == noPrefix {
 		return quoteIfOdd(w.Command)
 	}
+	if w.Prefix == otherPrefixes {
+		return quoteIfOdd(w.Command) + " " + otherPrefixes
+	}
 	return quoteIfOdd(w.Command) + " " + quoteIfOdd(w.Prefix+"*")
 }
 
