@@ -176,7 +176,7 @@ func (s *service) reload() {
 }
 
 func (s *service) serveAdmin(web net.Listener) {
-	s.web = admin.Serve(web, s.srv.Config().Admin, s.srv, buildVersion(), s.log)
+	s.web = admin.Serve(web, s.srv.Config().Admin, newAdminSource(s.srv), buildVersion(), s.log)
 	s.log.Info("serving metrics and the status page", zap.Stringer("admin", web.Addr()))
 }
 

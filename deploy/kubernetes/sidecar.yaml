@@ -15,7 +15,8 @@ data:
       maxmemory: 256mb
     admin:
       # The kubelet and Prometheus come by the pod's address. So can any other pod,
-      # and the status page shows key names: limit this port with a NetworkPolicy.
+      # which sees figures and key patterns, but no key names. To keep it out, set
+      # admin.token or limit this port with a NetworkPolicy.
       listen: 0.0.0.0:9380
     log:
       format: json

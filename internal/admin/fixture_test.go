@@ -1,8 +1,11 @@
 package admin
 
 import (
+	"cmp"
+	"context"
 	"crypto/tls"
 	"io"
+	"net"
 	"net/http"
 	"sync"
 	"testing"
@@ -27,7 +30,28 @@ type fixedSource struct {
 	config   config.Config
 	keys     []advice.HotKey
 	report   advice.Report
+	reply    string // to a client with no login; empty lets it be an admin
+	dials    int
 }
+
+func (f *fixedSource) DialContext(context.Context, string, string) (net.Conn, error) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.dials++
+	reply := cmp.Or(f.reply, "*0\r\n")
+	client, server := net.Pipe()
+	go func() {
+		_, _ = server.Read(make([]byte, 100))
+		_, _ = io.WriteString(server, reply)
+		_, _ = io.Copy(io.Discard, server) // until the client closes
+	}()
+	return client, nil
+}
+
+func (f *fixedSource) HotPatterns(int) []advice.HotKey {
+	return []advice.HotKey{{Key: "user:*", Reads: 500}}
+}
+func (f *fixedSource) AdviceInPatterns() advice.Report { return advice.Report{Enabled: true} }
 
 func (f *fixedSource) Status() status.Snapshot {
 	f.mu.Lock()

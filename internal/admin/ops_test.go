@@ -46,6 +46,9 @@ type scene struct {
 func (s *scene) HotKeys(n int) []advice.HotKey { return s.advisor.HotKeys(n) }
 func (s *scene) Advice() advice.Report         { return s.advisor.ReportWith(s.Status()) }
 
+func (s *scene) HotPatterns(n int) []advice.HotKey { return s.advisor.HotPatterns(n) }
+func (s *scene) AdviceInPatterns() advice.Report   { return s.advisor.ReportInPatterns(s.Status()) }
+
 func newScene(t *testing.T, admin config.Admin, second status.Snapshot) *scene {
 	s := &scene{fixedSource: &fixedSource{config: config.Default()}, second: second}
 	s.snapshot = status.Snapshot{Ready: true, Topology: "standalone", Nodes: []status.Node{{Address: "redis:6379", Up: true}}}
@@ -125,6 +128,9 @@ func TestThePage(t *testing.T) {
 		{"is all readable at a phone's width", allHits, phoneIsReadable},
 		{"shows markup as text", allHits, markupIsText},
 		{"works before Redis is reached", allHits, worksWithoutRedis},
+		{"shows patterns to one who may not see names, and says why", allHits, patternsAreExplained},
+		{"gives the rule that would spare the waits for order",
+			status.Snapshot{Hits: 1000, SavedRoundTrips: 700, Unsaved: needs{status.NeedOrder: 300}}, orderHasARule},
 		{"lets a browser log in with the token", allHits, browserLogsIn},
 		{"can be neither fetched nor framed by another origin", allHits, otherOriginIsRefused},
 	} {
@@ -318,6 +324,29 @@ func markupIsText(b *browser, _ *scene) {
 func worksWithoutRedis(b *browser, _ *scene) {
 	b.open(start(b.t, &fixedSource{config: config.Default(), snapshot: status.Snapshot{Topology: "unknown"}}, false))
 	b.shows("body", "not ready", "Not reached yet.", "Advice is off.", "with no limit", "allkeys-lru", "no traffic yet")
+}
+
+func patternsAreExplained(b *browser, s *scene) {
+	s.reply = noPermission
+	s.hit("qzjxkvwpfh:cart", 100)
+	for n := range 40 {
+		s.hit("user:"+strings.Repeat("1", 20+n), 10)
+	}
+	b.open(s.server.URL)
+	b.shows("main", "Hottest key patterns", "user:* 400", "Key names are hidden", "is not an admin", "set admin.token")
+	b.lacks("body", "qzjxkvwpfh", "user:1")
+	b.want(overflowing, "")
+}
+
+func orderHasARule(b *browser, s *scene) {
+	for n := range 30_000 {
+		s.advisor.WaitedForOrder("INCR", fmt.Append(nil, "rate:", n), clock.Now())
+	}
+	b.open(s.server.URL)
+	b.shows("#trips", "waited for cached reads to be kept in order", "30.0%")
+	b.shows("#recommendation", "INCR rate:*", "safe only if")
+	b.shows("#setting", `{match: "rate:*", order: node}`)
+	b.lacks("main", "Key names are hidden")
 }
 
 func browserLogsIn(b *browser, _ *scene) {

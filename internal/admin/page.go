@@ -64,6 +64,8 @@ type pageData struct {
 	Settings   []setting  `json:"settings"`
 	Rules      []setting  `json:"rules"`
 	Advice     adviceData `json:"advice"`
+
+	WhyPatterns string `json:"whyPatterns"` // empty if key names are shown
 }
 
 type count struct {
@@ -134,8 +136,8 @@ type prefixData struct {
 	BytesSaved    uint64 `json:"bytesSaved"`
 }
 
-func (p *statusPage) serveData(w http.ResponseWriter, _ *http.Request) {
-	body, err := json.Marshal(p.data())
+func (p *statusPage) serveData(w http.ResponseWriter, granted access) {
+	body, err := json.Marshal(p.data(granted))
 	if err != nil {
 		http.Error(w, err.Error(), http.StatusInternalServerError)
 		return
@@ -144,13 +146,24 @@ func (p *statusPage) serveData(w http.ResponseWriter, _ *http.Request) {
 	_, _ = w.Write(body)
 }
 
-func (p *statusPage) data() pageData {
-	s, cfg, report := p.source.Status(), p.source.Config(), p.source.Advice()
+// aboutKeys returns all that the proxy says of keys, as far as a caller may see it.
+func (p *statusPage) aboutKeys(granted access) (advice.Report, []advice.HotKey) {
+	if granted == names {
+		return p.source.Advice(), p.source.HotKeys(hotKeysShown)
+	}
+	return p.source.AdviceInPatterns(), p.source.HotPatterns(hotKeysShown)
+}
+
+func (p *statusPage) data(granted access) pageData {
+	s := p.source.Status()
+	cfg := p.source.Config()
+	report, hotKeys := p.aboutKeys(granted)
 	d := pageData{
 		Version: p.version, Seconds: s.Uptime.Seconds(), Ready: s.Ready, Topology: s.Topology, Degraded: s.Degraded, Trouble: s.Trouble,
 		Mode: cfg.Cache.Mode.String(), Policy: cfg.Cache.Policy.Name.String(), Mismatches: s.Mismatches,
 		CachedKeys: s.CachedKeys, UsedMemory: s.UsedMemory, MaxMemory: s.MaxMemory, Clients: s.Clients,
 		History: p.history.all(), Counters: counters(s), Gain: describeGain(report, cfg.Cache.Mode), Advice: describeAdvice(report),
+		WhyPatterns: granted.explanation(),
 	}
 	var timed uint64
 	for _, n := range s.Latency.Counts {
@@ -167,7 +180,7 @@ func (p *statusPage) data() pageData {
 	for reason := range status.Reasons {
 		d.Uncached = append(d.Uncached, count{reason.String(), s.Uncached[reason]})
 	}
-	for _, key := range p.source.HotKeys(hotKeysShown) {
+	for _, key := range hotKeys {
 		d.HotKeys = append(d.HotKeys, count{printable(key.Key), key.Reads})
 	}
 	for _, s := range cfg.Cache.Settings() {
@@ -175,8 +188,12 @@ func (p *statusPage) data() pageData {
 			d.Settings = append(d.Settings, setting{s.Name, s.Value})
 		}
 	}
-	for _, rule := range cfg.Cache.Rules {
-		d.Rules = append(d.Rules, setting{printable(rule.Match), describeRule(rule)})
+	for i, rule := range cfg.Cache.Rules {
+		name := "rule " + strconv.Itoa(i+1) // its pattern may be a key's name
+		if granted == names {
+			name = printable(rule.Match)
+		}
+		d.Rules = append(d.Rules, setting{name, describeRule(rule)})
 	}
 	return d
 }

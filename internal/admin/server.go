@@ -4,7 +4,10 @@
 // No route changes anything, and none shows a cached value or a password. Key
 // names appear only in the status page's data, which another site cannot read
 // through the operator's browser. With admin.token, only the probes answer
-// without it.
+// without it. With no token, names and profiles are for a caller on loopback while
+// a client with no login is an admin, and everyone else sees key patterns.
+//
+// The texts in a status.Snapshot go to every caller, so they must quote no key.
 package admin
 
 import (
@@ -32,6 +35,11 @@ type Source interface {
 	Config() config.Config
 	HotKeys(n int) []advice.HotKey
 	Advice() advice.Report
+	// HotPatterns and AdviceInPatterns are the two above, with no key's name in them.
+	HotPatterns(n int) []advice.HotKey
+	AdviceInPatterns() advice.Report
+	// DialContext connects a client that has no login.
+	DialContext(ctx context.Context, network, address string) (net.Conn, error)
 }
 
 // Server is a running admin listener.
@@ -121,13 +129,14 @@ func routes(cfg config.Admin, page *statusPage) http.Handler {
 		guarded("/"+script, serveAsset(script, "text/javascript"))
 	}
 	guarded("/icon.svg", serveAsset("icon.svg", "image/svg+xml"))
-	guarded("/status.json", page.serveData)
+	gate := &gate{source: page.source, hasToken: cfg.Token != "", now: time.Now}
+	guarded("/status.json", func(w http.ResponseWriter, r *http.Request) { page.serveData(w, gate.accessOf(r)) })
 	if cfg.Pprof {
 		// No pprof.Cmdline: --upstream may hold a password.
-		guarded("/debug/pprof/", pprof.Index)
-		guarded("/debug/pprof/profile", pprof.Profile)
-		guarded("/debug/pprof/symbol", pprof.Symbol)
-		guarded("/debug/pprof/trace", pprof.Trace)
+		guarded("/debug/pprof/", gate.requireNames(pprof.Index))
+		guarded("/debug/pprof/profile", gate.requireNames(pprof.Profile))
+		guarded("/debug/pprof/symbol", gate.requireNames(pprof.Symbol))
+		guarded("/debug/pprof/trace", gate.requireNames(pprof.Trace))
 	}
 	return withBrowserPolicy(mux)
 }

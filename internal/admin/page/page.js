@@ -1,7 +1,7 @@
 // Polls status.json and shows it.
 
 import { showAdvice } from "./advice.js";
-import { bar, fillTable, keyName } from "./dom.js";
+import { bar, byId, fill, fillTable, keyName } from "./dom.js";
 import { bytes, short, whole } from "./format.js";
 import { showHealth, showSilence } from "./health.js";
 import { showCharts, showTraffic } from "./traffic.js";
@@ -24,10 +24,17 @@ const reasons = {
   tracking_budget: "over the budget for Redis's tracking table",
 };
 
-function showTables(data) {
+function showHotKeys(data) {
   const hotKeys = data.hotKeys ?? [];
-  fillTable("hot-keys", ["key", "recent reads"],
+  const noun = data.whyPatterns ? "key pattern" : "key";
+  fill("hot-keys-title", `Hottest ${noun}s`);
+  fill("why-patterns", `Key names are hidden on this page, since they can hold secrets such as session ids. ${data.whyPatterns}`);
+  byId("why-patterns").hidden = !data.whyPatterns;
+  fillTable("hot-keys", [noun, "recent reads"],
     hotKeys.map(({ name, count }) => [keyName(name), [short(count), bar(count / hotKeys[0].count)]]), "None yet.");
+}
+
+function showTables(data) {
   fillTable("counters", [], data.counters.map(({ name, count }) => [name, whole(count)]));
   fillTable("uncached", [],
     data.uncached.filter(({ count }) => count > 0).map(({ name, count }) => [reasons[name] ?? name, whole(count)]), "None.");
@@ -43,7 +50,7 @@ async function refresh() {
   document.querySelector("main").classList.toggle("stale", !data);
   if (data) {
     latest = { data, time: Date.now() };
-    for (const show of [showHealth, showTraffic, showCharts, showAdvice, showTables]) show(data);
+    for (const show of [showHealth, showTraffic, showCharts, showAdvice, showHotKeys, showTables]) show(data);
     return;
   }
   const age = latest && (Date.now() - latest.time) / 1000;
