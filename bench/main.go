@@ -5,7 +5,8 @@
 //
 //	go run ./bench [FLAG...] [SECTION or GROUP...]
 //
-// With no section it runs all but apps, which scripts/bench-apps.sh prepares.
+// With no section it runs all but the group apps, which scripts/bench-apps.sh prepares.
+// Its section order needs no preparing.
 package main
 
 import (
@@ -45,7 +46,7 @@ var sections = []struct {
 	{"rest", "memory", compareMemory}, {"rest", "traffic", measureTraffic}, {"rest", "waste", measureWaste},
 	{"rest", "budget", measureBudget},
 	{"rest", "growth", measureGrowth}, {"rest", "stalls", measureStalls}, {"rest", "deletion", measureDeletion},
-	{"apps", "apps", compareApps},
+	{"apps", "apps", compareApps}, {"apps", "order", measureOrder},
 }
 
 // The server under test has one core to itself. All else runs on the other.

@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # bench-apps.sh [FLAG...] runs real libraries on Redis, directly and through
-# bin/nearside. Those from conda-forge and npm are installed under .tools/.
+# bin/nearside, and then measures what keeping order costs.
+# The libraries from conda-forge and npm are installed under .tools/.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
