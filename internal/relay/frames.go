@@ -1,9 +1,11 @@
 package relay
 
 import (
-	"bytes"
 	"errors"
+	"fmt"
 	"regexp"
+	"slices"
+	"strconv"
 	"sync"
 	"time"
 
@@ -14,7 +16,26 @@ import (
 func (r *Relay) DelayPushes(delay time.Duration) { r.edit(func(e *editor) { e.pushDelay = delay }) }
 
 // RenameServer changes the server's name in the replies to HELLO.
-func (r *Relay) RenameServer(name string) { r.edit(func(e *editor) { e.name = name }) }
+func (r *Relay) RenameServer(name string) { r.SetInHello("server", name) }
+
+// SetInHello changes a field that is a string in the replies to HELLO.
+func (r *Relay) SetInHello(field, value string) {
+	pattern := `(?s)^([%*]\d+\r\n(?:\$6\r\nserver\r\n.*?)??\$\d+\r\n` + field + `\r\n)\$\d+\r\n[^\r]*`
+	r.ReplaceInReplies(pattern, fmt.Sprintf("${1}$$%d\r\n%s", len(value), value))
+}
+
+// AddToHello adds a field that is a string to the replies to HELLO.
+func (r *Relay) AddToHello(field, value string) {
+	r.edit(func(e *editor) { e.helloFields = append(e.helloFields, field, value) })
+}
+
+// ReplaceInReplies changes the first match of a pattern in each reply. The replacement may
+// name groups, as in regexp.Expand. A reply that is one string, such as INFO's, is matched
+// by its text and gets its new length. Any other is matched as it stands on the wire.
+func (r *Relay) ReplaceInReplies(pattern, replacement string) {
+	added := substitution{regexp.MustCompile(pattern), []byte(replacement)}
+	r.edit(func(e *editor) { e.substitutions = append(e.substitutions, added) })
+}
 
 // CutAfter counts the frames of all connections in one direction, and cuts the
 // connection that carries the nth from now, right behind that frame. Zero calls it off.
@@ -32,14 +53,15 @@ func (r *Relay) edit(change func(*editor)) {
 
 // editor says what becomes of each frame.
 type editor struct {
-	mu        sync.Mutex
-	pushDelay time.Duration
-	name      string
-	untilCut  [2]int // by Direction
+	mu            sync.Mutex
+	pushDelay     time.Duration
+	helloFields   []string // names and values in turn
+	substitutions []substitution
+	untilCut      [2]int // by Direction
 }
 
 var (
-	serverName = regexp.MustCompile(`^([%*]\d+\r\n\$6\r\nserver\r\n)\$\d+\r\n\w+\r\n`)
+	helloStart = regexp.MustCompile(`^[%*](\d+)\r\n(\$6\r\nserver\r\n)`)
 	errCut     = errors.New("cut")
 )
 
@@ -49,14 +71,65 @@ func (e *editor) judge(d Direction, frame []byte) (edited []byte, delay time.Dur
 	if frame[0] == resp.Push {
 		delay = e.pushDelay
 	}
-	if e.name != "" && d == Replies {
-		if found := serverName.FindSubmatch(frame); found != nil {
-			frame = append(resp.AppendBulk(bytes.Clone(found[1]), e.name), frame[len(found[0]):]...)
+	if d == Replies {
+		frame = e.extendHello(frame)
+		for _, s := range e.substitutions {
+			frame = s.applyToFrame(frame)
 		}
 	}
 	last = e.untilCut[d] == 1
 	e.untilCut[d] = max(0, e.untilCut[d]-1)
 	return frame, delay, last
+}
+
+// extendHello returns a reply to HELLO with the added fields, and any other frame as it is.
+func (e *editor) extendHello(frame []byte) []byte {
+	if len(e.helloFields) == 0 {
+		return frame
+	}
+	found := helloStart.FindSubmatchIndex(frame)
+	if found == nil {
+		return frame
+	}
+	added := len(e.helloFields)
+	if frame[0] == resp.Map {
+		added /= 2 // a map counts its pairs
+	}
+	count, _ := strconv.Atoi(string(frame[found[2]:found[3]])) // the pattern has matched digits
+	extended := resp.AppendHeader(nil, frame[0], count+added)
+	extended = append(extended, frame[found[4]:]...)
+	for _, text := range e.helloFields {
+		extended = resp.AppendBulk(extended, text)
+	}
+	return extended
+}
+
+// substitution is one call of ReplaceInReplies.
+type substitution struct {
+	pattern     *regexp.Regexp
+	replacement []byte
+}
+
+func (s substitution) applyToFrame(frame []byte) []byte {
+	reply := resp.Reply(frame)
+	isString := frame[0] == resp.Bulk || frame[0] == resp.Verbatim
+	if !isString || reply.IsNull() {
+		return s.apply(frame)
+	}
+	text := s.apply(reply.Text())
+	if frame[0] == resp.Verbatim {
+		return resp.VerbatimText(text)
+	}
+	return resp.AppendBulk(nil, text)
+}
+
+func (s substitution) apply(data []byte) []byte {
+	found := s.pattern.FindSubmatchIndex(data)
+	if found == nil {
+		return data
+	}
+	replacement := s.pattern.Expand(nil, s.replacement, data, found)
+	return slices.Concat(data[:found[0]], replacement, data[found[1]:])
 }
 
 // framer cuts the bytes of one pipe into frames.

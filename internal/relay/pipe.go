@@ -97,7 +97,15 @@ func (p *Pipe) cut() {
 
 func (p *Pipe) add(data []byte, err error) {
 	c := chunk{data: bytes.Clone(data), err: err, due: time.Now().Add(p.relay.latency()), trip: p.relay.trips.depart(p.direction)}
+	holdAt := p.relay.takeHold(p.direction, data)
 	p.change(func() {
+		if holdAt >= 0 {
+			p.held = true
+			p.allowed = holdAt
+			for _, earlier := range p.chunks {
+				p.allowed += len(earlier.data)
+			}
+		}
 		if p.chunks = append(p.chunks, c); p.first == nil {
 			p.first = c.data
 		}

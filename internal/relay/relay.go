@@ -27,6 +27,7 @@ type Relay struct {
 	links         []*Link
 	delay, jitter time.Duration
 	partitioned   bool
+	holdFrom      [2]string // by Direction, the text that HoldFrom waits for
 	rng           *rand.Rand
 }
 
@@ -40,7 +41,7 @@ type Link struct {
 func Start(target string) (*Relay, error) { return start(target, nil) }
 
 // StartFramed is Start for a relay that passes only whole RESP frames, as DelayPushes,
-// RenameServer and CutAfter need.
+// CutAfter and the methods that change replies need.
 func StartFramed(target string) (*Relay, error) { return start(target, &editor{}) }
 
 func start(target string, e *editor) (r *Relay, err error) {
@@ -155,6 +156,30 @@ func (r *Relay) Partition(on bool) {
 			l.Release()
 		}
 	}
+}
+
+// HoldFrom holds the next pipe that carries a text in one read, from the start of that
+// text on. It is for a connection that cannot be named beforehand, such as one of a pool.
+// Partition(false) lets it go on.
+func (r *Relay) HoldFrom(d Direction, text string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.holdFrom[d] = text
+}
+
+// takeHold returns the offset in data from which HoldFrom wants it held, or -1. It gives
+// an offset once for each call of HoldFrom.
+func (r *Relay) takeHold(d Direction, data []byte) int {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.holdFrom[d] == "" {
+		return -1
+	}
+	offset := bytes.Index(data, []byte(r.holdFrom[d]))
+	if offset >= 0 {
+		r.holdFrom[d] = ""
+	}
+	return offset
 }
 
 // Cut closes every connection.

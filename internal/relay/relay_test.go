@@ -2,6 +2,7 @@ package relay_test
 
 import (
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -79,6 +80,36 @@ func TestFramesAreRenamedDelayedAndCut(t *testing.T) {
 	c.Send("ECHO 1", "ECHO 2", "ECHO 3")
 	c.Expect("1", "2")
 	c.ExpectClosed()
+}
+
+func TestRepliesAreChangedInBothProtocols(t *testing.T) {
+	_, r := start(t)
+	r.SetInHello("mode", "cluster")
+	r.AddToHello("other_version", "1.2")
+	r.ReplaceInReplies(`\nos:[^\r]*`, "\nos:none")
+	c := redistest.Dial(t, r.Addr)
+	for _, protocol := range []string{"2", "3"} {
+		hello := c.Do("HELLO", protocol).String()
+		if !strings.Contains(hello, " mode cluster role ") || !strings.HasSuffix(hello, " other_version 1.2]") {
+			t.Errorf("HELLO gives %s", hello)
+		}
+		if got := c.Do("INFO").Info("os"); got != "none" {
+			t.Errorf("INFO gives the os %q", got)
+		}
+		c.Want("GET k", "nil")
+	}
+}
+
+func TestOneConnectionIsHeldFromAText(t *testing.T) {
+	_, r := start(t)
+	r.HoldFrom(relay.Replies, "+PONG")
+	c := redistest.Dial(t, r.Addr)
+	c.Send("ECHO first", "PING", "ECHO last")
+	c.Expect("first")
+	c.ExpectSilence()
+	r.Partition(false)
+	c.Expect("PONG", "last")
+	c.Want("PING", "PONG")
 }
 
 func TestALimitSlowsALargeReply(t *testing.T) {
