@@ -18,7 +18,7 @@ func StartKvrocksCluster(t T, settings ...string) *Cluster {
 	c := &Cluster{}
 	var ids, layout []string
 	for i := range primaries {
-		node := startKvrocks(t, settings)
+		node := StartKvrocks(t, append([]string{"cluster-enabled yes"}, settings...)...)
 		id := fmt.Sprintf("%040d", i+1)
 		first := i * hashslot.Count / primaries
 		last := (i+1)*hashslot.Count/primaries - 1
@@ -34,13 +34,14 @@ func StartKvrocksCluster(t T, settings ...string) *Cluster {
 	return c
 }
 
-func startKvrocks(t T, settings []string) *Server {
+// StartKvrocks starts the kvrocks on PATH. Each setting is a line of kvrocks.conf.
+func StartKvrocks(t T, settings ...string) *Server {
 	t.Helper()
 	dir := t.TempDir()
 	file := filepath.Join(dir, "kvrocks.conf")
 	s := &Server{t: t, Port: FreePort()}
 	s.Addr = Loopback(s.Port)
-	lines := []string{"bind 127.0.0.1", "port " + strconv.Itoa(s.Port), "dir " + dir, "log-dir stdout", "workers 1", "cluster-enabled yes"}
+	lines := []string{"bind 127.0.0.1", "port " + strconv.Itoa(s.Port), "dir " + dir, "log-dir stdout", "workers 1"}
 	lines = append(lines, settings...)
 	err := os.WriteFile(file, []byte(strings.Join(lines, "\n")+"\n"), 0o600)
 	if err != nil {

@@ -145,6 +145,26 @@ func startCluster(t T, withReplicas bool, prepare func(*Server), settings ...str
 	return c
 }
 
+// AddPrimary starts one more primary, and moves a slot to it from its first home.
+func (c *Cluster) AddPrimary(t T, slot int) *Server {
+	t.Helper()
+	added := Start(t, "cluster-enabled yes", "cluster-node-timeout 1500", "cluster-require-full-coverage no")
+	for _, node := range c.Primaries {
+		added.mustDo("CLUSTER", "MEET", "127.0.0.1", strconv.Itoa(node.Port))
+	}
+	for _, node := range c.Primaries {
+		Eventually(t, "the new primary has joined", func() bool {
+			return node.knows(added) && added.knows(node)
+		})
+	}
+	BeginMigration(slot, c.Primaries[c.Home(slot)], added).Finish()
+	return added
+}
+
+func (s *Server) knows(other *Server) bool {
+	return strings.Contains(s.Do("CLUSTER", "NODES").Text(), other.ID())
+}
+
 // ID returns a Cluster node's id.
 func (s *Server) ID() string { return s.Do("CLUSTER", "MYID").Text() }
 
@@ -160,6 +180,17 @@ func (c *Cluster) Home(slot int) int {
 // Tag returns a hash tag whose slot starts on the given primary.
 func (c *Cluster) Tag(primary int) string {
 	return hashslot.Tag(func(slot int) bool { return c.Home(slot) == primary })
+}
+
+// Key returns a key without a hash tag, a prefix and a number, whose slot starts on the
+// given primary.
+func (c *Cluster) Key(primary int, prefix string) string {
+	for i := 0; ; i++ {
+		key := prefix + strconv.Itoa(i)
+		if c.Home(hashslot.Of([]byte(key))) == primary {
+			return key
+		}
+	}
 }
 
 // Migration is a slot on its way between two primaries.
