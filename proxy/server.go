@@ -159,8 +159,9 @@ func (srv *Server) Addrs() []net.Addr {
 }
 
 // DialContext returns a client's connection to the proxy within this process, on which
-// a hit makes no system call. It ignores the network and the address, which are there so
-// that it fits go-redis's Dialer. While Redis is lost it fails as a dial to Redis would.
+// a hit only makes the system call that looks for unread invalidations. It ignores the
+// network and the address, which are there so that it fits go-redis's Dialer. While Redis
+// is lost it fails as a dial to Redis would.
 func (srv *Server) DialContext(ctx context.Context, _, _ string) (net.Conn, error) {
 	srv.mu.Lock()
 	defer srv.mu.Unlock()

@@ -27,6 +27,21 @@ type link interface {
 	dup() (int, error)
 }
 
+// socketLink is a link that has a socket.
+type socketLink interface {
+	link
+	// number returns the socket's descriptor, which is valid until close.
+	number() int
+}
+
+// side is who is at the other end of a conn.
+type side uint8
+
+const (
+	clientSide side = iota // it was accepted or adopted
+	serverSide             // it was dialled
+)
+
 // phase is how far a conn has gone. It only moves forward, and may skip.
 type phase uint8
 
@@ -40,6 +55,10 @@ const (
 // conn is the wire.Conn of every link.
 type conn struct {
 	d *Driver
+
+	// These are set before the conn has a link.
+	side     side
+	priority *priorityReader // nil unless it was dialled with wire.Target.Priority
 
 	// Under Driver.mu.
 	handler       wire.Handler // nil once it must not be called again
@@ -86,10 +105,17 @@ func (c *conn) attach(t *turn, l link) {
 	c.link, c.rewatch = l, true
 	c.mu.Unlock()
 	if late {
-		l.close()
+		c.closeLink(l)
 		return
 	}
 	c.flush(t)
+}
+
+func (c *conn) closeLink(l link) {
+	if c.priority != nil {
+		c.priority.leave()
+	}
+	l.close()
 }
 
 // change is how a callback alters the conn: under its lock, with a flush to follow.
@@ -136,7 +162,11 @@ func (c *conn) Acknowledged() bool {
 	return l != nil && l.acknowledged()
 }
 
+// SetReading does nothing to a priority connection, whose bytes every client would wait for.
 func (c *conn) SetReading(on bool) {
+	if c.priority != nil {
+		return
+	}
 	c.change(func() { c.rewatch, c.paused = c.rewatch || c.paused == on, !on })
 }
 
@@ -245,7 +275,7 @@ func (c *conn) pump(t *turn, send func([]byte) (int, error)) bool {
 	c.mu.Lock()
 	for p := c.out.front(); len(p) > 0; p = c.out.front() {
 		c.mu.Unlock()
-		n, err := send(p)
+		n, err := c.sendBy(send, p)
 		if err != nil {
 			c.fail(t, err)
 			return true
@@ -269,6 +299,13 @@ func (c *conn) pump(t *turn, send func([]byte) (int, error)) bool {
 		t.post(c, c.drained)
 	}
 	return true
+}
+
+func (c *conn) sendBy(send func([]byte) (int, error), p []byte) (int, error) {
+	if c.priority != nil {
+		return c.priority.send(send, p)
+	}
+	return send(p)
 }
 
 func (c *conn) drained() {
@@ -313,6 +350,14 @@ func (c *conn) wantsInput(claim bool) bool {
 
 // received takes the outcome of a read: bytes, an error, both or neither.
 func (c *conn) received(t *turn, p []byte, err error) {
+	if c.side == clientSide && len(p) > 0 {
+		t.catchUp()
+	}
+	c.deliver(t, p, err)
+}
+
+// deliver is received for a caller that has caught up with the priority connections since the read.
+func (c *conn) deliver(t *turn, p []byte, err error) {
 	for len(p) > 0 {
 		taken := c.answer(p)
 		if taken == 0 {
@@ -339,12 +384,7 @@ func (c *conn) received(t *turn, p []byte, err error) {
 	}
 	switch {
 	case errors.Is(err, io.EOF):
-		t.call(c, func() {
-			c.change(func() { c.holding, c.eof, c.rewatch = false, true, true })
-			if c.handler != nil {
-				c.handler.Ended(io.EOF)
-			}
-		})
+		t.call(c, c.endInput)
 	case err != nil:
 		c.fail(t, err)
 	case len(p) == 0:
@@ -372,8 +412,33 @@ func (c *conn) answer(p []byte) (taken int) {
 	return taken
 }
 
-// fail aborts the conn and tells its handler why.
+// endInput tells the handler that the peer has finished writing. It is called in a callback.
+func (c *conn) endInput() {
+	c.change(func() {
+		c.holding = false
+		c.eof = true
+		c.rewatch = true
+	})
+	if c.handler != nil {
+		c.handler.Ended(io.EOF)
+	}
+}
+
+// end aborts the conn and tells its handler why. It is called in a callback.
+func (c *conn) end(err error) {
+	h := c.handler
+	c.Abort()
+	if h != nil {
+		h.Ended(err)
+	}
+}
+
+// fail is end for a caller that is outside a callback.
 func (c *conn) fail(t *turn, err error) {
+	if c.priority != nil {
+		c.priority.fail(t, err)
+		return
+	}
 	c.release()
 	t.post(nil, func() {
 		if h := c.handler; h != nil {
@@ -408,7 +473,7 @@ func (c *conn) release() {
 		stopDial()
 	}
 	if l != nil {
-		l.close()
+		c.closeLink(l)
 	}
 	c.d.life.Lock()
 	defer c.d.life.Unlock()

@@ -97,7 +97,7 @@ func (d *Driver) admit(t *turn, local, remote net.Addr, peer wire.Peer, accept w
 	return c
 }
 
-func (d *Driver) linkFor(c *conn, socket net.Conn, secure *tls.Conn) link {
+func (d *Driver) linkFor(c *conn, socket net.Conn, secure *tls.Conn) socketLink {
 	if secure == nil {
 		if l := d.loops.take(c, socket); l != nil {
 			return l
@@ -119,6 +119,7 @@ func (d *Driver) Adopt(f *os.File, accept wire.Acceptor) error {
 		return fmt.Errorf("cannot adopt a client: %w", net.ErrClosed)
 	}
 	t := turn{d: d}
+	t.catchUp() // accept may bring requests that the last process had read
 	d.welcome(&t, socket, nil, accept)
 	t.finish()
 	return nil
@@ -131,6 +132,10 @@ func (d *Driver) Dial(to wire.Target, h wire.Handler) wire.Conn {
 		return c
 	}
 	ctx, cancel := context.WithTimeout(d.ctx, cmp.Or(to.Timeout, never))
+	c.side = serverSide
+	if to.Priority {
+		c.priority = &priorityReader{c: c, set: &d.priority, fd: noDescriptor}
+	}
 	c.setHandler(h)
 	c.change(func() { c.stopDial = cancel })
 	d.spawn(func(t *turn) {
@@ -140,25 +145,58 @@ func (d *Driver) Dial(to wire.Target, h wire.Handler) wire.Conn {
 			c.fail(t, err)
 			return
 		}
-		t.call(c, func() { c.local, c.remote = socket.LocalAddr(), socket.RemoteAddr() })
-		c.attach(t, d.linkFor(c, socket, secure))
+		l := d.linkFor(c, socket, secure)
+		t.call(c, func() {
+			c.local = socket.LocalAddr()
+			c.remote = socket.RemoteAddr()
+			if c.priority != nil {
+				c.priority.join(l.number(), transportOf(secure))
+			}
+		})
+		c.attach(t, l)
 	})
 	return c
 }
 
+// dial returns a socket, and the TLS connection over it if the target has TLS.
 func dial(ctx context.Context, to wire.Target) (net.Conn, *tls.Conn, error) {
-	if to.TLS == nil {
-		socket, err := new(net.Dialer).DialContext(ctx, to.Network, to.Addr)
+	socket, err := new(net.Dialer).DialContext(ctx, to.Network, to.Addr)
+	if err != nil || to.TLS == nil {
 		return socket, nil, err
 	}
-	text, err := (&tls.Dialer{Config: to.TLS}).DialContext(ctx, to.Network, to.Addr)
+	secure, err := handshake(ctx, socket, to)
 	if err != nil {
-		var op *net.OpError
-		if connected := !errors.As(err, &op) || op.Op != "dial"; connected && config.TLSRemedy(err) == "" {
+		_ = socket.Close()
+		if config.TLSRemedy(err) == "" {
 			err = fmt.Errorf("%w: %w", config.ErrNoHandshake, err)
 		}
 		return nil, nil, err
 	}
-	secure := text.(*tls.Conn)
-	return secure.NetConn(), secure, nil
+	return socket, secure, nil
+}
+
+func handshake(ctx context.Context, socket net.Conn, to wire.Target) (*tls.Conn, error) {
+	settings := to.TLS
+	if settings.ServerName == "" {
+		settings = settings.Clone()
+		settings.ServerName = hostOf(to.Addr)
+	}
+	if !to.Priority {
+		secure := tls.Client(socket, settings)
+		return secure, secure.HandshakeContext(ctx)
+	}
+	transport := &tlsTransport{Conn: socket}
+	transport.secure = tls.Client(transport, settings)
+	err := transport.secure.HandshakeContext(ctx)
+	transport.buffered = true
+	return transport.secure, err
+}
+
+// hostOf returns an address without its port, if it has one.
+func hostOf(addr string) string {
+	host, _, err := net.SplitHostPort(addr)
+	if err != nil {
+		return addr
+	}
+	return host
 }

@@ -3,6 +3,8 @@ package front
 import (
 	"syscall"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/nearside/nearside/internal/wire"
 )
 
@@ -23,6 +25,19 @@ func roomAt(fd int) wire.Room {
 		return wire.Scarce
 	}
 	return wire.Ample
+}
+
+// isReadable reports whether a socket may have bytes, an end or an error to read.
+func isReadable(fd uintptr) bool {
+	watched := [1]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}
+	n, err := unix.Poll(watched[:], 0)
+	return n > 0 || err != nil
+}
+
+// queuedInput returns how many bytes a socket holds for reading.
+func queuedInput(fd int) int {
+	n, _ := unix.IoctlGetInt(fd, queuedInputRequest) // a socket that fails here fails its next read too
+	return n
 }
 
 // withDescriptor calls f with a socket's descriptor.

@@ -3,12 +3,14 @@
 // mean, and leaves it to the handlers to bound what they queue.
 //
 // Callbacks run under one lock, and Quick.Answer under its shared side. They only
-// queue: whoever ran a callback makes its system calls, after unlocking.
+// queue: whoever ran a callback makes its system calls, after unlocking. Priority
+// connections alone are read under the lock, and priority.go says why.
 //
 // On Linux, plain sockets belong to epoll loops. TLS, and every socket on other
 // systems or under NEARSIDE_DRIVER=goroutines, has a goroutine that reads it.
 //
 // Locks are taken in this order: Driver.mu, a link's own, conn.mu, Driver.life.
+// Nothing is locked under prioritySet.mu.
 package front
 
 import (
@@ -51,6 +53,7 @@ type Driver struct {
 	ports   []*port
 
 	refusing atomic.Bool // by SetAccepting
+	priority prioritySet
 
 	life    sync.Mutex // guards conns, and orders running.Go before cancel
 	conns   map[*conn]struct{}
@@ -70,6 +73,7 @@ func New(log *zap.Logger) *Driver {
 	var seed [32]byte
 	_, _ = crand.Read(seed[:]) // never fails
 	d := &Driver{log: log, patience: 10 * time.Second, random: rand.NewChaCha8(seed), conns: map[*conn]struct{}{}}
+	d.priority.members = map[int]*priorityReader{}
 	d.ctx, d.cancel = context.WithCancel(context.Background())
 	if os.Getenv("NEARSIDE_DRIVER") != "goroutines" {
 		d.loops = startLoops(d)
@@ -157,7 +161,11 @@ func (d *Driver) guard(c *conn, f func()) {
 			return
 		}
 		d.log.Error("a callback panicked", zap.Stack("stack"))
-		if c != nil {
+		switch {
+		case c == nil:
+		case c.priority != nil: // its handler must know before any client is answered
+			d.guard(nil, func() { c.end(wire.ErrPanic) })
+		default:
 			c.kill()
 			d.spawn(func(t *turn) { c.fail(t, wire.ErrPanic) })
 		}
@@ -170,8 +178,9 @@ func (d *Driver) guard(c *conn, f func()) {
 type turn struct {
 	d       *Driver
 	owes    bool
-	touched []*conn // spare, to swap with the Driver's
-	soon    []task  // likewise
+	touched []*conn           // spare, to swap with the Driver's
+	soon    []task            // likewise
+	unread  []*priorityReader // spare, for catchUp
 
 	// A loop sends its hits at the end of each round. The kernel's code and the proxy's
 	// then each run for longer, and push less of the other out of the processor's caches.

@@ -37,7 +37,7 @@ type loop struct {
 	raw   syscall.RawConn // of epoll
 	poke  descriptor      // an eventfd, which ends the loop's next wait
 	load  atomic.Int32    // its connections
-	input [readSize]byte
+	round round           // belongs to the loop's goroutine
 
 	mu      sync.Mutex
 	sources map[int32]source
@@ -78,7 +78,8 @@ func (ls *loops) open(d *Driver) error {
 			return err
 		}
 	}
-	fd, err := unix.TimerfdCreate(unix.CLOCK_MONOTONIC, unix.TFD_CLOEXEC|unix.TFD_NONBLOCK)
+	// Like clock.Now, this clock runs while the host is suspended.
+	fd, err := unix.TimerfdCreate(unix.CLOCK_BOOTTIME, unix.TFD_CLOEXEC|unix.TFD_NONBLOCK)
 	if err != nil {
 		return err
 	}
@@ -118,6 +119,7 @@ func (l *loop) run(t *turn) {
 					source(t, events[i].Events)
 				}
 			}
+			l.round.handOver(t)
 			t.endRound()
 		}
 		// Gosched would not do: Go polls the network only when nothing can run.

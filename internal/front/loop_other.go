@@ -14,7 +14,7 @@ type loops struct{}
 
 func startLoops(*Driver) *loops                                 { return nil }
 func (*loops) stop()                                            {}
-func (*loops) take(*conn, net.Conn) link                        { return nil }
+func (*loops) take(*conn, net.Conn) socketLink                  { return nil }
 func (*loops) serve(net.Listener, wire.Acceptor) (func(), bool) { return func() {}, false }
 
 func receive(fd int, p []byte) (int, error)  { return syscall.Read(fd, p) }

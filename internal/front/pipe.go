@@ -42,8 +42,8 @@ type pipeSide struct {
 }
 
 // Pipe returns a connection from a client in this process. Write runs the handler on
-// the caller's goroutine, so an answer costs no system call. Pipe and the methods of
-// its result must not be called from a callback.
+// the caller's goroutine, so an answer costs no system call but that of catchUp. Pipe
+// and the methods of its result must not be called from a callback.
 func (d *Driver) Pipe(accept wire.Acceptor) net.Conn {
 	p := &pipe{}
 	p.changed.L, p.reader.turn.d, p.writer.turn.d = &p.mu, d, d

@@ -10,6 +10,7 @@ import (
 
 func TestAnAnswerThroughAPipeAllocatesNothing(t *testing.T) {
 	on(t, func(r rig) {
+		r.newLaggard(nil, new(tally)) // so that there is a priority connection to check
 		client, _ := r.connect(echo)
 		request, reply := []byte("q"), make([]byte, 16)
 		allocs := testing.AllocsPerRun(1000, func() {

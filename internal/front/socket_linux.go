@@ -12,6 +12,7 @@ const (
 	// imbalance is how many more connections the first loop takes before it shares them
 	// out. Each that it gives away wakes another thread.
 	imbalance = 2
+	trouble   = unix.EPOLLERR | unix.EPOLLHUP // the events that the next read or write explains
 )
 
 // socket is the link of a plain socket on a loop.
@@ -35,7 +36,7 @@ func (ls *loops) newSocket(c *conn, fd int) *socket {
 }
 
 // take moves a socket from Go's poller to a loop. It returns nil if it cannot.
-func (ls *loops) take(c *conn, from net.Conn) link {
+func (ls *loops) take(c *conn, from net.Conn) socketLink {
 	plain, ok := from.(syscall.Conn)
 	if ls == nil || !ok {
 		return nil
@@ -49,17 +50,47 @@ func (ls *loops) take(c *conn, from net.Conn) link {
 }
 
 func (s *socket) ready(t *turn, events uint32) {
-	const trouble = unix.EPOLLERR | unix.EPOLLHUP // which the next read or write explains
-	if events&(unix.EPOLLIN|trouble) != 0 {
-		if s.c.wantsInput(true) {
-			n, err := outcome(s.use(func(fd int) (int, error) { return receive(fd, s.home.input[:]) }))
-			s.c.received(t, s.home.input[:n], err)
-		} else {
-			s.watchFor(t, 0, unix.EPOLLIN)
-		}
+	if events&(unix.EPOLLIN|trouble) == 0 {
+		s.resumeWriting(t, events)
+		return
+	}
+	claim := s.c.priority == nil // a priority connection's bytes are never held
+	wanted := s.c.wantsInput(claim)
+	switch {
+	case !wanted:
+		s.watchFor(t, 0, unix.EPOLLIN)
+	case s.c.priority != nil:
+		s.c.priority.readReady(t)
+	case s.c.side == serverSide:
+		p, err := s.read(t)
+		s.c.deliver(t, p, err)
+	default:
+		p, err := s.read(t)
+		s.home.round.hold(clientRead{from: s, events: events, bytes: p, err: err})
+		return // the round resumes the writing later, since a failed write would drop these bytes
+	}
+	s.resumeWriting(t, events)
+}
+
+// read returns bytes in the round's space, an error or neither.
+func (s *socket) read(t *turn) ([]byte, error) {
+	space := s.home.round.space(t)
+	n, err := outcome(s.use(func(fd int) (int, error) { return receive(fd, space) }))
+	return space[:n], err
+}
+
+// resumeWriting goes on with a stalled write, if the events allow it.
+func (s *socket) resumeWriting(t *turn, events uint32) {
+	if events&(unix.EPOLLOUT|trouble) == 0 {
+		return
 	}
 	// Watching for EPOLLOUT is how the socket remembers that it is the conn's writer.
-	if events&(unix.EPOLLOUT|trouble) != 0 && s.watchFor(t, 0, unix.EPOLLOUT)&unix.EPOLLOUT != 0 && !s.c.pump(t, s.send) {
+	watched := s.watchFor(t, 0, unix.EPOLLOUT)
+	if watched&unix.EPOLLOUT == 0 {
+		return
+	}
+	done := s.c.pump(t, s.send)
+	if !done {
 		s.stall(t)
 	}
 }
@@ -103,6 +134,8 @@ func (s *socket) acknowledged() (is bool) {
 	})
 	return is
 }
+
+func (s *socket) number() int { return int(s.fd) }
 
 func (s *socket) dup() (int, error) {
 	return s.use(func(fd int) (int, error) { return unix.FcntlInt(uintptr(fd), unix.F_DUPFD_CLOEXEC, 0) })

@@ -49,8 +49,11 @@ func (s *stream) watch(*turn) {
 
 func (s *stream) read(t *turn) {
 	next := s.readRaw
-	if s.raw == nil {
-		buf := make([]byte, 16<<10) // a TLS record
+	switch {
+	case s.c.priority != nil:
+		next = s.readPriority
+	case s.raw == nil:
+		buf := make([]byte, recordSize)
 		next = func(t *turn) error {
 			n, err := s.text().Read(buf)
 			s.c.received(t, buf[:n], err)
@@ -67,6 +70,20 @@ func (s *stream) read(t *turn) {
 		}
 		t.finish()
 	}
+}
+
+// readPriority waits until the socket is readable, and leaves the reading to a callback.
+func (s *stream) readPriority(t *turn) error {
+	raw, err := s.socket.(syscall.Conn).SyscallConn()
+	if err == nil {
+		err = raw.Read(isReadable)
+	}
+	if err != nil {
+		s.c.fail(t, err)
+		return err
+	}
+	s.c.priority.readReady(t)
+	return nil
 }
 
 // readRaw waits with no buffer and no claim, so an idle socket is small and can be detached.
@@ -124,11 +141,28 @@ func (s *stream) send(p []byte) (n int, err error) {
 // stall writes in pieces, so that Backlog shows the progress of a large value.
 func (s *stream) stall(*turn) {
 	s.c.d.spawn(func(t *turn) {
-		write := func(p []byte) (int, error) { return s.text().Write(p[:min(len(p), chunkSize)]) }
 		for done := false; !done; {
-			done = s.c.pump(t, write)
+			done = s.c.pump(t, s.writePiece)
 		}
 	})
+}
+
+// writePiece waits until the socket has taken the start of p.
+func (s *stream) writePiece(p []byte) (int, error) {
+	n, err := s.text().Write(p[:min(len(p), chunkSize)])
+	if err != nil {
+		return n, err
+	}
+	return n, s.flushRecords()
+}
+
+// flushRecords sends what a tlsTransport holds, if there is one.
+func (s *stream) flushRecords() error {
+	transport := transportOf(s.secure)
+	if transport == nil {
+		return nil
+	}
+	return transport.flush()
 }
 
 // closeWrite leaves a failure for the reader to find.
@@ -136,6 +170,7 @@ func (s *stream) closeWrite() {
 	s.c.d.spawn(func(*turn) {
 		if s.secure != nil {
 			_ = s.secure.CloseWrite()
+			_ = s.flushRecords()
 		}
 		if half, ok := s.socket.(interface{ CloseWrite() error }); ok {
 			_ = half.CloseWrite()
@@ -146,6 +181,15 @@ func (s *stream) closeWrite() {
 func (s *stream) close() {
 	_ = s.socket.Close()
 	s.watch(nil)
+}
+
+func (s *stream) number() int {
+	number := noDescriptor
+	_ = withDescriptor(s.socket.(syscall.Conn), func(fd int) error { // a closed socket has none
+		number = fd
+		return nil
+	})
+	return number
 }
 
 func (s *stream) dup() (int, error) {
