@@ -9,15 +9,16 @@ const (
 	phpSession = opening + " | GET session | SELECT 2 | EXPIRE session 1440 | SELECT 2"
 )
 
+// Those that write the moment that they have logged in wait a trip for the login's check.
 var applications = []struct {
 	name, before, script string
 	direct, want         int
 }{
-	{"PHP sessions", "", phpSession, 7, 1},
-	{"PHP sessions with locking", "", phpSession + " | SET lock me NX PX 30000 | EVAL return(redis.call('DEL',KEYS[1])) 1 lock", 9, 3},
+	{"PHP sessions", "", phpSession, 7, 2},
+	{"PHP sessions with locking", "", phpSession + " | SET lock me NX PX 30000 | EVAL return(redis.call('DEL',KEYS[1])) 1 lock", 9, 4},
 	{"an object cache", "", opening + " | PING | INFO server | " + repeated(20, "GET option#", " | "), 25, 2},
 	{"Laravel", "", opening + " | cache: connect | cache: AUTH secret | cache: SELECT 3 | GET session | " +
-		repeated(5, "cache: GET page#", " | ") + " | SETEX session 7200 data", 13, 1},
+		repeated(5, "cache: GET page#", " | ") + " | SETEX session 7200 data", 13, 2},
 	{"Django", "", "connect | AUTH secret | CLIENT SETINFO LIB-NAME redis-py | CLIENT SETINFO LIB-VER 5 | SELECT 2 | " +
 		"GET session | MGET a b | EXISTS c", 8, 0},
 	{"a pipeline of reads", "SELECT 2", "MULTI; " + repeated(5, "GET k#", "; ") + "; EXEC", 1, 0},

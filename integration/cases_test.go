@@ -19,7 +19,7 @@ TOUCH any [any] | SORT_RO list [ALPHA] | OBJECT ENCODING any | OBJECT FREQ any |
 ?OBJECT REFCOUNT any | ?MEMORY USAGE any | DEL any [any] | UNLINK any | EXPIRE timed 9000 | PEXPIRE timed 9000000
 EXPIREAT any 4000000000 [NX] | PEXPIREAT any 4000000000000 | EXPIREAT any 1 | PERSIST any | RENAME str str
 RENAMENX any any | COPY any any [DB 1] [REPLACE] | MOVE any db | RESTORE any 0 junk | SORT list ALPHA [STORE list]
-~KEYS * | ?SCAN 0 COUNT 1000 | ?RANDOMKEY | DBSIZE | SWAPDB 0 db | SELECT db | HELLO protocol | rare
+~KEYS * | ?SCAN 0 COUNT 1000 | ?RANDOMKEY | DBSIZE | SELECT db | HELLO protocol | rare
 GET str | GET any | MGET any [str] [str] | STRLEN str | GETRANGE str 0 index | SUBSTR str index -1 | LCS str str [IDX]
 SET str value [NX] [GET] | SETNX str value | SETEX timed 9000 value | PSETEX timed 9000000 value
 MSET str value [str value] | MSETNX str value str value | GETSET str value | GETDEL str | GETEX str [EXAT 4000000000]
@@ -94,8 +94,8 @@ var vocabulary = map[string][]string{
 	},
 }
 
-// rareCases would leave little to cache if they were as frequent as the others.
-var rareCases = []string{"FLUSHDB", "FLUSHALL", "SCRIPT FLUSH", "RESET"}
+// rareCases would leave little to cache if they were as frequent as the others. SWAPDB's reply is held, too.
+var rareCases = []string{"FLUSHDB", "FLUSHALL", "SCRIPT FLUSH", "RESET", "SWAPDB 0 db"}
 
 // draw makes a command of a case. Some get a key of the wrong type, and some the
 // wrong number of arguments.

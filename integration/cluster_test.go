@@ -38,7 +38,8 @@ func TestAClusterLooksLikeOneRedis(t *testing.T) {
 			equal(t, "a node's value", node.Do("GET", cluster.Tag(i)).Int(), i+1)
 		}
 		p.warm(c, "GET "+y, "2")
-		p.warm(c, "MGET "+z+" none "+all, "[3 nil 1 2 3]")
+		p.warm(c, "MGET "+z+" "+all, "[3 1 2 3]")
+		c.Want("MGET "+z+" none "+all, "[3 nil 1 2 3]")
 		c.Want("EXISTS none "+all, "3")
 		c.Want("TOUCH "+all, "3")
 		c.Want("DBSIZE", "3")
@@ -72,7 +73,7 @@ func TestAClusterLooksLikeOneRedis(t *testing.T) {
 		c.Want("WAIT 0 0", "0")
 		c.Want("DEL "+x+" "+y, "2")
 		c.Want("UNLINK "+all, "1")
-		p.warm(c, "MGET "+all, "[nil nil nil]")
+		c.Want("MGET "+all, "[nil nil nil]")
 	}
 	lines := p.lines()
 	equal(t, "the number of lines", lines, 3)
@@ -138,7 +139,7 @@ func TestCommandsFollowAMovingSlotInOrder(t *testing.T) {
 	a, b, absent := tag+"a", tag+"b", tag+"absent"
 	c := p.dial("MSET " + a + " 1 " + b + " 1")
 	p.warm(c, "GET "+a, "1")
-	p.warm(c, "GET "+absent, "nil")
+	c.Want("GET "+absent, "nil")
 	migration := redistest.BeginMigration(hashslot.Of([]byte(tag)), from, to)
 	migration.MoveKey()
 	c.Send("INCR "+a, "GET "+a, "INCR "+b, "GET "+b, "MULTI", "SET "+tag+"new v", "EXEC")
@@ -149,11 +150,11 @@ func TestCommandsFollowAMovingSlotInOrder(t *testing.T) {
 	c.Expect("OK", "6", "6")
 	p.warm(c, "MGET "+a+" "+b, "[6 6]")
 
-	// Moved back behind the proxy's back, with an absence cached.
-	p.warm(c, "GET "+absent, "nil")
+	// Moved back behind the proxy's back, with an absence that has been read.
+	c.Want("GET "+absent, "nil")
 	redistest.BeginMigration(hashslot.Of([]byte(tag)), to, from).Finish()
 	equal(t, "SET's reply", from.Do("SET", absent, "v").String(), "OK")
-	becomes(t, c, "GET "+absent, "v")
+	c.Want("GET "+absent, "v")
 }
 
 func TestNoCommandOvertakesARedirectedOneInItsSlot(t *testing.T) {

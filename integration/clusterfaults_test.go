@@ -47,7 +47,7 @@ func TestAHostNameIsDialledOnlyIfTheClusterPrefersIt(t *testing.T) {
 			}
 		}
 		p := startProxy(t, upstreamAt(node.Addr), cacheWith())
-		p.warm(p.dial(), "GET "+key, "nil")
+		p.warm(p.dial("SET "+key+" v"), "GET "+key, "v")
 		eventually(t, "it dials "+want, func() bool {
 			for _, n := range p.Status().Nodes {
 				if n.Address == want {
@@ -66,11 +66,11 @@ func TestTheSlotsAreFollowedAfterTheFirstClientsUserIsDeleted(t *testing.T) {
 		redistest.Dial(t, node.Addr).Run("ACL SETUSER first on >pw ~* +@all", "ACL SETUSER second on >pw ~* +@all -cluster", "CONFIG SET requirepass pw")
 	}
 	p, key := startProxy(t, upstreamAt(cluster.Primaries[0].Addr), cacheWith("max-staleness: 500ms")), cluster.Tag(0)
-	p.warm(p.dial("AUTH first pw"), "GET "+key, "nil")
+	p.warm(p.dial("AUTH first pw", "SET "+key+" v"), "GET "+key, "v")
 	c := p.dial("AUTH second pw", "ACL DELUSER first")
 	eventually(t, "the status says why nothing is cached", func() bool { return strings.Contains(p.Status().Degraded, "CLUSTER NODES") })
 	c.Run("ACL SETUSER second +cluster")
-	p.warm(c, "GET "+key, "nil")
+	p.warm(c, "GET "+key, "v")
 	eventually(t, "the polls succeed again", func() bool { return p.Status().Degraded == "" })
 }
 

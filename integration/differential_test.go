@@ -78,7 +78,7 @@ func TestEveryReplyIsWhatRedisWouldSend(t *testing.T) {
 				proxied[i].Do("HELLO", numbered("", 2+i%2))
 				direct[i].Do("HELLO", numbered("", 2+i%2))
 			}
-			rng, sent := rand.New(rand.NewPCG(uint64(seed), 1)), map[*command.Spec]bool{}
+			rng, sent := rand.New(rand.NewPCG(uint64(seed), 3)), map[*command.Spec]bool{}
 			var recent []step
 			for round := range 3000 {
 				client, batch := rng.IntN(len(proxied)), nextBatch(rng, &recent)

@@ -252,7 +252,6 @@ func TestConnectionsAreKeptWithoutRESET(t *testing.T) {
 				client := p.dial(c.login, "HELLO 3", "SELECT 1", "CLIENT SETNAME worker", "INFO server", "WATCH k", "UNWATCH", "INCR n")
 				client.Close()
 			}
-			// Without RESET, only a new connection shows that Redis still wants no password.
 			atMost(t, "the number of dials", network.Dials(), 12+int(3*time.Since(began).Seconds()))
 		})
 	}

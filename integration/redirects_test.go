@@ -116,13 +116,13 @@ func TestOneUsersRefusedCommandInfoCostsOthersNothing(t *testing.T) {
 	cluster := redistest.StartCluster(t, false, "rename-command STRLEN UNLISTED")
 	p := startProxy(t, upstreamAt(cluster.Primaries[0].Addr), cacheWith())
 	first, cached, key := cluster.Primaries[0], cluster.Tag(0), cluster.Tag(2)
-	c := p.dial("ACL SETUSER ann on >pw ~* +@all -command", "SET "+key+" abc")
+	c := p.dial("ACL SETUSER ann on >pw ~* +@all -command", "SET "+key+" abc", "SET "+cached+" v")
 	ann, unlisted := p.dial("AUTH ann pw"), "UNLISTED "+key
 	errorsOf := func(code string) (count int) {
 		_, _ = fmt.Sscanf(first.Do("INFO", "errorstats").Info("errorstat_"+code), "count=%d", &count)
 		return count
 	}
-	p.warm(c, "GET "+cached, "nil")
+	p.warm(c, "GET "+cached, "v")
 	const repeats = 20
 	flushes, redirects := p.Status().Flushes, errorsOf("MOVED")
 	for range repeats {
@@ -130,7 +130,7 @@ func TestOneUsersRefusedCommandInfoCostsOthersNothing(t *testing.T) {
 	}
 	atMost(t, "the number of refused questions", errorsOf("NOPERM"), repeats/2)
 	equal(t, "the flushes", p.Status().Flushes, flushes)
-	p.warm(c, "GET "+cached, "nil")
+	p.warm(c, "GET "+cached, "v")
 	c.Want(unlisted, "3")
 	ann.Want(unlisted, "3")
 	equal(t, "the number of redirects", errorsOf("MOVED")-redirects, repeats)

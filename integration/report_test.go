@@ -105,7 +105,8 @@ func TestEachRoundTripIsPutDownToWhatFirstNeededRedis(t *testing.T) {
 			t.Parallel()
 			p := startProxy(t, upstreamAt(addr(t)), cacheWith("rules: [{match: 'never:*', cache: false}]"))
 			s, admin := &stage{t: t, addr: p.addr, clients: map[string]*conn{"": p.dial()}}, p.dial()
-			p.warm(s.client(""), "MGET a b c", "[nil nil nil]")
+			admin.Run("MSET a 1 b 2 c 3")
+			p.warm(s.client(""), "MGET a b c", "[1 2 3]")
 			for _, row := range [][2]string{
 				{"MGET a b c", "saved_round_trips"}, {"GET a; GET new", "unsaved_miss"}, {"SET k v; GET newer", "unsaved_write"},
 				{"MULTI; INCR n; EXEC", "unsaved_transaction"}, {"BRPOP none 0.01", "unsaved_blocking"},

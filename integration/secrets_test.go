@@ -378,8 +378,8 @@ func TestAUserWithoutAPasswordKeepsHouse(t *testing.T) {
 		for _, upstream := range []string{upstreamAt(server.Addr, "username: house"), upstreamAt("house:@" + server.Addr)} {
 			outsider.Run("ACL SETUSER app +get")
 			p := startProxy(t, upstream, cacheWith("self-check: 0"))
-			c := p.dial("AUTH app pw")
-			p.warm(c, "GET k", "nil")
+			c := p.dial("AUTH app pw", "SET k v")
+			p.warm(c, "GET k", "v")
 			p.dial().Want("GET k", "-NOAUTH…")
 			eventually(t, "nothing is degraded", func() bool { return p.Status().Degraded == "" })
 			outsider.Run("ACL SETUSER app -get")

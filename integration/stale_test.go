@@ -94,12 +94,13 @@ func partition(p *nearside, network *relay.Relay, c *conn) {
 func TestEntriesAreServedThroughASilentPartition(t *testing.T) {
 	server, network, p := setUpRelayed(t, staleForLong, "max-staleness: 1s")
 	stepwise := p.dial("MULTI", "SET queued new")
+	writer := p.dial("SET written old") // a login has to be confirmed before its first write
 	c := p.holding("k other written queued")
 	partition(p, network, c)
 	server.Do("SET", "k", "new")
 	p.stale(p.dial(), "GET k", "v")
 
-	line, writer, readers := lineOf(t, network), p.dial(), []*conn{p.dial(), p.dial()}
+	line, readers := lineOf(t, network), []*conn{p.dial(), p.dial()}
 	writer.Send("SET written new")
 	awaitHeld(t, line.Requests, "written")
 	stepwise.Send("EXEC")

@@ -40,8 +40,8 @@ func TestNoRequestWaitsForMoreTripsThanOnRedis(t *testing.T) {
 		{"a waiting job", "out: LPUSH jobs a", "BRPOP jobs 0", 1, 1},
 		{"a wake-up", "", "BRPOP jobs 0 & | blocked | out: LPUSH jobs a | <", 1, 1},
 		{"a message", "SUBSCRIBE news", "out: PUBLISH news a | <", 0, 0},
-		{"INFO", "connect | AUTH ann pw", "INFO server", 1, 1},
-		{"NUMSUB", "connect | AUTH secret", "PUBSUB NUMSUB news", 1, 1},
+		{"INFO", "connect | AUTH ann pw | PING", "INFO server", 1, 1},
+		{"NUMSUB", "connect | AUTH secret | PING", "PUBSUB NUMSUB news", 1, 1},
 		{"a handshake", "", "connect | AUTH secret; CLIENT SETINFO lib-name a; CLIENT SETINFO lib-ver 1; SELECT 2; CLIENT SETNAME a", 2, 1},
 		{"writes and WAIT", "", "SET k v | WAIT 0 0 | SET k v; WAIT 0 0", 3, 3},
 		{"a Celery task", "", celeryTask, 8, 8},
@@ -105,9 +105,10 @@ CLUSTER COUNTKEYSINSLOT 1, CLUSTER GETKEYSINSLOT 1 1, DEBUG SLEEP 0, MEMORY STAT
 MGET a b c, MSET a 1 b 2 c 3, EXISTS a b c, DEL a b c, FLUSHDB, FLUSHALL, SCRIPT FLUSH`), "\n", ", "), ", ")
 
 // uncounted are the commands that end the client or the server, or keep Redis busy or away
-// from the client. Any other that has no case is sent with placeholders for its arguments.
+// from the client, and SWAPDB, whose reply waits for the other proxies. Any other
+// that has no case is sent with placeholders for its arguments.
 var uncounted = strings.Split("QUIT, NEARSIDE, POST, HOST:, MONITOR, SYNC, PSYNC, SHUTDOWN, PFSELFTEST, "+
-	"CLUSTER RESET, CLUSTER FLUSHSLOTS, CLUSTER SYNCSLOTS", ", ")
+	"SWAPDB, CLUSTER RESET, CLUSTER FLUSHSLOTS, CLUSTER SYNCSLOTS", ", ")
 
 // extraTrips are the exceptions to promise 8, by topology and command. The docs list them.
 var extraTrips = map[string]map[string]int{
@@ -168,7 +169,8 @@ func TestNoCommandWaitsForMoreTripsThanOnRedis(t *testing.T) {
 				t.Run(numbered(topology.name+" ", share), func(t *testing.T) {
 					d := topology.start(t)
 					bystander := d.dial(topology.bystander...)
-					d.warm(bystander, "GET {b}unrelated", "nil")
+					bystander.Run("SET {b}unrelated v")
+					d.warm(bystander, "GET {b}unrelated", "v")
 					started()
 					starting.Wait()
 					quiet := startRelay(t, d.server.Addr)
@@ -295,7 +297,7 @@ func (d *distant) proxiedTrips(c commandCase, bystander *conn) int {
 		d.loadSampleData()
 		admin.Run("NEARSIDE FLUSH")
 		// The second read is a hit, and only a line with hits has replies wait for it.
-		bystander.Run("GET {b}unrelated", "GET {b}unrelated")
+		bystander.Run("SET {b}unrelated v", "GET {b}unrelated", "GET {b}unrelated")
 		trips := 0
 		for _, p := range c {
 			watch := d.startWatch()

@@ -75,7 +75,7 @@ func TestTheProxysCertificateLogsNoClientIn(t *testing.T) {
 	}
 }
 
-// setUpOtherServer is setUp for a server of another name, whose pushes come late.
+// setUpOtherServer is setUp for a server of another name, whose pushes come late, with the user's leave to cache.
 func setUpOtherServer(t *testing.T, settings ...string) (*redistest.Server, *nearside) {
 	t.Helper()
 	t.Parallel()
@@ -83,7 +83,7 @@ func setUpOtherServer(t *testing.T, settings ...string) (*redistest.Server, *nea
 	network := startFramedRelay(t, server.Addr)
 	network.RenameServer("other")
 	network.DelayPushes(30 * time.Millisecond)
-	return server, startProxy(t, upstreamAt(network.Addr), cacheWith(settings...))
+	return server, startProxy(t, upstreamAt(network.Addr), cacheWith(append(settings, "order: none")...))
 }
 
 func TestWritesAreSeenOnAServerWhosePushesComeLate(t *testing.T) {

@@ -31,6 +31,7 @@ func EffectsOf(spec *command.Spec, args [][]byte, byName bool) (e Effects) {
 		e.unnamed = true
 	case byName:
 		e.keys = spec.AppendKeys(nil, args)
+	// safeguard: silent-key
 	case e.Flags&command.SilentKey != 0:
 		e.keys = [][]byte{args[1]}
 	}
@@ -64,17 +65,22 @@ func (l *Ledger) Apply(e *Effects, mirrors []*Mirror, now time.Duration) {
 	for _, m := range mirrors {
 		switch {
 		case e.Flags&command.ChangesACL != 0:
+			// safeguard: own-acl
 			m.Clear(status.CauseACL)
 		case e.Flags&command.SwapsDB != 0:
+			// safeguard: own-swap
 			m.Clear(status.CauseSwapDB)
 		case e.unnamed:
+			// safeguard: timed-script
 			m.Clear(status.CauseUpstream)
 		}
 	}
 	for _, name := range e.keys {
 		key := localcache.NewKey(name)
+		// safeguard: timed-overlap
 		l.changed.set(key.Hash, now)
 		for _, m := range mirrors {
+			// safeguard: timed-write
 			m.drop(key, now)
 		}
 	}
@@ -83,6 +89,7 @@ func (l *Ledger) Apply(e *Effects, mirrors []*Mirror, now time.Duration) {
 // Attempt records writes that may never be answered, for stale-if-error.
 func (l *Ledger) Attempt(e *Effects, now time.Duration) {
 	if e.unnamed || e.Flags&(command.ChangesACL|command.SwapsDB) != 0 {
+		// safeguard: stale-attempted-all
 		l.attempted.all = now
 	}
 	for _, name := range e.keys {

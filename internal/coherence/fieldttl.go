@@ -9,6 +9,7 @@ import (
 	"github.com/nearside/nearside/internal/command"
 	"github.com/nearside/nearside/internal/resp"
 	"github.com/nearside/nearside/internal/status"
+	"github.com/nearside/nearside/localcache"
 )
 
 // A hash field's TTL does not show in PTTL, and the field leaves replies before
@@ -35,7 +36,15 @@ type change struct{ fills, count int }
 // Joinable reports whether a fill for the same read will probably have been stored when
 // a barrier sent now returns. A whole hash's will not, until its second request is out.
 func (m *Mirror) Joinable(r *Read) bool {
-	return m.Filling(r) && (!m.Server.FieldTTLs || r.kind != command.WholeHash || m.awaited[r.Keys[0].Hash] != nil)
+	switch {
+	case !m.Filling(r):
+		return false
+	case slices.ContainsFunc(r.Keys, func(key localcache.Key) bool { return m.store.Reuse.WasAbsent(key.Hash) }):
+		return false
+	case m.Server.FieldTTLs && r.kind == command.WholeHash:
+		return m.awaited[r.Keys[0].Hash] != nil
+	}
+	return true
 }
 
 func (f *Fill) addFieldProbe() {
@@ -67,6 +76,7 @@ func (f *Fill) applyFieldTTLs(now time.Duration) (request []byte) {
 	case showsMissingField(f.Reply, reply):
 		f.refuse(status.ReasonChanged)
 	default:
+		// safeguard: field-ttl
 		f.fields.limit(reply, f.sent)
 		f.store(now)
 	}
@@ -124,9 +134,19 @@ func (f *Fill) Resume(ttls resp.Reply, now time.Duration) {
 	switch _, storable := f.storable(); {
 	case ttls == nil || ttls.IsError():
 		f.refuse(status.ReasonError)
-	case !storable || c.count != f.fields.changes || !f.fields.limit(ttls, f.fields.sent):
+	case !storable || c.count != f.fields.changes:
 		f.refuse(status.ReasonChanged)
 	default:
+		f.storeWhole(ttls, now)
+	}
+}
+
+func (f *Fill) storeWhole(ttls resp.Reply, now time.Duration) {
+	// safeguard: hash-ttl
+	allExist := f.fields.limit(ttls, f.fields.sent)
+	if allExist {
 		f.store(now)
+	} else {
+		f.refuse(status.ReasonChanged)
 	}
 }

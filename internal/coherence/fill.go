@@ -27,6 +27,7 @@ const (
 //   - not stored, because a key changed meanwhile, a reply was an error or too large,
 //     or the deadline has already passed;
 //   - not stored, because Redis was not to track its keys (package tracking), or did not;
+//   - not stored, because the key is absent from a node of a Cluster;
 //   - kept back for its hash fields' TTLs (fieldttl.go);
 //   - failed with its line.
 //
@@ -231,12 +232,15 @@ func (f *Fill) refuse(reason status.Reason) { f.mirror.store.Counts.Uncached[rea
 func (f *Fill) storable() (status.Reason, bool) {
 	m := f.mirror
 	switch {
+	// safeguard: fill-error
 	case f.Reply.IsError():
 		return status.ReasonError, false
 	case !m.canKeep(&f.Read):
 		return status.ReasonNoTracking, false
+	// safeguard: fill-untracked
 	case !f.tracked && !f.Read.timed:
 		return status.ReasonNoTracking, false
+	// safeguard: fill-flushed
 	case m.clears != f.clears:
 		return status.ReasonChanged, false
 	}
@@ -286,6 +290,7 @@ func (f *Fill) storeEach(maxSize int64, now time.Duration) {
 				f.refuse(status.ReasonChanged)
 			case int64(len(value)) > maxSize:
 				f.refuse(status.ReasonTooLarge)
+			// safeguard: mget-null
 			case value.IsNull() == (p.pttl == -2):
 				f.put(p, value, now)
 			}
@@ -301,12 +306,24 @@ func (f *Fill) put(p probe, reply []byte, now time.Duration) {
 		f.refuse(status.ReasonChanged)
 		return
 	}
-	m := f.mirror
-	if m.fieldsExpire = m.fieldsExpire || f.fields.deadline != 0; f.Read.staleIfError > 0 {
+	m, key := f.mirror, f.Read.Keys[p.key]
+	if m.Server.InCluster && !f.Read.relaxed {
+		// Once a slot has begun to move, its absent keys are created on the other node, and
+		// nothing tells this one.
+		m.store.Reuse.noteAbsence(key.Hash, life.Absent)
+		// safeguard: absent
+		if life.Absent {
+			f.refuse(status.ReasonChanged)
+			return
+		}
+	}
+	m.fieldsExpire = m.fieldsExpire || f.fields.deadline != 0
+	if f.Read.staleIfError > 0 {
 		m.outlasts = true
 		m.part.Keep(m.lease.renewed)
 	}
-	m.part.Put(f.Read.Keys[p.key], f.Read.variant, reply, life, now)
+	m.part.Put(key, f.Read.variant, reply, life, now)
+	m.Offer(&f.Read, key, len(reply), life, now)
 }
 
 // life counts from the sending, which is before Redis read its own clock. So the
@@ -314,7 +331,9 @@ func (f *Fill) put(p probe, reply []byte, now time.Duration) {
 func (f *Fill) life(p probe, now time.Duration) localcache.Life {
 	life := localcache.Life{Deadline: f.sent + min(f.Read.maxAge, longestTTL), Absent: p.pttl == -2}
 	if p.pttl >= 0 {
+		// safeguard: ttl-from-sending
 		life.Expiry = after(f.sent, p.pttl)
+		// safeguard: ttl
 		life.Deadline = min(life.Deadline, life.Expiry)
 		life.Exact = now-f.sent <= exactWithin && p.pttl < longestTTL.Milliseconds()
 	}

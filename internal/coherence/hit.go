@@ -1,5 +1,5 @@
 // Package coherence holds the rules for when the cache may answer: how a read is
-// planned, how a fill is stored, what a line owes, and the hit test itself, whose
+// planned, how a fill is stored, when a line is behind, and the hit test itself, whose
 // every condition is in hit.go.
 //
 // It touches no socket, goroutine or lock, and reads no clock. Its callers pass
@@ -21,8 +21,8 @@ type Turn uint8
 const (
 	// AtOnce is a read with nothing of its client's in flight.
 	AtOnce Turn = iota
-	// InTurn is one that has waited, since a moment when the line owed nothing, for
-	// its client's earlier commands on the line. It is tested right behind them.
+	// InTurn is one that has waited for its client's earlier commands on the line, and for
+	// the barrier that was due when it arrived. It is tested right behind those.
 	InTurn
 	// Fenced is InTurn behind a barrier that was sent after the read arrived.
 	Fenced
@@ -49,36 +49,94 @@ func (m *Mirror) mayServe(r *Read, turn Turn, now time.Duration) bool {
 	switch {
 	case turn == Stranded:
 		return m.mayServeStale(r, now)
+	case !m.isSound(r, now):
+		return false
+	// safeguard: withheld
+	case turn == AtOnce && m.Withholds(r.Keys):
+		return false // promise 4: another line may be behind what this entry shows
+	case r.timed:
+		return true // its deadline is max-staleness, and writes drop it themselves
+	// safeguard: behind
+	case turn == AtOnce && m.Behind():
+		return false // promises 3 and 4: a reply has gone out that the line may be behind
+	case m.lease.paid < r.Due:
+		return false // likewise, since its barrier got only errors
+	// safeguard: sample-life
+	case !m.isSampled(r, now):
+		return false // promises 4 and 7, where only samples show a SWAPDB or a revoked grant
+	case turn == Fenced:
+		return true // nothing can be fresher
+	// safeguard: strict
+	case r.Strict:
+		return false // promise 5 under strict
+	}
+	// safeguard: lease-ends
+	return m.Leased(now, r.maxStaleness)
+}
+
+// isSound holds the conditions that no barrier can mend.
+func (m *Mirror) isSound(r *Read, now time.Duration) bool {
+	switch {
 	case m.stranded:
 		return false // its line has closed
 	case !m.Grants.hold(now):
 		return false // promise 7: the user's grants used to be checked, and are not now
+	// safeguard: silent-in-flight
 	case m.ledger.silent.touch(r.Keys):
 		return false // promise 4: another reply may have shown a change that Redis does not announce
 	case r.timed:
-		return true // its deadline is max-staleness, and writes drop it themselves
-	case r.Strict && turn != Fenced:
-		return false // promise 5 under strict
-	case turn == AtOnce && m.Owes():
-		return false // promises 3 and 4: a reply has gone out that the line may be behind
+		return true
+	// safeguard: poll-life
+	case m.ledger.polled != 0 && now-m.ledger.polled >= r.pollLife():
+		return false // promise 4: another proxy may have answered a SWAPDB
+	// safeguard: owns-slots
+	case !m.ownsSlots(now, r.maxStaleness):
+		return false // promise 5: a Cluster announces no moved slot
 	}
-	return m.Leased(now, r.maxStaleness)
+	return m.Tracking
 }
 
-// Leased is promise 5: the line was in step with Redis less than maxStaleness ago,
-// and so was the Cluster's word that the node owns its slots.
-func (m *Mirror) Leased(now, maxStaleness time.Duration) bool {
-	since := min(m.lease.renewed, m.ledger.vouched)
-	return m.Tracking && since != 0 && now-since < maxStaleness
+// PollLife is how long hits rest on a poll for the changes that Redis does not announce,
+// unless max-staleness is longer. So by then every proxy has noticed a SWAPDB, or serves no hits.
+const PollLife = 1500 * time.Millisecond
+
+func (r *Read) pollLife() time.Duration { return max(PollLife, r.maxStaleness) }
+
+func (m *Mirror) isSampled(r *Read, now time.Duration) bool {
+	return !m.NeedsSamples() || isRecent(m.samples.checked, now, r.pollLife())
 }
+
+func (m *Mirror) ownsSlots(now, maxStaleness time.Duration) bool {
+	return isRecent(m.ledger.vouched, now, maxStaleness)
+}
+
+// Leased is promise 5: the line was in step with Redis less than maxStaleness ago.
+func (m *Mirror) Leased(now, maxStaleness time.Duration) bool {
+	return m.Tracking && isRecent(m.lease.renewed, now, maxStaleness)
+}
+
+// isRecent takes a moment of zero for never.
+func isRecent(moment, now, life time.Duration) bool { return moment != 0 && now-moment < life }
 
 // mayServeStale is stale-if-error, which suspends promises 4 and 5 alone.
 func (m *Mirror) mayServeStale(r *Read, now time.Duration) bool {
 	contact := min(m.lease.renewed, m.ledger.vouched)
-	if r.Strict || m.Owes() || m.Grants.Failed || contact == 0 || now-contact >= r.staleIfError {
+	switch {
+	// safeguard: stale-strict
+	case r.Strict:
+		return false
+	// safeguard: stale-behind
+	case m.lease.paid < m.dueOnNode():
+		return false // promise 3: the news may have been a write
+	// safeguard: stale-grants
+	case m.Grants.Failed:
+		return false
+	// safeguard: stale-life
+	case !isRecent(contact, now, r.staleIfError):
 		return false
 	}
 	for _, key := range r.Keys {
+		// safeguard: stale-attempted
 		if m.ledger.attempted.since(key.Hash, contact) {
 			return false // promise 3
 		}
@@ -89,9 +147,23 @@ func (m *Mirror) mayServeStale(r *Read, now time.Duration) bool {
 // Foretell says whether a read that arrives now would hit in its turn, without
 // counting as an access.
 func (m *Mirror) Foretell(r *Read, turn Turn, now time.Duration) bool {
-	if !m.mayServe(r, turn, now) {
-		return false
+	return m.mayServe(r, turn, now) && m.holds(r, now)
+}
+
+// TurnFor returns the earliest turn in which a read that cannot hit at once would, and
+// whether there is one. It does not count as an access.
+func (m *Mirror) TurnFor(r *Read, now time.Duration) (turn Turn, cached bool) {
+	switch {
+	case !m.isSound(r, now) || !m.holds(r, now):
+		return InTurn, false
+	case m.mayServe(r, InTurn, now):
+		return InTurn, true
 	}
+	return Fenced, true
+}
+
+// holds reports whether the mirror has a read's entries.
+func (m *Mirror) holds(r *Read, now time.Duration) bool {
 	if r.isTTL() {
 		life, ok := m.part.Has(r.Keys[0], nil, now)
 		return ok && knowsTTL(life)

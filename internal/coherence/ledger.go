@@ -6,18 +6,37 @@ import (
 )
 
 // Promises 3 and 4 need this: once a reply has been delivered, no hit comes from a
-// line that has yet to apply what Redis did before that reply. A reply that shows
-// something of the data is *news*. Each line of its node then *owes* a barrier, which
-// is the answer to any request sent on it afterwards, unless it is known to have
-// caught up: it carried the reply itself, or has a later stamp of Redis's clock.
+// line that has yet to apply what Redis did before that reply. Each reply that may show
+// something of the data is *news*, and takes the next sequence number. Every other line is
+// then *behind* until a barrier returns, which is any request sent on it afterwards.
 //
-// News is only counted, so that it costs the same beside one line and beside a
-// thousand.
+// A line of the same node may be excused, if it is known to have caught up: it carried the
+// reply itself, or has a later stamp of Redis's clock. Across a Cluster's nodes, clocks
+// prove nothing.
+//
+// News is only counted, so that it costs the same beside one line and beside a thousand.
+
+// sequence numbers a proxy's news.
+type sequence struct {
+	last uint64
+
+	// Of the news that orders all the nodes of a Cluster.
+	source      *Ledger // of the latest
+	fromSource  uint64  // the latest
+	fromAnother uint64  // the latest that came from any other node than that
+}
+
+func (s *sequence) next() uint64 {
+	s.last++
+	return s.last
+}
 
 // Ledger is what the lines of one node share.
 type Ledger struct {
-	news      uint64
+	sequence  *sequence
+	news      uint64        // the node's own latest
 	vouched   time.Duration // when the node was last seen to own its slots
+	polled    time.Duration // when it was last asked whether SWAPDB has run; 0 if it will not say
 	changed   marks         // changes that Redis does not announce
 	attempted marks         // writes, for stale-if-error
 	silent    silentWrites
@@ -25,56 +44,107 @@ type Ledger struct {
 
 // NewLedger returns the ledger of a node. One that is part of a Cluster serves no
 // hits until it has been vouched for.
-func NewLedger(inCluster bool) *Ledger {
-	if inCluster {
-		return &Ledger{}
+func (s *Store) NewLedger(inCluster bool) *Ledger {
+	l := &Ledger{sequence: &s.sequence}
+	// safeguard: new-node
+	if !inCluster {
+		l.vouched = math.MaxInt64
 	}
-	return &Ledger{vouched: math.MaxInt64}
+	return l
 }
 
 // Vouch records that at that moment the Cluster gave the node the slots that its
 // lines have cached. Zero takes it back.
 func (l *Ledger) Vouch(at time.Duration) { l.vouched = at }
 
-// Mark returns the news so far. A request carries it from its sending to its answer.
-func (l *Ledger) Mark() uint64 { return l.news }
+// Polled records that the node's mirrors hold nothing from before a SWAPDB that had run by
+// that moment. Zero says that the node cannot be asked, so that its lines take samples.
+func (l *Ledger) Polled(at time.Duration) { l.polled = at }
 
-// News puts every line in debt but the excused, and returns the mark that pays it.
-// The caller must see each of those caught up, or make it Owe, before delivering.
+// Mark returns the latest sequence number. A request carries it from its sending to its answer.
+func (l *Ledger) Mark() uint64 { return l.sequence.last }
+
+// NextMark returns a number that no request sent so far carries.
+func (l *Ledger) NextMark() uint64 { return l.sequence.next() }
+
+// News puts every line of the node behind but the excused, and returns its number. The
+// caller must see each of those caught up, or make it Owe, before delivering.
 func (l *Ledger) News(excused []*Mirror) uint64 {
+	mark := l.sequence.next()
 	for _, m := range excused {
-		m.lease.due, m.lease.excused = m.due(), l.news+1
+		m.lease.due = m.dueOnNode()
+		m.lease.excused = mark
 	}
-	l.news++
-	return l.news
+	l.news = mark
+	return mark
+}
+
+// NewsForOtherNodes puts every line of every other node behind.
+func (l *Ledger) NewsForOtherNodes() {
+	s := l.sequence
+	if s.source != l {
+		s.source = l
+		s.fromAnother = s.fromSource
+	}
+	s.fromSource = s.next()
+}
+
+// dueFromOtherNodes returns the latest news from another node that orders this one.
+func (l *Ledger) dueFromOtherNodes() uint64 {
+	if l.sequence.source == l {
+		return l.sequence.fromAnother
+	}
+	return l.sequence.fromSource
+}
+
+// Stamp is a reply to TIME. The zero Stamp is none.
+type Stamp struct {
+	Micros int64
+	Sent   time.Duration
+}
+
+// follows reports whether Redis is known to have run one TIME after another. It asks that of
+// both clocks, so that an old stamp proves nothing after Redis's has been set back.
+func (s Stamp) follows(other Stamp) bool {
+	if other.Micros == 0 || s.Sent < other.Sent {
+		return false
+	}
+	// safeguard: later-stamp
+	return s.Micros > other.Micros
 }
 
 // lease is how far a line has kept up with Redis.
 type lease struct {
 	renewed time.Duration // when the newest request that was answered well was sent
 	paid    uint64        // that request's mark
-	stamp   int64         // the latest answer to TIME, in microseconds
+	stamp   Stamp         // the latest
 	excused uint64        // the latest news from which it was excused
 	due     uint64        // the latest before that from which it was not
 }
 
-func (m *Mirror) due() uint64 {
+func (m *Mirror) dueOnNode() uint64 {
 	if m.lease.excused == m.ledger.news {
 		return m.lease.due
 	}
 	return m.ledger.news
 }
 
-// Owes reports whether the line owes a barrier.
-func (m *Mirror) Owes() bool { return m.lease.paid < m.due() }
+// Due returns the mark that a barrier must carry for a read that arrives now.
+func (m *Mirror) Due() uint64 { return max(m.dueOnNode(), m.ledger.dueFromOtherNodes()) }
+
+// Behind reports whether such a barrier has yet to return.
+func (m *Mirror) Behind() bool { return m.lease.paid < m.Due() }
+
+// BehindOtherNodes reports whether a reply from another node is a reason for that.
+func (m *Mirror) BehindOtherNodes() bool { return m.lease.paid < m.ledger.dueFromOtherNodes() }
 
 // Owe takes back an excuse.
 func (m *Mirror) Owe(mark uint64) { m.lease.due = max(m.lease.due, mark) }
 
 // CaughtUp reports whether the line has applied all that came before some news. The
-// stamp is Redis's clock just after the request that made the news, or 0.
-func (m *Mirror) CaughtUp(mark uint64, stamp int64) bool {
-	return m.lease.paid >= mark || (stamp != 0 && m.lease.stamp > stamp)
+// stamp is the one just after the request that made the news, if there is one.
+func (m *Mirror) CaughtUp(mark uint64, stamp Stamp) bool {
+	return m.lease.paid >= mark || m.lease.stamp.follows(stamp)
 }
 
 // Answered records that Redis has answered a request without an error. The lease
@@ -86,7 +156,7 @@ func (m *Mirror) Answered(sent time.Duration, mark uint64) {
 }
 
 // Stamped records the line's answer to TIME, once all before it has been applied.
-func (m *Mirror) Stamped(stamp int64) { m.lease.stamp = stamp }
+func (m *Mirror) Stamped(stamp Stamp) { m.lease.stamp = stamp }
 
 // Renewed returns the moment from which the lease counts, or 0.
 func (m *Mirror) Renewed() time.Duration { return m.lease.renewed }

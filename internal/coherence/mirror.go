@@ -17,6 +17,8 @@ type Store struct {
 	// Paused says that another process serves the same clients, whose writes this one's
 	// lines know nothing of.
 	Paused bool
+
+	sequence sequence
 }
 
 // Observer hears of what leaves the cache other than by eviction or expiry.
@@ -31,12 +33,14 @@ type Server struct {
 	Ordered bool
 	// FieldTTLs says that it can expire hash fields.
 	FieldTTLs bool
+	// InCluster says that its keys may move to another node.
+	InCluster bool
 }
 
 // Grants is what a line's user may do. The lines of one user share it.
 type Grants struct {
 	// Until is when the latest check of the user's ACL stops counting. It is 0 if
-	// none has ever worked, and then max-age bounds an outside change.
+	// none has ever worked, and then samples show an outside change.
 	Until time.Duration
 	// Failed says that Redis now refuses a check that used to work.
 	Failed bool
@@ -47,7 +51,19 @@ type Grants struct {
 	NoFills, NoHashes bool
 }
 
-func (g *Grants) hold(now time.Duration) bool { return g.Until == 0 || (now < g.Until && !g.Failed) }
+func (g *Grants) hold(now time.Duration) bool {
+	switch {
+	case g.Until == 0:
+		return true // samples stand in for the check
+	// safeguard: grants-failed
+	case g.Failed:
+		return false
+	// safeguard: grants-life
+	case now >= g.Until:
+		return false
+	}
+	return true
+}
 
 // Mirror is a line's part of the cache, with the fills on their way into it. It is
 // always a prefix of Redis's history.
@@ -69,6 +85,10 @@ type Mirror struct {
 	stranded bool
 	// It has stored a key with stale-if-error, and a reply with a field that expires.
 	outlasts, fieldsExpire bool
+
+	withheld keyCounts
+	samples  samples
+	canary   canary
 
 	clears  uint64
 	tokens  uint64
@@ -93,25 +113,43 @@ func (m *Mirror) Invalidate(name []byte, now time.Duration) (key localcache.Key,
 	return key, info, found
 }
 
-// drop removes a key, and voids any fill of it that is half read.
+// InvalidateAgain applies, at its place in wire order, an invalidation that Invalidate has had ahead of that.
+func (m *Mirror) InvalidateAgain(name []byte, now time.Duration) {
+	m.remove(localcache.NewKey(name), now)
+}
+
+// drop removes a key that has changed, and takes note of that.
 func (m *Mirror) drop(key localcache.Key, now time.Duration) (info localcache.Info, found bool) {
-	if !m.part.Empty() {
-		info, found = m.part.Take(key, now)
-	}
-	if m.active != nil {
-		m.active.invalidate(key.Hash)
-	}
-	if c := m.awaited[key.Hash]; c != nil {
-		c.count++
-	}
+	info, found = m.remove(key, now)
 	m.store.Reuse.changed(key.Hash, found, info.Hits > 0)
 	m.store.Observer.Invalidated(key.Name, key.Hash)
 	return info, found
 }
 
+// remove removes a key, and voids any fill of it that is half read.
+func (m *Mirror) remove(key localcache.Key, now time.Duration) (info localcache.Info, found bool) {
+	if !m.part.Empty() {
+		info, found = m.part.Take(key, now)
+	}
+	if m.active != nil {
+		// safeguard: fill-invalidated
+		m.active.invalidate(key.Hash)
+	}
+	if c := m.awaited[key.Hash]; c != nil {
+		c.count++
+	}
+	if m.canary.hash == key.Hash {
+		m.canary.announce()
+	}
+	return info, found
+}
+
 // Clear drops everything, and voids every fill in flight.
 func (m *Mirror) Clear(cause status.Cause) {
-	if m.clears++; !m.part.Empty() {
+	m.clears++
+	m.samples.all = nil
+	m.canary.announce()
+	if !m.part.Empty() {
 		m.store.Counts.Flushes[cause]++
 		m.store.Observer.Flushed()
 		m.part.Flush()

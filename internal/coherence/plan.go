@@ -34,9 +34,12 @@ type Read struct {
 	Strict bool
 	// Changing says that a write ahead of it on the line may drop what is cached now.
 	Changing bool
+	// Due is the mark of the barrier that it has waited for, if any.
+	Due uint64
 
 	kind    command.Cache
 	timed   bool   // all its keys are
+	relaxed bool   // all its keys are timed, or have order: none and are not strict; known only where that matters
 	variant []byte // names the reply under its key
 
 	maxAge, maxStaleness, staleIfError time.Duration
@@ -57,6 +60,7 @@ func (m *Mirror) Plan(r *Read, spec *command.Spec, args [][]byte, cfg *config.Ca
 	r.Spec, r.Args, r.Keys, r.kind = spec, args, r.Keys[:0], spec.Cache
 	r.Mode, r.Strict, r.Changing, r.timed, r.maxStaleness = config.ModeCache, false, false, true, cfg.MaxStaleness
 	r.trackingShare = cfg.TrackingShare
+	r.Due = 0
 	switch {
 	case r.kind == command.Never || !spec.Fits(len(args)) || (r.kind == command.Seconds && !m.Grants.TTL):
 		r.Exclude(status.ReasonCommand)
@@ -68,17 +72,45 @@ func (m *Mirror) Plan(r *Read, spec *command.Spec, args [][]byte, cfg *config.Ca
 		r.addKey(args[1], cfg)
 		r.setVariant(args[2:])
 	}
+	if m.Server.InCluster || !m.Server.Ordered {
+		r.relaxed = r.timed || (!r.Strict && isUnordered(r.Keys, cfg))
+	}
 	if r.Cached() && !m.canKeep(r) {
 		r.Exclude(status.ReasonNoTracking)
 	}
 }
 
+func isUnordered(keys []localcache.Key, cfg *config.Cache) bool {
+	for _, key := range keys {
+		if cfg.OrderFor(key.Name) != config.OrderNone {
+			return false
+		}
+	}
+	return true
+}
+
 // canKeep reports whether the server and the user's grants allow for the promises.
 func (m *Mirror) canKeep(r *Read) bool {
-	if r.isHash() && (!m.Server.Ordered || m.Grants.NoHashes) {
+	switch {
+	case m.Grants.NoFills:
+		return false
+	// safeguard: no-hashes
+	case r.isHash() && m.Grants.NoHashes:
 		return false // a field might expire unseen
+	case !m.Tracking && !r.timed:
+		return false
+	case r.kind == command.WholeHash && r.timed && m.Server.FieldTTLs:
+		return false // its fields' TTLs come a trip after their values, and no invalidation shows a change in between
+	case m.Server.Ordered:
+		return true
+	// safeguard: foreign-hash
+	case r.isHash():
+		return false // likewise
+	// safeguard: foreign-strict
+	case r.Strict:
+		return false // a barrier might overtake an invalidation
 	}
-	return (m.Tracking || r.timed) && !m.Grants.NoFills && (m.Server.Ordered || !r.Strict)
+	return r.relaxed
 }
 
 func (m *Mirror) planKeys(r *Read, cfg *config.Cache) {
@@ -106,6 +138,7 @@ func (m *Mirror) planKeys(r *Read, cfg *config.Cache) {
 func (r *Read) addKey(name []byte, cfg *config.Cache) {
 	t := cfg.For(name)
 	if t.Consistency == config.Timed {
+		// safeguard: timed-life
 		t.MaxAge = min(t.MaxAge, cfg.MaxStaleness)
 	}
 	if len(r.Keys) == 0 {

@@ -17,7 +17,11 @@ const (
 	writtenBit  = 0x20 // a client wrote it while it was cached
 	rereadBit   = 0x40 // and then it was missed
 	refilledBit = 0x80 // its entry came from a refill
-	stateMask   = 0xff
+
+	// A key that is absent from a Cluster is not cached, so no read waits for its fill.
+	absentBit = 0x100
+
+	stateMask = 0x1ff
 
 	// paidHits is how many hits pay for the two commands of a refill.
 	paidHits = 2
@@ -54,6 +58,15 @@ func (u Reuse) changed(hash uint64, cached, wasHit bool) {
 		u.set(hash, state&^readBit)
 	}
 }
+
+func (u Reuse) noteAbsence(hash uint64, absent bool) {
+	if absent != u.WasAbsent(hash) {
+		u.set(hash, u.get(hash)^absentBit)
+	}
+}
+
+// WasAbsent reports whether the key's last fill was not stored because of that.
+func (u Reuse) WasAbsent(hash uint64) bool { return u.get(hash)&absentBit != 0 }
 
 // Futile reports whether the key's fills have not been paying.
 func (u Reuse) Futile(hash uint64) bool { return u.get(hash)&strikeMask == maxStrikes }

@@ -12,7 +12,7 @@ import (
 // silentWrites counts those in flight on one node, by what they touch.
 type silentWrites struct {
 	ofAllKeys int
-	byKey     map[uint64]int
+	byKey     keyCounts
 }
 
 // SilentWrite is one of them. A nil one stands for any other request.
@@ -50,25 +50,9 @@ func (s *silentWrites) tally(w *SilentWrite, sign int) {
 	if w.allKeys {
 		s.ofAllKeys += sign
 	}
-	if s.byKey == nil {
-		s.byKey = map[uint64]int{}
-	}
-	for _, hash := range w.hashes {
-		s.byKey[hash] += sign
-		if s.byKey[hash] == 0 {
-			delete(s.byKey, hash)
-		}
-	}
+	s.byKey.add(w.hashes, sign)
 }
 
 func (s *silentWrites) touch(keys []localcache.Key) bool {
-	if s.ofAllKeys > 0 || len(s.byKey) == 0 {
-		return s.ofAllKeys > 0
-	}
-	for _, key := range keys {
-		if s.byKey[key.Hash] > 0 {
-			return true
-		}
-	}
-	return false
+	return s.ofAllKeys > 0 || s.byKey.hasAny(keys)
 }

@@ -79,6 +79,55 @@ func (s *Spec) SmallReply(args [][]byte) bool {
 	return s.isSmall && s.form.accepts(args) && (s.valueIf == "" || !hasWord(args[s.form.from:], s.valueIf))
 }
 
+// DecidesNothing reports whether this call is known to be one whose reply guards no other
+// key: a plain read, or a write that is answered alike whatever others have done. Any other
+// reply may grant a lock or hand over a job.
+func (s *Spec) DecidesNothing(args [][]byte) bool {
+	switch s.Route {
+	case Read:
+		return s.Flags&Script == 0
+	case Spare:
+		return true
+	default:
+		return s.Flags&Blind != 0 && !s.hasCondition(args)
+	}
+}
+
+// LeavesNothing reports whether the command is known to leave nothing on its connection, but
+// for state that the proxy follows and sees end.
+func (s *Spec) LeavesNothing() bool {
+	switch s.Role {
+	case Plain:
+		return s.Route == Read || s.Route == Write || s.Stateless || s.keys != nil
+	case Auth, Hello, Select, Reset, SetName, SetInfo:
+		return true
+	case Multi, Exec, Discard, Watch, Unwatch:
+		return true
+	case Subscribe, Unsubscribe, PSubscribe, PUnsubscribe, SSubscribe, SUnsubscribe:
+		return true
+	case ClientList, ClientKill, Wait, WaitAOF, Nearside:
+		return true
+	default:
+		return false
+	}
+}
+
+// AlwaysChanges reports whether this call changes its first key unless it fails.
+func (s *Spec) AlwaysChanges(args [][]byte) bool {
+	return s.Flags&Overwrites != 0 && s.Fits(len(args)) && !s.hasCondition(args)
+}
+
+// hasCondition reports whether a call has any option but one that gives a TTL.
+func (s *Spec) hasCondition(args [][]byte) bool {
+	if s.form == nil {
+		return false
+	}
+	ttlOnly := form{from: s.form.from, options: ttlOptions}
+	return !ttlOnly.accepts(args)
+}
+
+var ttlOptions = parseOptions(expiry + " KEEPTTL")
+
 // ChangesData reports whether the command may change a key. EXEC may.
 func (s *Spec) ChangesData() bool { return s.changes != noKeys }
 
@@ -211,6 +260,8 @@ const (
 	Blocks Flags = 1 << iota
 	// Script marks a command that runs a script, and so may leave Redis BUSY.
 	Script
+	// LoadsCode marks a command whose error may be a text of its client's choice, line breaks and all.
+	LoadsCode
 	// Opaque marks a Stream that is not RESP: SYNC and PSYNC.
 	Opaque
 	// Unordered marks a reply whose elements come in no fixed order.
@@ -219,6 +270,10 @@ const (
 	Retimes
 	// Tracked marks a write that Redis takes for a read, and so tracks.
 	Tracked
+	// Blind marks a write whose reply decides nothing, unless it has a condition.
+	Blind
+	// Overwrites marks a write that always changes its first key, unless it has a condition.
+	Overwrites
 	// SilentKey marks a write that may change its first key without an
 	// invalidation.
 	SilentKey

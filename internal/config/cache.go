@@ -20,6 +20,12 @@ func (c Consistency) String() string { return [...]string{"inherit", "tracked", 
 
 func (o Order) String() string { return [...]string{"inherit", "all", "node", "none"}[o] }
 
+// CoversNode reports whether a reply orders the reads of its own node.
+func (o Order) CoversNode() bool { return o != OrderNone }
+
+// CoversCluster reports whether it orders those of the other nodes too.
+func (o Order) CoversCluster() bool { return o < OrderNode }
+
 // Treatment is the settings in force for one key. With a fifth field, Go would no longer
 // keep it in registers.
 type Treatment struct {

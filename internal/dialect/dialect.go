@@ -50,7 +50,7 @@ func Version(hello resp.Reply) []int {
 }
 
 // TopologyProbe is a request with keys of two hash slots. Only a Cluster minds that.
-var TopologyProbe = []string{"EXISTS", "nearside:probe", "nearside:probe:2"}
+var TopologyProbe = []string{"EXISTS", "nearside:topology:1", "nearside:topology:2"}
 
 // InCluster reports whether a server is a node of a Cluster, by its reply to TopologyProbe.
 // What it says of itself counts only if the user may not run that.

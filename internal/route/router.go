@@ -86,8 +86,16 @@ func (r *Router) Await(done func(error)) {
 		patience = r.env.Config.Upstream.Timeout
 	}
 	if r.waiters = append(r.waiters, done); len(r.waiters) == 1 {
-		r.env.Host.After(patience, func() { r.tell(errors.New("no primary is known: " + r.whyNone())) })
+		r.env.Host.After(patience, r.giveUp)
 	}
+}
+
+func (r *Router) giveUp() {
+	if c := r.cluster; c != nil && (c.seed.Down() || c.seed.Silent(r.env.Host.Now()) > 0) {
+		r.tell(upstream.ErrNoAnswer) // Redis has been reached, so its loss is no error
+		return
+	}
+	r.tell(errors.New("no primary is known: " + r.whyNone()))
 }
 
 func (r *Router) whyNone() string {
@@ -121,6 +129,7 @@ func (r *Router) met(n *upstream.Node) {
 	case len(r.guesses) == 0:
 	case n.InCluster():
 		for _, other := range r.nodes {
+			// safeguard: first-node
 			other.Ledger.Vouch(0)
 		}
 		r.guesses, r.cluster = nil, &cluster{router: r, seed: n}

@@ -61,6 +61,11 @@ func (t *Topology) Owner(slot int) *upstream.Node {
 	return t.Primaries[0]
 }
 
+// Serves reports whether a node is a slot's primary on a Cluster. Any is that of hashslot.None.
+func (t *Topology) Serves(n *upstream.Node, slot int) bool {
+	return t.IsCluster() && (slot == hashslot.None || t.owners[slot] == n)
+}
+
 // Has reports whether a node is one of the primaries.
 func (t *Topology) Has(n *upstream.Node) bool { return slices.Contains(t.Primaries, n) }
 

@@ -8,7 +8,6 @@ import (
 
 	"go.uber.org/zap"
 
-	"github.com/nearside/nearside/internal/config"
 	"github.com/nearside/nearside/internal/glob"
 	"github.com/nearside/nearside/internal/resp"
 	"github.com/nearside/nearside/internal/status"
@@ -39,23 +38,30 @@ func subcommands() []subcommand {
 }
 
 // administer answers a NEARSIDE command.
-func (s *Session) administer(e *request) {
+func (s *Session) administer(e *request) wait {
 	for _, c := range subcommands() {
 		words := strings.Fields(c.name)
-		if len(e.args) <= len(words) || !slices.EqualFunc(e.args[1:1+len(words)], words, upstream.Is) {
-			continue
+		if len(e.args) > len(words) && slices.EqualFunc(e.args[1:1+len(words)], words, upstream.Is) {
+			return s.runSubcommand(e, &c, e.args[1+len(words):])
 		}
-		switch rest, user := e.args[1+len(words):], s.who.login.UserName(); {
-		case len(rest) < c.minArgs || len(rest) > c.maxArgs:
-			e.refuse("ERR nearside: usage: NEARSIDE " + strings.TrimSpace(c.name+" "+c.arguments))
-		case c.privileged && !slices.Contains(adminsOf(s.hub.Config()), user):
-			e.refuse(fmt.Sprintf("NOPERM User %s may not run NEARSIDE %s: see admin.users", user, c.name))
-		default:
-			e.answer(s.inProtocol(c.run(s, rest)))
-		}
-		return
 	}
 	e.refuse("ERR nearside: unknown subcommand. Try NEARSIDE HELP.")
+	return notWaiting
+}
+
+func (s *Session) runSubcommand(e *request, c *subcommand, args [][]byte) wait {
+	if len(args) < c.minArgs || len(args) > c.maxArgs {
+		e.refuse("ERR nearside: usage: NEARSIDE " + strings.TrimSpace(c.name+" "+c.arguments))
+		return notWaiting
+	}
+	if c.privileged {
+		reason := s.admitAdmin(e, c.name)
+		if reason != notWaiting || e.state != unsent {
+			return reason
+		}
+	}
+	e.answer(s.inProtocol(c.run(s, args)))
+	return notWaiting
 }
 
 // fields is a reply of name:value lines, like INFO's.
@@ -186,11 +192,4 @@ func (s *Session) help([][]byte) []byte {
 		reply = fmt.Appendf(reply, "+%s\r\n", line)
 	}
 	return reply
-}
-
-func adminsOf(cfg *config.Config) []string {
-	if cfg.Admin.Users == nil {
-		return []string{"default"}
-	}
-	return cfg.Admin.Users
 }

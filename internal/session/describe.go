@@ -46,8 +46,12 @@ func (s *Session) whyNotCached(line *upstream.Line, key localcache.Key) string {
 		return fmt.Sprintf("the rule for %q excludes it", cache.RuleFor(key.Name).Match)
 	case len(key.Name) > coherence.MaxKeyName:
 		return fmt.Sprintf("its name has over %d bytes", coherence.MaxKeyName)
+	case line != nil && !line.Node().Ordered() && t.Consistency != config.Timed && cache.OrderFor(key.Name) != config.OrderNone:
+		return "the server is not known to be Redis or Valkey; see degraded in NEARSIDE INFO"
 	case line != nil && (line.Mirror.Grants.NoFills || (!line.Mirror.Tracking && t.Consistency != config.Timed)):
 		return "Redis refuses tracking; see degraded in NEARSIDE INFO"
+	case line != nil && line.Node().InCluster() && s.hub.env.Store.Reuse.WasAbsent(key.Hash):
+		return "it was absent when it was last read, and on a Cluster absence is cached only under order: none"
 	case s.hub.env.Store.Reuse.Futile(key.Hash):
 		return "it keeps changing before it is read again"
 	case line != nil && line.Node().TableIsTight():

@@ -4,8 +4,6 @@ import (
 	"errors"
 	"time"
 
-	"go.uber.org/zap"
-
 	"github.com/nearside/nearside/internal/advice"
 	"github.com/nearside/nearside/internal/coherence"
 	"github.com/nearside/nearside/internal/resp"
@@ -63,7 +61,7 @@ func (f *fetch) Reply(reply resp.Reply) {
 }
 
 // Done implements upstream.Call.
-func (f *fetch) Done(_ *upstream.Hold, err error) {
+func (f *fetch) Done(hold *upstream.Hold, err error) {
 	h := f.hub
 	var now time.Duration
 	var followUp []byte
@@ -79,15 +77,21 @@ func (f *fetch) Done(_ *upstream.Hold, err error) {
 			followUp = f.fill.Store(h.env.Config.Cache.MaxReplySize, now)
 		}
 	}
+	if f.cached && hold != nil {
+		hold.Add(f.line.Mirror.Withhold(f.fill.Read.Keys))
+	}
 	if f.request == nil && !f.resumed {
 		h.refills.inFlight--
+		if err == nil {
+			f.line.HeardOwn(f.reply)
+		}
 	}
 	if e := f.request; e != nil && e.fetch == f && e.s.phase != ended {
-		f.deliver(e, matched, err, now)
+		f.deliver(e, hold, matched, err, now)
 	}
 	if f.reply = nil; followUp != nil {
 		f.resumed, f.request = true, nil
-		f.line.Send(f, upstream.Load{Replies: 1, Tracking: upstream.Indifferent}, nil, followUp)
+		f.line.Send(f, upstream.Load{Replies: 1, Tracking: upstream.Indifferent, Orders: true}, nil, followUp)
 		return
 	}
 	if f.cached {
@@ -100,20 +104,13 @@ func (f *fetch) Done(_ *upstream.Hold, err error) {
 }
 
 func (f *fetch) compareWithCache(now time.Duration) (cached bool) {
-	h, r := f.hub, &f.fill.Read
-	cached, wrong := f.fill.Compare(now)
 	if f.request == nil {
-		h.counts.SelfChecks++
+		f.hub.counts.SelfChecks++
 	}
-	if wrong {
-		h.counts.Mismatches++
-		h.env.Log.Warn("the cache differed from Redis, and the entry was dropped",
-			zap.String("command", r.Spec.Name), zap.String("key", string(r.Keys[0].Name[:min(len(r.Keys[0].Name), 256)])))
-	}
-	return cached
+	return f.line.Compare(&f.fill, now)
 }
 
-func (f *fetch) deliver(e *request, matched bool, err error, now time.Duration) {
+func (f *fetch) deliver(e *request, hold *upstream.Hold, matched bool, err error, now time.Duration) {
 	s, t := e.s, e.seat
 	defer t.advance()
 	if e.state == waiting {
@@ -139,7 +136,7 @@ func (f *fetch) deliver(e *request, matched bool, err error, now time.Duration) 
 		f.line.Account().Remember(e.handshake(), f.reply, s.now)
 	}
 	f.count(wouldHit, now)
-	s.queue.set(e, done)
+	t.deliver(e, hold)
 }
 
 // count records a client's read that Redis has answered.

@@ -43,6 +43,7 @@ type Hub struct {
 	timer             wire.Timer
 
 	outage   outage
+	order    ordering
 	roster   roster
 	sizes    sizes
 	refills  refills
@@ -66,6 +67,7 @@ func NewHub(host wire.Host, cfg config.Config, log *zap.Logger) *Hub {
 	h.env = upstream.Env{Host: host, Config: &cfg, Log: log, Store: store, OnRefused: h.closeProvisional, OnPaid: h.refills.refresh}
 	h.env.OnReach = func() { host.After(0, h.followOutage) }
 	h.env.OnLoading = h.reconnectClients
+	h.order.configure(&cfg.Cache)
 	h.roster.hub, h.refills.hub, h.tap = h, h, h.advisor.NewTap()
 	h.router, h.timer = route.NewRouter(&h.env), host.After(tickEvery, h.tick)
 	return h
@@ -92,12 +94,11 @@ func (h *Hub) Configure(next config.Config) {
 	old := h.env.Config
 	was, is := &old.Cache, &next.Cache
 	h.env.Config, h.stale = &next, is.AnyStale()
+	h.order.configure(is)
 	h.Cache().Configure(cacheConfig(is))
 	h.advisor.Observe(h.Status())
 	h.advisor.Configure(*is)
-	if (is.Mode == config.ModeBypass && was.Mode != config.ModeBypass) || is.MaxAge < was.MaxAge || !slices.Equal(is.Rules, was.Rules) ||
-		is.AnyTimed() != was.AnyTimed() || (is.AnyTimed() && (is.MaxStaleness < was.MaxStaleness || is.Consistency != was.Consistency)) ||
-		(h.stale && !was.AnyStale()) {
+	if voidsEntries(was, is) {
 		h.clear(status.CauseConfig)
 	}
 	for _, n := range h.router.Nodes() {
@@ -110,6 +111,23 @@ func (h *Hub) Configure(next config.Config) {
 	if h.OnConfig != nil {
 		h.OnConfig(h.env.Config)
 	}
+}
+
+// voidsEntries reports whether the new settings may not have allowed what the old have cached.
+func voidsEntries(was, is *config.Cache) bool {
+	switch {
+	case is.Mode == config.ModeBypass && was.Mode != config.ModeBypass:
+		return true
+	case is.MaxAge < was.MaxAge || !slices.Equal(is.Rules, was.Rules):
+		return true
+	case was.Order == config.OrderNone && is.Order != config.OrderNone:
+		return true
+	case is.AnyTimed() != was.AnyTimed():
+		return true
+	case is.AnyTimed() && (is.MaxStaleness < was.MaxStaleness || is.Consistency != was.Consistency):
+		return true
+	}
+	return is.AnyStale() && !was.AnyStale()
 }
 
 func (h *Hub) clear(cause status.Cause) {
@@ -150,16 +168,6 @@ func (h *Hub) tick() {
 			for _, v := range s.who.visits {
 				v.seat.relieve(now)
 			}
-		}
-	}
-}
-
-// closeProvisional closes the clients that were let in on Redis's earlier word, which
-// its first check since has not borne out.
-func (h *Hub) closeProvisional(c upstream.Credentials, accepted time.Duration) {
-	for _, s := range h.roster.all {
-		if s.who.login.Credentials == c && s.who.welcomed >= accepted && s.who.welcomed != 0 && (!s.who.lent || !c.Auth) {
-			s.lose("Redis has refused the login with which it had just been let in")
 		}
 	}
 }

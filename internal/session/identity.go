@@ -3,7 +3,6 @@ package session
 import (
 	"bytes"
 	"slices"
-	"time"
 
 	"github.com/nearside/nearside/internal/command"
 	"github.com/nearside/nearside/internal/config"
@@ -25,9 +24,9 @@ const (
 type identity struct {
 	s         *Session
 	login     upstream.Login
-	locked    bool          // Redis wants a password that it has not given
-	lent      bool          // its credentials are upstream's, under login-clients
-	welcomed  time.Duration // when it was last let in on Redis's earlier word; 0 if never
+	locked    bool // Redis wants a password that it has not given
+	lent      bool // its credentials are upstream's, under login-clients
+	status    loginStatus
 	inherited inheritedWrites
 	visits    []*visit
 }
@@ -82,17 +81,24 @@ func (id *identity) admit(e *request, node *upstream.Node) (*visit, wait) {
 			if id.judged(v, a); a == nil {
 				return nil, notWaiting
 			}
-			id.welcomed = s.now
+			id.letIn()
 			return v, notWaiting
 		}
 	}
 	return nil, s.waiter.await(e, forLogin, node, func(done func(error)) {
-		node.Verify(c, func(a *upstream.Account, err error) {
+		since := id.status.since
+		if id.status.standing == confirmed || (id.lent && c.Auth) {
+			since = 0 // any check will do
+		}
+		node.Verify(c, since, func(a *upstream.Account, err error) {
 			if own := node.OwnAccount(); id.lent && c.Auth && upstream.Denied(err) && own != nil {
 				a, err = own, nil // the file and the server do not change at the same moment
 			}
 			if s.phase != ended && (err == nil || (upstream.Denied(err) && !c.Auth)) {
 				id.judged(v, a)
+				if a != nil {
+					id.status.standing = confirmed
+				}
 				err = nil
 			}
 			done(err)
@@ -196,7 +202,7 @@ func (id *identity) relend() {
 		if own.UserName() != id.login.UserName() {
 			id.leave()
 		}
-		id.login.Credentials, id.welcomed = own, 0
+		id.login.Credentials = own
 	}
 }
 
@@ -210,6 +216,9 @@ func (id *identity) shakeHands(e *request) (reason wait, taken bool) {
 	}
 	if id.locked && !e.logsIn() {
 		return notWaiting, false
+	}
+	if s.queue.head != e && id.status.standing == provisional && (e.logsIn() || e.spec.Role == command.Reset) {
+		return forEarlier, true // whose replies may be waiting for the present login
 	}
 	if s.privates.releaseIdle(true); len(s.privates.all) > 0 {
 		return notWaiting, false
@@ -236,8 +245,10 @@ func (id *identity) shakeHands(e *request) (reason wait, taken bool) {
 			reply = a.Recall(request, s.now)
 		}
 		if reply != nil && !s.hub.inShadow() {
-			if id.complete(e, reply, node, a); e.logsIn() && !reply.IsError() {
-				id.welcomed = s.now
+			id.complete(e, reply, node, a)
+			if e.logsIn() && !reply.IsError() {
+				id.letIn()
+				node.Anticipate(id.login.Credentials, id.status.since)
 			}
 			return notWaiting, true
 		}
@@ -258,8 +269,12 @@ func (id *identity) forward(first *request, node *upstream.Node) wait {
 	return s.waiter.await(first, forHandshake, node, func(done func(error)) {
 		node.Greet(id.login, run, func(replies []resp.Reply, a *upstream.Account, err error) {
 			for i, reply := range replies {
-				if s.phase != ended {
-					id.complete(requests[i], reply, node, a)
+				if s.phase == ended {
+					break
+				}
+				id.complete(requests[i], reply, node, a)
+				if requests[i].logsIn() && !reply.IsError() {
+					id.status.standing = confirmed
 				}
 			}
 			done(err)
@@ -328,7 +343,8 @@ func (id *identity) adopt(role command.Role, args [][]byte) {
 	}
 	if id.login = id.login.After(role, args); id.login.Credentials != old || role == command.Reset {
 		id.leave()
-		id.welcomed, id.lent = 0, false
+		id.lent = false
+		id.status = loginStatus{since: s.hub.env.Host.Now()}
 	}
 	switch {
 	case s.phase >= closing:

@@ -77,6 +77,8 @@ func (m *meter) completed(e *request) {
 func (s *Session) needOf(e *request) status.Need {
 	role, cache := e.spec.Role, &s.hub.env.Config.Cache
 	switch {
+	case e.behind:
+		return status.NeedOrder
 	case (role >= command.Multi && role <= command.Unwatch) || s.tx.open != nil || s.privates.inMulti() || s.privates.watching() != nil:
 		return status.NeedTransaction
 	case e.isHandshake():

@@ -74,6 +74,7 @@ func (h *Hub) availability() availability {
 		return available // a failover neither starts an outage nor ends one by itself
 	case h.outageAge() < h.env.Config.Upstream.Hold:
 		return holding
+	// safeguard: refusing
 	case h.stale:
 		return servingStale
 	}

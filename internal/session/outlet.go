@@ -27,6 +27,10 @@ type outlet struct {
 func (o *outlet) release() (released bool) {
 	s, q := o.s, &o.s.queue
 	for q.head != nil && q.head.state == done && s.phase != ended {
+		// safeguard: provisional-read
+		if q.head.provisional && !s.who.tryRelease(q.head) {
+			break
+		}
 		e := q.remove(nil)
 		switch g := e.gather; {
 		case g != nil:

@@ -7,6 +7,7 @@ import (
 
 	"github.com/nearside/nearside/internal/coherence"
 	"github.com/nearside/nearside/internal/command"
+	"github.com/nearside/nearside/internal/config"
 	"github.com/nearside/nearside/internal/fifo"
 	"github.com/nearside/nearside/internal/resp"
 	"github.com/nearside/nearside/internal/status"
@@ -59,6 +60,7 @@ type private struct {
 	closing    bool // its end is expected
 	halfClosed bool // it has been told that the client sends no more
 	gone       bool
+	spent      bool // it has carried a command that may have left something, so no other client gets it
 }
 
 // expectation is a command whose reply the connection owes.
@@ -76,6 +78,7 @@ type expectation struct {
 	script      bool // it may be a script that has run, whatever its reply says
 	effects     coherence.Effects
 	unannounced *coherence.SilentWrite
+	sent        time.Duration // of a stamp
 }
 
 // purpose is what becomes of a reply.
@@ -95,9 +98,9 @@ const (
 type news struct {
 	ripe     []*request
 	messages *request // takes further frames that nothing has asked for
-	real     bool     // it shows something of the data
+	real     bool     // it orders later reads of its node
 	unbidden bool
-	stamp    int64
+	stamp    coherence.Stamp
 }
 
 func (p *private) idle() bool { return p.expected.Len() == 0 }
@@ -111,7 +114,7 @@ func (p *private) send(e *request) wait {
 	switch {
 	case p.halfClosed || p.closing || (alone && (!p.idle() || p.conn.Busy())) || p.awaitsLogin() || p.waitsForPop(e):
 		return forEarlier
-	case s.queue.onLines+s.queue.heldWrites > 0:
+	case s.queue.onLines+s.queue.heldReplies > 0:
 		return forEarlier
 	case p.conn.Conn().Backlog() > maxBacklog:
 		p.conn.Conn().AwaitDrain()
@@ -132,6 +135,7 @@ func (p *private) send(e *request) wait {
 	}
 	e.private, e.seat, e.depth, p.batch, p.used = p, nil, s.meter.waited(e), e.batch, s.now
 	s.queue.lastNode, s.queue.lastSent = p.conn.Node(), e.gather
+	e.order = s.hub.order.of(e, p.conn.Node().InCluster())
 	s.queue.set(e, sent)
 	v := s.who.visit(p.conn.Node())
 	p.sendProbe(e)
@@ -202,13 +206,14 @@ func (p *private) attempt(spec *command.Spec, args [][]byte) {
 }
 
 // beginWrite stops hits on what a command changes unannounced. In a transaction that counts from EXEC.
-func (p *private) beginWrite(spec *command.Spec, effects coherence.Effects) *coherence.SilentWrite {
+func (p *private) beginWrite(e *request, spec *command.Spec, effects coherence.Effects) *coherence.SilentWrite {
 	if effects.Silent() && !p.s.who.locked {
 		p.silent.Add(effects)
 	}
 	if p.queuing && spec.Role != command.Exec {
 		return nil
 	}
+	p.s.noteSwap(e, &p.silent)
 	write := p.conn.Node().Ledger.BeginWrite(&p.silent)
 	p.silent = coherence.Effects{}
 	return write
@@ -228,7 +233,7 @@ func (p *private) expectCommand(e *request, spec *command.Spec, args [][]byte, w
 	if x.effects = coherence.EffectsOf(spec, args, node.NamesWrites() && spec.Role != command.Exec); x.effects.Any() {
 		s.forestall(node, x.effects)
 	}
-	x.unannounced = p.beginWrite(spec, x.effects)
+	x.unannounced = p.beginWrite(e, spec, x.effects)
 	if s.hub.stale && !s.who.locked {
 		p.attempt(spec, args)
 	}
@@ -246,21 +251,23 @@ func (p *private) expectCommand(e *request, spec *command.Spec, args [][]byte, w
 	// What has not been reviewed may leave any state, and get any number of replies.
 	unreviewed := !spec.Known() || e.retry.unsafe || ((spec.Route == command.Read || spec.Route == command.Write) && !spec.KnownForm(args))
 	p.irreplaceable = p.irreplaceable || (unreviewed && !s.who.locked)
-	p.ranScript = p.ranScript || (spec.Flags&command.Script != 0 && !p.carriesScripts())
+	p.spent = p.spent || (!spec.LeavesNothing() && !s.who.locked)
+	p.ranScript = p.ranScript || p.mayBreakLines(spec)
 	p.queuing = (p.queuing || x.role == command.Multi) && x.role != command.Exec
 	p.unsure = p.unsure || changesState(x.role) || x.role == command.Stream || x.role == command.Quit || unreviewed
 	p.prefixed = x.role == command.Caching || x.role == command.ClusterMode || !spec.Known()
-	p.unstamped = p.unstamped || makesNews(x.role)
+	p.unstamped = p.unstamped || (!showsNothing(x.role) && e.order.CoversNode())
 	p.expect(x)
 }
 
-func (p *private) carriesScripts() bool {
+// mayBreakLines reports whether a command's error may read as several replies.
+func (p *private) mayBreakLines(spec *command.Spec) bool {
 	a := p.conn.Account()
-	if a == nil {
-		return false
+	if a == nil || spec.Flags&command.Script == 0 {
+		return spec.Flags&(command.Script|command.LoadsCode) != 0
 	}
 	carries, _ := a.Scripts()
-	return carries
+	return !carries
 }
 
 func (p *private) sendOwn(request []byte, x expectation) {
@@ -327,7 +334,7 @@ func (p *private) takesOwnCommands() bool {
 // stamp sends TIME behind the commands so far, if that saves a hot line its debt.
 func (p *private) stamp() {
 	if p.unstamped && p.takesOwnCommands() && !p.subscriptions.any() && p.conn.WantsStamp(p.s.now) {
-		p.sendOwn(timeRequest, expectation{purpose: stamps, small: true})
+		p.sendOwn(timeRequest, expectation{purpose: stamps, small: true, sent: p.s.now})
 	}
 	p.unstamped = false
 }
@@ -358,7 +365,7 @@ func (p *private) Receive(now time.Duration) {
 		if frame == nil {
 			break
 		}
-		p.news.stamp = 0 // it counts only as the last frame
+		p.news.stamp = coherence.Stamp{} // it counts only as the last frame
 		p.take(frame)
 	}
 	p.deliver(now)
@@ -373,7 +380,7 @@ func (p *private) deliver(now time.Duration) {
 		hold = p.conn.Node().Announce(nil, n.stamp, n.unbidden, now)
 	}
 	for _, e := range n.ripe {
-		e.await(hold)
+		e.await(p.s.holdFor(e, p.conn.Node(), hold))
 	}
 	clear(n.ripe)
 	p.news = news{ripe: n.ripe[:0]}
@@ -389,8 +396,27 @@ func (p *private) relay(frame resp.Reply) {
 		n.messages, n.ripe, p.last = e, append(n.ripe, e), e
 	}
 	n.messages.reply = p.conn.Append(n.messages.reply, frame)
+	n.unbidden = true
 	// A barrier for MONITOR's report of a PING would be reported in its turn, without end.
-	n.real, n.unbidden = n.real || frame[0] != resp.Status || !bytes.HasSuffix(frame, []byte("] \"PING\"\r\n")), true
+	reportsPing := frame[0] == resp.Status && bytes.HasSuffix(frame, []byte("] \"PING\"\r\n"))
+	// safeguard: message-news
+	if !reportsPing {
+		p.noteNews(nil)
+	}
+}
+
+// noteNews has a request's reply, or with nil a message, order later reads.
+func (p *private) noteNews(e *request) {
+	order := p.s.hub.env.Config.Cache.Order
+	if e != nil {
+		order = e.order
+	} else if p.raw {
+		order = min(order, config.OrderNode) // it may be the reply to a write
+	}
+	p.news.real = p.news.real || order.CoversNode()
+	if order.CoversCluster() {
+		p.s.hub.orderOtherNodes(p.conn.Node(), e)
+	}
 }
 
 // Drained implements upstream.Borrower.
@@ -407,9 +433,7 @@ func (p *private) Lost(err error) {
 		s.tx.broken = s.tx.broken || p.watching
 		return
 	}
-	repeatable := !p.holdsAnything() && !p.closing && !slices.ContainsFunc(owed, func(e *request) bool {
-		return p.halfClosed || e.retry.attempts >= maxAttempts || (!e.isRead() && e.spec.Route != command.Spare) || e.isHandshake()
-	})
+	repeatable := !p.holdsAnything() && !p.closing && !slices.ContainsFunc(owed, p.cannotRepeat)
 	for _, e := range owed {
 		if e.retry.attempts++; repeatable {
 			e.again()
@@ -424,6 +448,17 @@ func (p *private) Lost(err error) {
 	default:
 		s.lose("its private connection closed: " + err.Error())
 	}
+}
+
+func (p *private) cannotRepeat(e *request) bool {
+	switch {
+	// safeguard: lost-private-write
+	case !e.isRead() && e.spec.Route != command.Spare:
+		return true // promise 6
+	case e.isHandshake():
+		return true
+	}
+	return p.halfClosed || e.retry.attempts >= maxAttempts
 }
 
 // halfClose tells Redis that nothing more will come, which ends a command that has blocked.
@@ -462,7 +497,13 @@ func (p *private) remove() {
 }
 
 func (p *private) release() {
-	if p.remove(); p.paused {
+	p.remove()
+	// safeguard: spent
+	if p.spent {
+		p.conn.Replace()
+		return
+	}
+	if p.paused {
 		p.conn.Conn().SetReading(true)
 	}
 	p.conn.Release()

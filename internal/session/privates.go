@@ -88,6 +88,10 @@ func (ps *privates) send(e *request, node *upstream.Node) wait {
 	if !s.queue.mayFollow(e, node, true) {
 		return forEarlier
 	}
+	// safeguard: provisional-private
+	if !s.who.locked && s.who.needConfirmation() {
+		return s.who.awaitConfirmation(e, node)
+	}
 	anyDB := e.spec.Stateless && e.tx == nil && e.next == nil && len(s.spreader.settings) == 0
 	p := ps.to(node, e.mirror)
 	if p != nil && p.anyDB && !anyDB {
@@ -160,6 +164,7 @@ func (ps *privates) releaseIdle(atOnce bool) {
 
 func (ps *privates) tend() {
 	s := ps.s
+	s.spreader.followPrimaries()
 	ps.releaseIdle(false)
 	for _, p := range ps.all {
 		// Redis's timeout is for idle clients, and this one may be busy elsewhere.

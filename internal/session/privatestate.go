@@ -53,17 +53,6 @@ func changesState(role command.Role) bool {
 	return subscribes || upstream.IsHandshake(role) || role == command.Tracking || role == command.Sticky || role == command.ClusterMode
 }
 
-// makesNews reports whether a reply to that role can show something of the data. The
-// confirmation of a subscription does: what is read after it must not predate it.
-func makesNews(role command.Role) bool {
-	switch role {
-	case command.Multi, command.Discard, command.Watch, command.Unwatch, command.Unsubscribe, command.PUnsubscribe, command.SUnsubscribe:
-		return false
-	default:
-		return !upstream.IsHandshake(role)
-	}
-}
-
 // skip notes what still matters of a command whose reply cannot be told apart.
 func (p *private) skip(x expectation) {
 	x.unannounced.End()
@@ -124,11 +113,13 @@ func (p *private) pair(frame resp.Reply) {
 		if role == command.Exec {
 			x.effects.Add(p.unseen)
 		}
-		if began := x.script || !coherence.NeverBegan(frame); began {
-			if x.effects.Any() {
-				node.Apply(&x.effects, p.s.now)
-			}
-			p.news.real = p.news.real || (x.purpose <= continues && makesNews(role) && (!p.multi || role == command.Exec))
+		began := x.script || !coherence.NeverBegan(frame)
+		if began && x.effects.Any() {
+			node.Apply(&x.effects, p.s.now)
+		}
+		if x.purpose <= continues && !showsNothing(role) && !p.s.who.locked {
+			// safeguard: private-news
+			p.noteNews(x.request)
 			p.news.unbidden = p.news.unbidden || (x.blocks && p.s.now-p.used > 2*node.Trip())
 		}
 	}
@@ -138,7 +129,7 @@ func (p *private) pair(frame resp.Reply) {
 	}
 	switch e := x.request; {
 	case x.purpose == stamps:
-		p.news.stamp = upstream.Stamp(frame)
+		p.news.stamp = upstream.Stamp(frame, x.sent)
 		p.conn.StampRefused(frame)
 	case x.purpose == marks:
 		p.s.who.visit(node).marked(p, e, frame)
@@ -219,9 +210,10 @@ func (p *private) observe(x *expectation, reply resp.Reply) resp.Reply {
 	default:
 	}
 	if upstream.IsHandshake(x.role) {
-		p.conn.Follow(x.role, x.args)
+		p.conn.Follow(x.role, x.args, p.used)
 		if s.who.adopt(x.role, x.args); upstream.LogsIn(x.role, x.args) {
 			s.who.visit(p.conn.Node()).admit(p.conn.Account())
+			s.who.status.standing = confirmed
 		}
 	}
 	return s.who.withOwnID(x.role, reply)

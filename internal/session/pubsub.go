@@ -91,7 +91,10 @@ func (p *private) confirm(frame resp.Reply, f family, awaited bool) {
 		return
 	}
 	x := p.expected.At(0)
-	x.request.reply, p.news.real = append(x.request.reply, frame...), p.news.real || makesNews(x.role)
+	x.request.reply = append(x.request.reply, frame...)
+	if !showsNothing(x.role) {
+		p.noteNews(x.request)
+	}
 	if x.replies--; x.replies == 0 || (x.replies < 0 && own == 0) {
 		p.fulfil()
 	}

@@ -16,12 +16,14 @@ type queue struct {
 	requested int // bytes of the requests
 	ready     int // bytes of the replies that have come
 
-	onLines    int // waiting or sent
-	onPrivates int // sent or held
-	heldWrites int // from a line
-	expected   int // bytes of the replies that the lines owe
-	pops       int // of those on the lines
-	retries    int
+	onLines     int // waiting or sent
+	onPrivates  int // sent or held
+	heldReplies int // replies from a line, or hits
+	expected    int // bytes of the replies that the lines owe
+	pops        int // of those on the lines
+	retries     int
+
+	swap *request // a SWAPDB whose reply has yet to go out, or nil
 
 	alone    int // sent, and not yet released
 	lastNode *upstream.Node
@@ -30,7 +32,7 @@ type queue struct {
 }
 
 // settled reports whether nothing is in flight.
-func (q *queue) settled() bool { return q.onLines+q.onPrivates+q.heldWrites == 0 }
+func (q *queue) settled() bool { return q.onLines+q.onPrivates+q.heldReplies == 0 }
 
 func (q *queue) push(e *request) { q.insert(e, q.tail) }
 
@@ -83,6 +85,9 @@ func (q *queue) set(e *request, to state) {
 	if to == unsent {
 		q.retries++
 	}
+	if e == q.swap && to != held {
+		q.swap = nil
+	}
 	e.state = to
 	q.tally(e, 1)
 }
@@ -96,7 +101,7 @@ func (q *queue) tally(e *request, sign int) {
 	case e.private != nil:
 		q.onPrivates += sign
 	case e.state == held:
-		q.heldWrites += sign
+		q.heldReplies += sign
 	default:
 		if q.onLines, q.expected = q.onLines+sign, q.expected+sign*e.expected; e.pops() {
 			q.pops += sign
@@ -114,6 +119,10 @@ func (q *queue) tally(e *request, sign int) {
 
 // nextUnsent returns the request to route next, if there is one and its time has come.
 func (q *queue) nextUnsent() (*request, wait) {
+	// safeguard: behind-swap
+	if q.swap != nil {
+		return nil, forEarlier
+	}
 	if q.retries > 0 {
 		if !q.settled() {
 			return nil, forEarlier
@@ -141,7 +150,8 @@ func (q *queue) hasWrites() bool {
 func (q *queue) mayFollow(e *request, node *upstream.Node, privately bool) bool {
 	together := e.gather != nil && e.gather == q.lastSent
 	switch {
-	case privately && q.onLines+q.heldWrites > 0, !privately && q.onPrivates > 0:
+	// safeguard: change-connection
+	case privately && q.onLines+q.heldReplies > 0, !privately && q.onPrivates > 0:
 		return false
 	case !node.InCluster():
 		return true

@@ -55,10 +55,10 @@ func (r *reader) answer(e *request, v *visit) bool {
 	case !e.isRead():
 		return false
 	case e.spec.Cache != command.Never:
-		return r.plan(line, e.spec, e.args).Mode == config.ModeCache && r.hit(e, line, coherence.AtOnce)
+		return r.hitAtOnce(e, line)
 	case e.spec == echoSpec && len(e.args) == 2 && s.hub.answersLocally(config.LocalHandshakes):
 		reply = v.pass.Account().Recall(e.handshake(), s.now)
-	case e.spec == pingSpec && s.hub.answersLocally(config.LocalPing) && line.Mirror.Leased(s.now, s.hub.env.Config.Cache.MaxStaleness):
+	case e.spec == pingSpec && s.hub.answersLocally(config.LocalPing) && line.WouldPong(s.now):
 		if reply = resp.Reply("+PONG\r\n"); len(e.args) == 2 {
 			reply = resp.AppendBulk(nil, e.args[1])
 		}
@@ -74,12 +74,26 @@ func (r *reader) answer(e *request, v *visit) bool {
 
 var echoSpec, pingSpec = specOf("ECHO"), specOf("PING")
 
-// hit gives the read in hand the hit test, and answers its request if it passes.
+func (r *reader) hitAtOnce(e *request, line *upstream.Line) bool {
+	if r.plan(line, e.spec, e.args).Mode != config.ModeCache {
+		return false
+	}
+	hit := r.hit(e, line, coherence.AtOnce)
+	if hit {
+		r.s.queue.set(e, done)
+	}
+	return hit
+}
+
+// hit gives the read in hand the hit test, and if it passes gives its request the reply.
 func (r *reader) hit(e *request, line *upstream.Line, turn coherence.Turn) bool {
 	s := r.s
 	reply, life, ok := line.Mirror.Hit(e.reply[:0], &r.read, turn, s.now)
 	if !ok {
 		return false
+	}
+	if !line.Hot(s.now) && len(r.read.Keys) == 1 { // now and then, in case a sample has gone
+		line.Mirror.Offer(&r.read, r.read.Keys[0], len(reply), life, s.now)
 	}
 	line.Heat(s.now)
 	e.reply = r.count(&r.read, reply, 0, line, life, e.inRESP3(), s.now)
@@ -90,7 +104,6 @@ func (r *reader) hit(e *request, line *upstream.Line, turn coherence.Turn) bool 
 	if r.read.Ageing(life, s.now) {
 		s.hub.refills.renew(line, r.read.Keys[0])
 	}
-	s.queue.set(e, done)
 	return true
 }
 
@@ -164,7 +177,9 @@ func (r *reader) standIn(e *request, node *upstream.Node) bool {
 		return false
 	}
 	line := node.LineFor(&s.who.login)
-	if a, _ := node.Welcome(s.who.login.Credentials, s.now); line == nil || (a == nil && !s.who.visit(node).pass.Stands()) {
+	a, _ := node.Welcome(s.who.login.Credentials, s.now)
+	// safeguard: stale-login
+	if line == nil || (a == nil && !s.who.visit(node).pass.Stands()) {
 		return false
 	}
 	read := r.plan(line, e.spec, e.args)

@@ -52,7 +52,10 @@ func (r *refills) again(line *upstream.Line, key localcache.Key, entry localcach
 
 func (r *refills) send(f *fetch, replies, size int, raw []byte) {
 	r.inFlight++
-	f.send(upstream.Load{Replies: replies, Expected: size}, raw, r.hub.env.Host.Now())
+	// What is stored will be shown, so it orders later reads as a client's own miss would.
+	// safeguard: refill-news
+	orders := !f.compare && r.hub.order.configured(r.read.Spec, r.read.Args).CoversNode()
+	f.send(upstream.Load{Replies: replies, Expected: size, Orders: orders}, raw, r.hub.env.Host.Now())
 }
 
 // afterWrite reads a cached key back in the same batch as its write, if that has been

@@ -5,8 +5,10 @@ import (
 
 	"github.com/nearside/nearside/internal/coherence"
 	"github.com/nearside/nearside/internal/command"
+	"github.com/nearside/nearside/internal/config"
 	"github.com/nearside/nearside/internal/resp"
 	"github.com/nearside/nearside/internal/route"
+	"github.com/nearside/nearside/internal/status"
 	"github.com/nearside/nearside/internal/upstream"
 )
 
@@ -24,7 +26,7 @@ const (
 	unsent  state = iota
 	waiting       // a read that will take the hit test when its turn on the line comes
 	sent
-	held // its reply waits for the node's lines to catch up
+	held // its reply waits for other lines, or other proxies, to catch up
 	done
 	lost
 )
@@ -44,11 +46,15 @@ type request struct {
 
 	state         state
 	turn          coherence.Turn
+	order         config.Order // how far its reply orders later reads
 	shadow        shadowRole
 	redirectProbe redirectProbe
 	forLine       bool // it is small, and in a form that was reviewed
 	isSmall       bool // its reply is sure to be
 	prefetched    bool
+	behind        bool // it is a cached read that waits for promise 4
+	provisional   bool // its reply may not go out until Redis has confirmed the login
+	canary        bool // it is the write whose invalidation its mirror watches for
 	malformed     bool // it stands for bytes that did not parse
 	probed        bool // Redis has been asked how it would take it
 	sought        bool // Redis has been asked where its keys are
@@ -61,8 +67,9 @@ type request struct {
 	args        [][]byte
 	reply       []byte
 	batch       uint64
-	expected    int // bytes of its reply, by estimate and then in fact
-	depth       int // of the wait for Redis that it is part of
+	due         uint64 // the mark of the barrier that a waiting read needs
+	expected    int    // bytes of its reply, by estimate and then in fact
+	depth       int    // of the wait for Redis that it is part of
 	place       route.Place
 	gather      *gather // takes the reply, if this is one part of a command
 	fetch       *fetch  // a read's current call; replies to any other are ignored
@@ -124,7 +131,7 @@ func (e *request) mutes() bool {
 func (e *request) logsIn() bool { return upstream.LogsIn(e.spec.Role, e.args) }
 
 func (e *request) handshake() upstream.Handshake {
-	return upstream.Handshake{Role: e.spec.Role, Request: resp.Request{Args: e.args, Raw: e.raw}}
+	return upstream.Handshake{Role: e.spec.Role, Echo: e.spec == echoSpec && len(e.args) == 2, Request: resp.Request{Args: e.args, Raw: e.raw}}
 }
 
 // pops reports whether it is a write whose reply may be large. That cannot be sent
@@ -185,7 +192,7 @@ func (e *request) mayBeTracked() bool {
 
 // load returns what the request puts on a line, and what has to go ahead of it.
 func (e *request) load() (load upstream.Load, prefix []byte) {
-	load = upstream.Load{Replies: 1, Expected: e.expected, Writes: !e.isRead(), Script: e.isScript()}
+	load = upstream.Load{Replies: 1, Expected: e.expected, Writes: !e.isRead(), Script: e.isScript(), Orders: e.order.CoversNode()}
 	if !e.mayBeTracked() {
 		load.Tracking = upstream.Indifferent
 	}
@@ -207,6 +214,7 @@ func (e *request) Done(hold *upstream.Hold, err error) { e.seat.complete(e, hold
 
 // await completes the request when a hold ends, or now if there is none.
 func (e *request) await(hold *upstream.Hold) {
+	// safeguard: hold
 	if hold == nil {
 		e.s.queue.set(e, done)
 		return
@@ -257,6 +265,13 @@ func (e *request) answered(node *upstream.Node) bool {
 		return true
 	}
 	node.Heard(verdict)
+	if verdict.HasCode("CLUSTERDOWN") && s.topology.Serves(node, e.place.Slot) {
+		// safeguard: refusal-clears
+		node.Clear(status.CauseTopology) // it would refuse the cached reads too
+	}
+	if verdict.HasCode("CLUSTERDOWN") && e.tx != nil && e.tx.acknowledged {
+		e.reply = append(e.reply[:0], verdict...) // cluster clients retry that, and take EXECABORT as final
+	}
 	to, redirected := route.ParseRedirect(verdict, e.place.Slot)
 	switch {
 	case !redirected || !node.InCluster():

@@ -43,6 +43,7 @@ func (h *Hub) Accept(conn wire.Conn, peer wire.Peer) wire.Handler {
 	}
 	r.lastID++
 	s := newSession(h, conn, peer, firstClientID+r.lastID)
+	h.anticipateClient(s.since)
 	if s.index, r.all = len(r.all), append(r.all, s); h.draining {
 		s.wake()
 	}

@@ -45,6 +45,9 @@ func (s *Session) route(e *request) wait {
 			return reason
 		}
 		if p := s.privates.insisting(e); p != nil {
+			if t.IsCluster() && !s.queue.settled() {
+				return forEarlier // which may end that state, and then the request belongs elsewhere
+			}
 			return p.send(e)
 		}
 		if e.isHandshake() {
@@ -96,7 +99,7 @@ func (s *Session) routeLocal(e *request) wait {
 	case refusal != nil:
 		e.answer(refusal)
 	default:
-		s.administer(e)
+		return s.administer(e)
 	}
 	return notWaiting
 }
@@ -138,7 +141,9 @@ func (s *Session) byLine(e *request, v *visit) (reason wait, taken bool) {
 	if reason, ok := s.carries(e, v, line); !ok {
 		return reason, reason != notWaiting || e.state != unsent
 	}
-	if v.seat.line = line; v.seat.head == nil && !e.retry.asking {
+	v.seat.line = line
+	// safeguard: in-turn
+	if v.seat.head == nil && !e.retry.asking && !v.seat.followsDecision() {
 		if reason := s.out.room(e, 0, maxBacklog); reason != notWaiting && q.onLines == 0 && !e.isSmall {
 			return reason, true
 		}
@@ -165,6 +170,14 @@ func (s *Session) byLine(e *request, v *visit) (reason wait, taken bool) {
 		return notWaiting, false
 	case crowded:
 		return s.pause(e, 200*time.Microsecond), true
+	}
+	if s.who.needConfirmation() {
+		// safeguard: provisional-write
+		if !e.isRead() || e.isScript() {
+			return s.who.awaitConfirmation(e, v.node), true
+		}
+		e.provisional = true
+		s.who.confirmBeside(v.node)
 	}
 	e.expected, q.lastNode, q.lastSent = size, v.node, e.gather
 	if e.isRead() {

@@ -1,11 +1,13 @@
 package session
 
 import (
+	"slices"
 	"time"
 
 	"github.com/nearside/nearside/internal/coherence"
 	"github.com/nearside/nearside/internal/command"
 	"github.com/nearside/nearside/internal/config"
+	"github.com/nearside/nearside/internal/resp"
 	"github.com/nearside/nearside/internal/status"
 	"github.com/nearside/nearside/internal/upstream"
 	"github.com/nearside/nearside/localcache"
@@ -24,6 +26,7 @@ type seat struct {
 	head, tail *request
 	waiting    int    // requests in that state
 	written    keySet // by the writes among them; reading one of these would only wait to miss
+	deciding   int    // those whose replies will order all the nodes of a Cluster
 	shadows    int    // those that cache mode would have left waiting
 	real       int    // those that cache mode would have outstanding at all
 }
@@ -67,6 +70,10 @@ func (t *seat) enter(e *request, as state) {
 	if as == waiting {
 		t.waiting++
 	}
+	e.order = t.s.hub.order.of(e, t.line.Node().InCluster())
+	if e.order.CoversCluster() {
+		t.deciding++
+	}
 	e.depth = t.s.meter.waited(e)
 	t.s.queue.set(e, as)
 }
@@ -82,7 +89,12 @@ func (t *seat) leave(e *request) {
 	if e.shadow == shadowWaiting {
 		t.shadows--
 	}
-	e.fetch, e.shadow = nil, shadowSent
+	if e.order.CoversCluster() {
+		t.deciding--
+	}
+	e.fetch = nil
+	e.shadow = shadowSent
+	e.behind = false
 }
 
 func (t *seat) plan(e *request) *coherence.Read {
@@ -98,37 +110,97 @@ func (t *seat) read(e *request) {
 	s, m := t.s, t.line.Mirror
 	r := t.plan(e)
 	r.Changing = t.head != nil && t.written.hasAny(r.Keys)
-	hopeful := r.Cached() && !r.Changing
-	cached, filling := hopeful && m.Foretell(r, coherence.Fenced, s.now), hopeful && m.Joinable(r)
+	turn, cached, filling := coherence.InTurn, false, false
+	if r.Cached() && !r.Changing {
+		t.line.WakeSampler(s.now)
+		turn, cached = m.TurnFor(r, s.now)
+		filling = m.Joinable(r)
+	}
+	if t.followsDecision() {
+		turn = coherence.Fenced
+	}
 	if cached && r.Mode == config.ModeCache {
 		t.line.Heat(s.now)
 		if entry, ok := m.Inspect(r.Keys[0], s.now); ok {
 			e.expected = max(e.expected, entry.Size)
 		}
 	}
+	needsBarrier := turn == coherence.Fenced || m.Behind()
 	switch {
 	case r.Mode == config.ModeShadow:
-		if cached && t.real == 0 && !r.Strict {
-			e.shadow = shadowHit
-		} else if cached || filling {
-			e.shadow = shadowWaiting
-			t.shadows++
-		}
-		t.enter(e, sent)
-		t.send(e, r)
-	case cached && t.head != nil && !r.Strict && !m.Owes():
-		e.turn = coherence.InTurn
-		t.enter(e, waiting)
-	case (cached && r.Strict) || (filling && !cached):
-		// A barrier sent now returns after every fill in flight, and after every
-		// change that came before this read.
-		e.turn = coherence.Fenced
-		t.enter(e, waiting)
-		t.line.Send(s.hub.newFetch(t.line, e), upstream.Load{}, nil, nil)
+		t.shadowRead(e, r, cached && turn == coherence.InTurn, cached || filling)
+	case cached && needsBarrier && t.line.Refusing():
+		t.forward(e, r)
+	case cached && turn == coherence.InTurn:
+		t.waitInTurn(e)
+	case cached || filling:
+		t.waitFenced(e)
 	default:
-		t.enter(e, sent)
-		t.send(e, r)
+		t.forward(e, r)
 	}
+}
+
+func (t *seat) forward(e *request, r *coherence.Read) {
+	t.enter(e, sent)
+	t.send(e, r)
+}
+
+// followsDecision reports whether the client has a command in flight on another node whose
+// reply may grant it a lock. A read behind that is as fresh as a Cluster client's would be.
+func (t *seat) followsDecision() bool {
+	return slices.ContainsFunc(t.s.who.visits, func(v *visit) bool { return &v.seat != t && v.seat.deciding > 0 })
+}
+
+// waitInTurn has a cached read wait for the client's earlier commands, and for the line to catch up.
+func (t *seat) waitInTurn(e *request) {
+	m := t.line.Mirror
+	first := t.head == nil
+	e.turn = coherence.InTurn
+	// safeguard: due
+	e.due = m.Due()
+	e.behind = first
+	if first && m.BehindOtherNodes() {
+		t.s.hub.blameOrder(t.line.Node(), t.s.now)
+	}
+	t.enter(e, waiting)
+	switch {
+	case m.Behind():
+		t.line.Barrier(t.s.hub.newFetch(t.line, e), e.due)
+	case first:
+		t.advance() // its entry is withheld
+	}
+}
+
+// waitFenced has a read wait for a barrier that is sent now. That returns after every fill in
+// flight, and after every change that came before the read.
+func (t *seat) waitFenced(e *request) {
+	e.turn = coherence.Fenced
+	// safeguard: fresh-barrier
+	e.due = t.line.Node().Ledger.NextMark()
+	t.enter(e, waiting)
+	t.line.Barrier(t.s.hub.newFetch(t.line, e), e.due)
+}
+
+// shadowRead sends a read, and notes what cache mode would have done with it.
+func (t *seat) shadowRead(e *request, r *coherence.Read, wouldHit, wouldWait bool) {
+	s, node := t.s, t.line.Node()
+	if wouldHit && t.real == 0 {
+		// No barrier is sent in shadow mode. One would have taken a trip.
+		cause := s.hub.order.causeFor(node)
+		e.behind = cause.node != nil && s.now-cause.at < node.Trip()
+	}
+	switch {
+	case e.behind:
+		s.hub.blameOrder(node, s.now)
+		e.shadow = shadowWaiting
+		t.shadows++
+	case wouldHit && t.real == 0:
+		e.shadow = shadowHit
+	case wouldWait:
+		e.shadow = shadowWaiting
+		t.shadows++
+	}
+	t.forward(e, r)
 }
 
 // send sends a read, as a fill if that can pay.
@@ -151,6 +223,7 @@ func (t *seat) write(e *request) {
 	if !e.prefetched && e.next != nil && t.line.Mirror.Occupied() {
 		t.lookAhead(e)
 	}
+	// safeguard: write-behind-reads
 	if t.waiting > 0 {
 		t.sendWaiting()
 	}
@@ -160,6 +233,7 @@ func (t *seat) write(e *request) {
 		e.effects = new(effects)
 		e.unannounced = node.Ledger.BeginWrite(e.effects)
 		s.forestall(node, effects)
+		s.noteSwap(e, e.effects)
 	}
 	load, prefix := e.load()
 	if t.line.Send(e, load, prefix, e.raw); e.tx != nil {
@@ -206,7 +280,11 @@ func (t *seat) followUp(e *request, spec *command.Spec, args [][]byte) {
 	t.s.reader.scratchKeys = spec.AppendKeys(t.s.reader.scratchKeys[:0], args)
 	for i, name := range t.s.reader.scratchKeys {
 		key := localcache.NewKey(name)
-		if t.written.add(key.Hash); i == 0 && (spec.Replaces || spec.Flags&command.Retimes != 0) {
+		t.written.add(key.Hash)
+		if i == 0 && e.tx == nil && spec.AlwaysChanges(args) && !t.line.Node().NamesWrites() {
+			e.canary = t.line.Mirror.WatchWrite(key, t.s.now)
+		}
+		if i == 0 && (spec.Replaces || spec.Flags&command.Retimes != 0) {
 			h.refills.afterWrite(t.line, spec, key, t.s.now)
 		}
 	}
@@ -224,16 +302,30 @@ func (t *seat) complete(e *request, hold *upstream.Hold, err error) {
 		node.Apply(e.effects, s.hub.env.Host.Now())
 	}
 	e.unannounced.End()
+	if e.canary {
+		e.canary = false
+		t.line.Mirror.WriteAnswered(err == nil && !resp.Reply(e.reply).IsError())
+	}
 	if s.phase == ended {
 		return
 	}
 	switch t.leave(e); {
 	case err != nil:
+		// safeguard: lost-write
 		e.lose("the outcome of its write is unknown")
 	case e.answered(node):
-		e.await(hold)
+		t.deliver(e, hold)
 	}
 	t.advance()
+}
+
+// deliver lets a reply from the line go out, once no later read can be older.
+func (t *seat) deliver(e *request, hold *upstream.Hold) {
+	node := t.line.Node()
+	if e.order.CoversCluster() {
+		t.s.hub.orderOtherNodes(node, e)
+	}
+	e.await(t.s.holdFor(e, node, hold))
 }
 
 // advance takes the settled requests off the head of the seat, and decides each
@@ -255,11 +347,14 @@ func (t *seat) advance() {
 			e.again()
 			continue
 		}
-		if t.waiting--; s.reader.plan(t.line, e.spec, e.args).Mode == config.ModeCache && s.reader.hit(e, t.line, e.turn) {
-			t.real--
+		r := s.reader.plan(t.line, e.spec, e.args)
+		r.Due = e.due
+		if r.Mode == config.ModeCache && s.reader.hit(e, t.line, e.turn) {
+			t.leave(e)
+			e.await(t.line.HoldOn(r.Keys))
 			continue
 		}
-		if t.waiting++; s.hub.sizes.suitsLine(e, s.hub.sizes.expect(e), &s.hub.env.Config.Cache) {
+		if s.hub.sizes.suitsLine(e, s.hub.sizes.expect(e), &s.hub.env.Config.Cache) {
 			s.meter.returned(e.depth)
 			t.sendWaiting()
 		} else {
@@ -275,15 +370,22 @@ func (t *seat) sendWaiting() {
 		e = e.nextInSeat
 	}
 	for ; e != nil; e = e.nextInSeat {
-		if e.state == waiting {
+		switch e.state {
+		case waiting:
 			t.waiting--
 			t.s.queue.set(e, sent)
-		}
-		if e.state == sent {
-			e.depth = t.s.meter.waited(e)
-			t.send(e, t.plan(e))
+			t.sendAnew(e)
+		case sent:
+			// safeguard: redo-reads
+			t.sendAnew(e) // the reply in flight may be older than that of the read ahead
+		default:
 		}
 	}
+}
+
+func (t *seat) sendAnew(e *request) {
+	e.depth = t.s.meter.waited(e)
+	t.send(e, t.plan(e))
 }
 
 // recall has every request routed anew. All are reads, whose replies from the line are ignored.

@@ -68,6 +68,7 @@ func newSession(h *Hub, conn wire.Conn, peer wire.Peer, id int64) *Session {
 	s := &Session{hub: h, conn: conn, id: id, since: h.env.Host.Now(), trusted: peer.Trusted}
 	s.in.s, s.waiter.s, s.out.s, s.who.s, s.reader.s, s.privates.s, s.tx.s, s.spreader.s, s.meter.s = s, s, s, s, s, s, s, s, s
 	s.sentinel.s, s.reader.tap = s, h.advisor.NewTap()
+	s.who.status.since = s.since
 	s.reader.reconfigure(&h.env.Config.Cache)
 	s.resume = func() {
 		s.woken = false

@@ -22,6 +22,8 @@ type spreader struct {
 	settings []setting // to repeat on each new private connection
 	optIn    bool      // its tracking covers only what follows CLIENT CACHING
 	caching  []byte    // the CLIENT CACHING that goes ahead of the next command
+
+	notifying []*upstream.Node // the primaries when it subscribed to keyspace notifications; nil if it has not
 }
 
 // setting is a command that sets state on every private connection of a client.
@@ -171,6 +173,9 @@ func (sp *spreader) toEach(e *request, connections []*private, merge route.Merge
 // subscribed to on every other primary.
 func (sp *spreader) subscribe(e *request) {
 	s, role := sp.s, e.spec.Role
+	if len(s.privates.all) == 0 {
+		sp.notifying = nil // its earlier subscriptions have ended
+	}
 	e.place = route.On(s.who.defaultNode())
 	if p := s.privates.find(func(p *private) bool { return !p.mirror && p.subscriptions[channels]+p.subscriptions[patterns] > 0 }); p != nil {
 		e.place = route.On(p.conn.Node())
@@ -181,6 +186,9 @@ func (sp *spreader) subscribe(e *request) {
 			parts = append(parts, route.Part{Place: route.On(p.conn.Node())})
 		}
 	} else if args := slices.DeleteFunc(slices.Clone(e.args[1:]), func(name []byte) bool { return !mayNameKeyspace(name, role) }); len(args) > 0 {
+		if sp.notifying == nil {
+			sp.notifying = s.topology.Primaries
+		}
 		for _, node := range s.topology.Primaries {
 			if node != e.place.Node {
 				parts = append(parts, route.Part{Place: route.On(node), Request: resp.AppendCommand(nil, slices.Concat(e.args[:1], args)...)})
@@ -192,6 +200,20 @@ func (sp *spreader) subscribe(e *request) {
 		for _, part := range made[:len(parts)] {
 			part.mirror, part.silent = true, true
 		}
+	}
+}
+
+// followPrimaries closes a subscriber to keyspace notifications once there is a primary that it
+// does not hear. Its library then subscribes again, where it would have missed them for good.
+func (sp *spreader) followPrimaries() {
+	s, t := sp.s, sp.s.hub.router.Topology()
+	if sp.notifying == nil || t == nil {
+		return
+	}
+	subscribed := s.privates.find(func(p *private) bool { return p.subscriptions[channels]+p.subscriptions[patterns] > 0 })
+	unheard := slices.ContainsFunc(t.Primaries, func(n *upstream.Node) bool { return !slices.Contains(sp.notifying, n) })
+	if subscribed != nil && unheard {
+		s.lose("the Cluster has a new primary, whose keyspace notifications it would miss")
 	}
 }
 
@@ -232,6 +254,7 @@ func (sp *spreader) setEverywhere(e *request) {
 // replay gives a new private connection the client's settings.
 func (sp *spreader) replay(p *private) {
 	for _, st := range sp.settings {
+		p.spent = true
 		p.sendOwn(st.raw, expectation{purpose: required, role: st.spec.Role, args: resp.Split(nil, st.raw)})
 	}
 }

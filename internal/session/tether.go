@@ -156,7 +156,7 @@ func (a *Arrival) Redis(conn wire.Conn, _ wire.Peer) wire.Handler {
 		return nil
 	}
 	a.s, s.now, s.topology = nil, h.env.Host.Now(), h.router.Topology()
-	node, p := s.topology.Primaries[i], &private{s: s}
+	node, p := s.topology.Primaries[i], &private{s: s, spent: true} // nothing says what it has carried
 	borrowed, handler := node.Adopt(conn, t.Conn, p)
 	s.privates.add(p, borrowed)
 	for i, raw := range t.Owed {

@@ -48,12 +48,14 @@ func TestNoRequestWaitsForMoreTripsThanOnRedis(t *testing.T) {
 		{"another user's writes", "AUTH bob pw", "SET k v | " + eval + "SET k v", 2, 2, 2},
 		{"a whole transaction", "", "MULTI; INCR n; EXEC", 1, 1, 1},
 		{"a transaction in steps", "", "WATCH n | GET n | MULTI | INCR n | EXEC", 5, 5, 5},
-		{"a new client's transaction", "", opening + " | MULTI; INCR n; EXEC", 4, 1, 3},
+		{"a new client's transaction", "", opening + " | MULTI; INCR n; EXEC", 4, 2, 3},
+		{"the same, a trip after its login", opening + " | other: PING", "MULTI; INCR n; EXEC", 1, 1, 1},
+		{"a new client's read", "", opening + " | PING", 4, 1, 3},
 		{"a waiting job", "out: RPUSH jobs a", "BLPOP jobs 0", 1, 1, 1},
 		{"a wake-up", "", "BLPOP jobs 0 & | blocked | out: RPUSH jobs a | <", 1, 1, 1},
 		{"a message", "SUBSCRIBE news", "out: PUBLISH news a | <", 0.5, 0.5, 0.5},
-		{"INFO", "connect | AUTH bob pw", "INFO server", 1, 1, 1},
-		{"ROLE", "connect | AUTH alice pw", "ROLE", 1, 1, 1},
+		{"INFO", "connect | AUTH bob pw | PING", "INFO server", 1, 1, 1},
+		{"ROLE", "connect | AUTH alice pw | PING", "ROLE", 1, 1, 1},
 		{"a handshake", "", "connect | AUTH alice pw; CLIENT SETNAME a; SELECT 2; CLIENT SETNAME b", 2, 0, 1},
 		{"a Celery task", "", celeryTask, 8, 6, 8},
 	} {
@@ -69,13 +71,14 @@ func TestHitsStayImmediateBesideABusyQueue(t *testing.T) {
 	}
 }
 
+// These clients write the moment that they have logged in, and so wait a trip for the login's check.
 func TestApplicationsWaitForTheFewestTrips(t *testing.T) {
 	for _, row := range []tripRow{
-		{"PHP sessions", "", phpSession, 7, 1, 6},
-		{"PHP sessions with locking", "", phpSession + " | SET lock me NX PX 30000 | " + eval + "DEL lock", 9, 3, 8},
+		{"PHP sessions", "", phpSession, 7, 2, 6},
+		{"PHP sessions with locking", "", phpSession + " | SET lock me NX PX 30000 | " + eval + "DEL lock", 9, 4, 8},
 		{"an object cache", "", opening + " | PING | INFO server | " + repeated(20, "GET option#", " | "), 25, 2, 24},
 		{"Laravel", "", opening + " | cache: connect | cache: AUTH alice pw | cache: SELECT 3 | GET session | " +
-			repeated(5, "cache: GET page#", " | ") + " | SETEX session 7200 data", 13, 1, 11},
+			repeated(5, "cache: GET page#", " | ") + " | SETEX session 7200 data", 13, 2, 11},
 		{"Django", "", "connect | AUTH alice pw | CLIENT SETNAME a | CLIENT SETNAME b | SELECT 2 | " +
 			"GET session | MGET a b | EXISTS c", 8, 0, 7},
 		{"a pipeline of reads", "SELECT 2", "MULTI; " + repeated(5, "GET k#", "; ") + "; EXEC", 1, 0, 1},

@@ -31,6 +31,7 @@ type Account struct {
 	reviewed time.Duration // when an audit last tried
 	abilities
 	unblocking unblocking
+	keyScope   keyScope
 
 	// RefusedMarkers is for package session: a bit for each kind of WAIT's marker that the user is refused.
 	RefusedMarkers uint8
@@ -55,15 +56,17 @@ func (n *Node) account(c Credentials) *Account {
 	return a
 }
 
-// tend keeps two connections for each account that is in use: one shows if its user is
+// pooledPerAccount is how many connections an account in use keeps: one shows if its user is
 // killed, and the other serves a client while that one is on an errand.
+const pooledPerAccount = 2
+
 func (as *accounts) tend(now time.Duration) {
 	const neededFor = time.Minute
 	as.all = slices.DeleteFunc(as.all, func(a *Account) bool {
 		if a.passes > 0 || len(a.lines) > 0 {
 			a.needed = now
 		}
-		keep := 2
+		keep := pooledPerAccount
 		if now-a.needed > neededFor && len(as.all) > 1 {
 			keep = 0
 		}
@@ -185,6 +188,7 @@ func (a *Account) TryQueued(login Login, request []byte, done func(resp.Reply, e
 					return
 				}
 				if string(replies[1]) == resp.OK {
+					o.link.unproven = true
 					o.link.release()
 				} else {
 					o.link.close(errClosed)

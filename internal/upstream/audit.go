@@ -34,8 +34,8 @@ var choreRequests = [chores][]byte{
 // choreNotes say what is lost without a chore, if that matters.
 var choreNotes = [chores]string{
 	choreTable:  "Redis's tracking table cannot be measured, so most keys are cached only once they have been found present: put credentials with +info under upstream",
-	choreSwaps:  "an outside SWAPDB is bounded only by max-age, and a move of the address may go unseen: put credentials with +info under upstream",
-	choreGrants: "an outside ACL change is bounded only by max-age, and TTL is forwarded: put credentials with +acl|getuser under upstream",
+	choreSwaps:  "a SWAPDB elsewhere shows only if it changes a sampled key, and a move of the address may go unseen: put credentials with +info under upstream",
+	choreGrants: "an outside ACL change shows only in sampled keys, and TTL is forwarded: put credentials with +acl|getuser under upstream",
 }
 
 type refusedChore struct {
@@ -146,7 +146,7 @@ func (au *auditor) try(users []*Account, logins []Credentials, left [chores]bool
 func (au *auditor) review(c chore, users []*Account, replies []resp.Reply, sent time.Duration) {
 	switch {
 	case c == choreSwaps:
-		au.reviewCalls(replies[0])
+		au.reviewCalls(replies[0], sent)
 	case c == choreMaxKeys:
 		au.node.table.learnMaxKeys(replies[0], sent)
 	case c == choreTable:
@@ -177,6 +177,11 @@ func (au *auditor) finish(users []*Account, refused [chores]bool) {
 			au.lacking[c] = true
 			n.env.WarnOnce(choreNotes[c])
 		}
+	}
+	if refused[choreSwaps] && au.calls != nil { // samples take over, from an empty cache
+		au.calls = nil
+		n.Ledger.Polled(0)
+		n.Clear(status.CauseSwapDB)
 	}
 	if refused[choreTable] {
 		n.table.budget.Blind()
@@ -233,7 +238,7 @@ type callStats struct{ calls, micros int64 }
 // reviewCalls empties the mirrors if SWAPDB has run, or may have: CONFIG RESETSTAT
 // would hide it. A reset shows in a count that has fallen, in that of INFO itself not
 // having risen, or as a call of its own.
-func (au *auditor) reviewCalls(info resp.Reply) {
+func (au *auditor) reviewCalls(info resp.Reply, sent time.Duration) {
 	calls := map[string]callStats{}
 	for line := range bytes.Lines(info.Text()) {
 		if name, stats, ok := bytes.Cut(line, []byte(":calls=")); ok {
@@ -252,8 +257,13 @@ func (au *auditor) reviewCalls(info resp.Reply) {
 		suspect = suspect || calls[name].calls < c.calls
 	}
 	if au.calls = calls; suspect {
+		// safeguard: outside-swap
 		au.node.Clear(status.CauseSwapDB)
 	}
+	if len(calls) == 0 { // the server keeps no such figures
+		sent = 0
+	}
+	au.node.Ledger.Polled(sent)
 }
 
 // review takes in what ACL GETUSER says of the user. Any change in any field counts. A
@@ -265,12 +275,18 @@ func (a *Account) review(reply resp.Reply, sent time.Duration) {
 			a.forgetAnswers()
 		}
 		a.rules = rules
+		// safeguard: outside-acl
 		a.clear()
 	}
 	g, rules := &a.grants, strings.Fields(string(reply.Field("commands").Text()))
 	g.Until, g.Failed = sent+max(5*auditEvery, a.node.env.Config.Cache.MaxStaleness), false
+	if isUnrestricted(reply) { // which saves a probe, and is there in an outage
+		a.learnKeyScope(AllKeys, sent)
+	}
 	plain := reply.Field("selectors").Len() == 0
+	// safeguard: derive-get
 	g.Gets = plain && allows(rules, "get", "@string") && allows(rules, "mget", "@string")
+	// safeguard: derive-ttl
 	g.TTL = plain && allows(rules, "ttl", "@keyspace")
 }
 
@@ -288,6 +304,7 @@ func (a *Account) forgetAnswers() {
 	a.greetings, a.noInfo = nil, false
 	a.unblocking.ability = untried
 	a.RefusedMarkers = 0
+	a.keyScope.scope = UnknownScope
 	for _, l := range a.node.lines {
 		if l.account == a && l.Open() {
 			l.resurvey = now

@@ -30,9 +30,8 @@ type Env struct {
 
 	// OnMet is called when a node has first said what it is.
 	OnMet func(*Node)
-	// OnRefused is called when a node refuses credentials that it last accepted in a
-	// request sent at the given moment.
-	OnRefused func(c Credentials, accepted time.Duration)
+	// OnRefused is called when a node refuses credentials that it used to accept.
+	OnRefused func(Credentials)
 	// OnPaid is called when an invalidation has dropped an entry that is worth reading again.
 	OnPaid func(l *Line, key localcache.Key, entry localcache.Info)
 
@@ -43,7 +42,8 @@ type Env struct {
 	// Reached says that a node has answered since the settings last named another Redis.
 	Reached bool
 
-	warned map[string]bool
+	warned      map[string]bool
+	unlikelyKey string // for ProbeKeyScope
 }
 
 // Housekeeper returns the credentials under upstream.

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/nearside/nearside/internal/command"
+	"github.com/nearside/nearside/internal/dialect"
 	"github.com/nearside/nearside/internal/resp"
 )
 
@@ -15,17 +16,19 @@ import (
 // that in one round trip. Requests that are harmless for any user to run, and safe to
 // repeat, can go along.
 type errand struct {
-	login  Login
-	verify bool   // Redis must judge the credentials, even if a link of that user is at hand
-	auth   []byte // the client's own request for that
-	anyDB  bool
-	dial   bool // it wants a new connection
-	shared bool // which is to be a line
-	locked bool // a link that is not logged in will do, if Redis wants a password
-	client bool // a client with a standing pass waits for it
-	probe  bool // it asks whether the node answers, so it goes ahead in an outage, and its failure is proof
-	keeps  bool // the link may not come back soon
-	slow   bool // it may take any time
+	login   Login
+	verify  bool   // Redis must judge the credentials, even if a link of that user is at hand
+	auth    []byte // the client's own request for that
+	anyDB   bool
+	dial    bool // it wants a new connection
+	shared  bool // which is to be a line
+	locked  bool // a link that is not logged in will do, if Redis wants a password
+	client  bool // a client with a standing pass waits for it
+	probe   bool // it asks whether the node answers, so it goes ahead in an outage, and its failure is proof
+	lends   bool // the link is for a client, and must show no other's library name
+	foreign bool // its requests are a client's
+	keeps   bool // the link may not come back soon
+	slow    bool // it may take any time
 
 	requests []byte
 	count    int
@@ -46,6 +49,8 @@ type outcome struct {
 	replies []resp.Reply
 	sent    time.Duration
 	err     error
+	// outOfStep says that the replies may not be those of the requests.
+	outOfStep bool
 }
 
 // ErrNoConnection is the kind of error for a node that serves the connections that it
@@ -99,7 +104,10 @@ func (n *Node) pooledFor(e *errand, a *Account) (l *link) {
 	if e.dial || (e.verify && e.isAnonymous() && n.server.noReset) {
 		return nil
 	}
-	if a != nil {
+	if a != nil && e.verify && e.anyDB {
+		l = a.pool.takeQuiet()
+	}
+	if a != nil && l == nil {
 		l = a.pool.take(e.login.DB, false)
 	}
 	if l == nil && n.mayLogIn(e) {
@@ -135,14 +143,17 @@ const (
 	stepDress             // HELLO, and the names
 	stepPing              // stands in for HELLO
 	stepSelect
-	stepInfo // which process it is
+	stepInfo  // which process it is
+	stepProbe // whether it is part of a Cluster
 	stepCarried
+	stepProof // a token, behind a client's requests
 )
 
 // handshake is a batch that sets up a link.
 type handshake struct {
 	requests []byte
 	steps    []step
+	token    token
 }
 
 func (h *handshake) add(s step, requests []byte, count int) {
@@ -170,7 +181,12 @@ func (n *Node) handshakeFor(e *errand, l *link) (h handshake) {
 			h.add(stepWho, resp.Command("ACL", "WHOAMI"), 1)
 		}
 	}
-	requests, count := as.dress(e.login, !l.placed || e.auth != nil || (logsIn && !e.as.Auth))
+	wanted := e.login
+	if !e.lends { // nobody will see them
+		wanted.LibName = l.login.LibName
+		wanted.LibVersion = l.login.LibVersion
+	}
+	requests, count := as.dress(wanted, !l.placed || e.auth != nil || (logsIn && !e.as.Auth))
 	h.add(stepDress, requests, count)
 	if logsIn && e.isAnonymous() && (!n.server.met || n.server.noHello) {
 		h.add(stepPing, pingRequest, 1)
@@ -181,8 +197,23 @@ func (n *Node) handshakeFor(e *errand, l *link) (h handshake) {
 	if a := n.accounts.byName[e.as.UserName()]; !l.placed && (a == nil || !a.noInfo) {
 		h.add(stepInfo, resp.Command("INFO", "server"), 1)
 	}
+	if !n.server.met && !n.announced {
+		h.add(stepProbe, resp.Command(dialect.TopologyProbe...), 1)
+	}
 	h.add(stepCarried, e.requests, e.count)
+	if e.foreign {
+		h.token = n.env.newToken()
+		h.add(stepProof, n.proofRequest(e, &h.token), 1)
+	}
 	return h
+}
+
+// proofRequest is link.requestFor, for a link that is about to log in.
+func (n *Node) proofRequest(e *errand, t *token) []byte {
+	if a := n.accounts.byName[e.as.UserName()]; a != nil && !a.noPing {
+		return t.appendPing(nil)
+	}
+	return t.appendUnknown(nil)
 }
 
 func (n *Node) shakeHands(e *errand, l *link) {
@@ -235,6 +266,7 @@ func (n *Node) answered(sent time.Duration, reused bool, replies []resp.Reply) {
 // handshakeFailed deals with a new connection that Redis has not answered.
 func (n *Node) handshakeFailed(e *errand, l *link, err error) {
 	const maxFailures = 3
+	// safeguard: silence
 	silence := n.isSilence(l, err)
 	switch {
 	case silence && e.probe:
@@ -257,8 +289,8 @@ func (n *Node) handshakeFailed(e *errand, l *link, err error) {
 
 // judge follows the link through the handshake's replies, and ends or continues the errand.
 func (n *Node) judge(e *errand, l *link, h handshake, replies []resp.Reply, sent time.Duration) {
-	o := outcome{link: l, replies: replies[len(replies)-e.count:], sent: sent}
-	var hello, info, denial, refusal resp.Reply
+	o := outcome{link: l, sent: sent}
+	var hello, info, probe, denial, refusal resp.Reply
 	var parser resp.Parser
 	spoilt := false // nobody can tell whom the link is logged in as
 	rest, reset, failedReset, who := h.requests, false, false, ""
@@ -275,7 +307,13 @@ func (n *Node) judge(e *errand, l *link, h handshake, replies []resp.Reply, sent
 			} else if !AcceptsLogin(role, reply) {
 				denial, spoilt = resp.AppendError(nil, "ERR nearside: Redis left the login unanswered"), true
 			}
+		case s == stepProof:
+			l.unproven = !h.token.isIn(reply)
+			l.refusesPing = refusesAnyPing(reply)
+			o.outOfStep = l.unproven && !l.refusesPing
+			l.spent = l.spent || o.outOfStep
 		case s == stepCarried:
+			o.replies = append(o.replies, reply)
 			reset = reset || (role == command.Reset && !reply.IsError())
 		case reply.HasCode("NOAUTH") && denial == nil:
 			denial = reply
@@ -289,6 +327,8 @@ func (n *Node) judge(e *errand, l *link, h handshake, replies []resp.Reply, sent
 			refusal = reply
 		case s == stepInfo:
 			info = reply
+		case s == stepProbe:
+			probe = reply
 		}
 	}
 	if denial == nil && e.isAnonymous() && who != "" && who != "default" {
@@ -313,7 +353,7 @@ func (n *Node) judge(e *errand, l *link, h handshake, replies []resp.Reply, sent
 	if a.noInfo = a.noInfo || (info != nil && lasting(info)); e.as.Certificate && who != "" {
 		a.name = who
 	}
-	if !l.placed && !n.place(l, hello, info, e) {
+	if !l.placed && !n.place(l, hello, info, probe, e) {
 		return
 	}
 	if refusal != nil {

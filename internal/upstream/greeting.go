@@ -48,7 +48,7 @@ func kindOf(h Handshake) (kind string, request []byte) {
 		if options == 0 {
 			return "hello " + string(args[1]), resp.AppendCommand(nil, args[:2]...)
 		}
-	case h.Role == command.Plain && len(args) == 2:
+	case h.Echo:
 		return "echo", h.Raw
 	case h.Role == command.Plain:
 		return string(h.Raw), h.Raw

@@ -9,6 +9,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/nearside/nearside/internal/dialect"
 	"github.com/nearside/nearside/internal/resp"
 	"github.com/nearside/nearside/internal/status"
 	"github.com/nearside/nearside/internal/wire"
@@ -151,8 +152,8 @@ func mayBeHeldUp(replies []resp.Reply, early bool) bool {
 		return true
 	case !replies[1].IsError():
 		return false
-	case infoField(replies[2], "paused_actions") != "":
-		return infoField(replies[2], "paused_actions") != "none"
+	case dialect.InfoField(replies[2], "paused_actions") != "":
+		return dialect.InfoField(replies[2], "paused_actions") != "none"
 	}
 	return early
 }

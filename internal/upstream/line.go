@@ -53,10 +53,13 @@ type Line struct {
 	surveying bool          // another is out
 	resurvey  time.Duration // when one is due; 0 if none is
 
-	writer lineWriter
-	reader lineReader
-	heat   heat
-	warm   warmKeys
+	writer  lineWriter
+	reader  lineReader
+	heat    heat
+	warm    warmKeys
+	sampler sampler
+
+	latestHold *Hold // of its own replies; nil if there has been none
 }
 
 // OpenLine opens the line for a login's database, or joins the wait for it. With
@@ -72,7 +75,7 @@ func (a *Account) OpenLine(login Login, done func(error)) {
 	l.writer.flush = l.writer.send
 	l.warm.room.Store(maxWarmKeys)
 	l.dial(Login{Credentials: login.Credentials, DB: login.DB, SelectedAs: login.SelectedAs, RESP3: true, Name: "nearside-line"})
-	if n.env.Host.Now()-a.reviewed > 2*auditEvery || a.reviewed == 0 {
+	if n.env.Host.Now()-a.reviewed > auditEvery || a.reviewed == 0 {
 		a.reviewed = 0
 		n.auditor.start()
 	}
@@ -80,7 +83,7 @@ func (a *Account) OpenLine(login Login, done func(error)) {
 
 func (l *Line) dial(login Login) {
 	n, a := l.node, l.account
-	track := n.env.Config.Cache.AnyTracked() && !n.server.noHello
+	track := n.mayTrack()
 	e := &errand{login: login, dial: true, shared: true, client: true}
 	e.requests, e.count = l.surveyRequests(track)
 	e.done = func(o outcome) {
@@ -140,6 +143,14 @@ func (l *Line) Stalled(now time.Duration) time.Duration {
 	return now - l.link.asked
 }
 
+// WouldPong reports whether Redis has just answered the line's user a PING, as far as hits count on that.
+func (l *Line) WouldPong(now time.Duration) bool {
+	if l.account.noPing || l.Refusing() {
+		return false
+	}
+	return l.Mirror.Leased(now, l.node.env.Config.Cache.MaxStaleness)
+}
+
 // ServedStale has the mirror emptied when Redis next answers.
 func (l *Line) ServedStale() { l.reader.servedStale = true }
 
@@ -173,6 +184,7 @@ func (l *Line) tick(now time.Duration) {
 	}
 	l.retune(now)
 	l.warm.touch(l, now)
+	l.sampler.tick(l, now)
 }
 
 func (l *Line) receive(now time.Duration) { l.reader.receive(now) }
@@ -200,6 +212,9 @@ func (l *Line) ended(cause error) {
 	l.tell(cause)
 	for l.writer.calls.Len() > 0 {
 		l.writer.calls.Pop().Done(nil, cause)
+	}
+	for _, b := range l.writer.batches.All() {
+		b.endBarriers(cause)
 	}
 	n.order.review(l)
 }

@@ -1,7 +1,6 @@
 package upstream
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"time"
@@ -40,6 +39,9 @@ type lineReader struct {
 	got     int     // replies of the batch after those
 	large   int     // frames that were surprises
 
+	// The frames whose invalidations have been applied ahead of their turn, and their bytes.
+	previewed, previewedBytes int
+
 	refusing    bool // PING has been getting errors
 	pushes      int  // since the last reply
 	servedStale bool
@@ -48,6 +50,7 @@ type lineReader struct {
 type frame struct {
 	size   int
 	nested bool // it holds pushes, as Redis 6.2 sends them
+	early  bool // it is a push that has been applied ahead of its turn
 }
 
 // unproven reports whether replies wait for a token that has yet to be sent.
@@ -65,16 +68,33 @@ func (r *lineReader) receive(now time.Duration) {
 		case err != nil:
 			l.link.close(err)
 		case n == 0:
+			// safeguard: preview
+			r.preview(now)
 			return
 		case rest[0] == resp.Push && len(r.frames) == 0:
 			r.push(in.Take(n), now)
 		case rest[0] != resp.Push && r.ended == batches.Len():
 			l.link.close(errUnasked)
 		default:
-			r.frames, r.scanned = append(r.frames, frame{n, l.link.scanner.NestedPush}), r.scanned+n
+			r.frames, r.scanned = append(r.frames, frame{size: n, nested: l.link.scanner.NestedPush}), r.scanned+n
 			if rest[0] != resp.Push {
 				r.count(rest[:n], now)
 			}
+		}
+	}
+}
+
+// preview applies the invalidations that wait among the replies of an unfinished batch, so
+// that no hit comes while one is on this host. Dropping an entry early is always safe. They
+// are applied again in their turn, for the fills ahead of them.
+func (r *lineReader) preview(now time.Duration) {
+	for ; r.previewed < len(r.frames); r.previewed++ {
+		f := &r.frames[r.previewed]
+		content := r.line.link.in.Bytes()[r.previewedBytes:][:f.size]
+		r.previewedBytes += f.size
+		if content[0] == resp.Push {
+			f.early = true
+			r.push(content, now)
 		}
 	}
 }
@@ -96,18 +116,29 @@ func (r *lineReader) count(reply resp.Reply, now time.Duration) {
 	if b.check != byUnknown {
 		r.refusing = reply.IsError()
 		l.node.health.note(reply)
+		if reply.HasCode("NOPERM") && !l.account.noPing {
+			l.account.noPing = true
+			l.HeardOwn(reply)
+		}
 	}
 	switch {
-	case b.check == byNothing && r.ended == 1, len(reply) < 256 && bytes.Contains(reply, b.token[:]):
+	// safeguard: token
+	case b.check == byNothing && r.ended == 1, b.token.isIn(reply):
 		frames, proven := r.frames, r.ended
 		for r.ended = 0; proven > 0 && l.state != closed; proven-- {
-			frames = r.apply(w.batches.Pop(), frames, now)
+			applied := w.batches.Pop()
+			frames = r.apply(applied, frames, now)
+			applied.endBarriers(nil)
 		}
+		r.previewed = 0
+		r.previewedBytes = 0
 		if r.frames, r.scanned, r.large = r.frames[:0], 0, 0; w.batches.Len() == 0 {
 			l.link.asked = 0
 		}
 		l.node.order.review(l)
+		l.catchUp(now)
 	case b.check == byNothing || (b.check == byPing && reply.IsError()):
+		// safeguard: token-at-once
 		if r.unproven() {
 			w.touch()
 		}
@@ -122,6 +153,7 @@ func (r *lineReader) apply(b batch, frames []frame, now time.Duration) []frame {
 	answered, stamp := r.peek(&b, frames)
 	r.pushes = 0
 	if frames = r.applyPushes(frames, now); answered {
+		// safeguard: answered
 		l.Mirror.Answered(b.sent, b.mark)
 		r.refusing = r.refusing && b.check != byUnknown
 	}
@@ -132,8 +164,12 @@ func (r *lineReader) apply(b batch, frames []frame, now time.Duration) []frame {
 	n.env.Latency.Observe(now - b.sent)
 	n.order.observe(now - b.sent)
 	var hold *Hold
-	if b.writes {
+	// safeguard: line-news
+	if b.orders {
 		hold = n.Announce(l, stamp, false, now)
+	}
+	if hold != nil {
+		l.latestHold = hold
 	}
 	maxDepth := n.env.Config.Limits.MaxReplyDepth
 	for range b.calls {
@@ -153,19 +189,25 @@ func (r *lineReader) apply(b batch, frames []frame, now time.Duration) []frame {
 		r.take(frames[0], now)
 		frames = frames[1:]
 	}
-	if stamp != 0 {
+	if stamp.Micros != 0 {
 		l.Mirror.Stamped(stamp)
+	}
+	if !l.Mirror.EndBatch() {
+		// safeguard: late-push
+		n.distrust("it has answered a write ahead of the write's invalidation")
 	}
 	return frames
 }
 
-// peek reports whether any of a batch's replies is no error, and returns its stamp or 0.
-func (r *lineReader) peek(b *batch, frames []frame) (answered bool, stamp int64) {
+// peek reports whether any of a batch's replies is no error, and returns its stamp if it has one.
+func (r *lineReader) peek(b *batch, frames []frame) (answered bool, stamp coherence.Stamp) {
 	rest, replies := r.line.link.in.Bytes(), 0
 	for _, f := range frames {
 		if reply := resp.Reply(rest[:f.size]); reply[0] != resp.Push {
-			if answered = answered || !reply.IsError(); b.stamped && replies == b.replies {
-				stamp = Stamp(reply)
+			// safeguard: lease-error
+			answered = answered || !reply.IsError()
+			if b.stamped && replies == b.replies {
+				stamp = Stamp(reply, b.sent)
 			}
 			if replies++; replies == b.frames() || (answered && !b.stamped) {
 				break
@@ -178,7 +220,11 @@ func (r *lineReader) peek(b *batch, frames []frame) (answered bool, stamp int64)
 
 func (r *lineReader) applyPushes(frames []frame, now time.Duration) []frame {
 	for in := &r.line.link.in; len(frames) > 0 && in.Bytes()[0] == resp.Push; frames = frames[1:] {
-		r.push(in.Take(frames[0].size), now)
+		if frames[0].early {
+			r.pushAgain(in.Take(frames[0].size), now)
+		} else {
+			r.push(in.Take(frames[0].size), now)
+		}
 	}
 	return frames
 }
@@ -212,10 +258,11 @@ func (r *lineReader) push(push resp.Reply, now time.Duration) {
 		l.Mirror.Clear(status.CauseUpstream)
 		return
 	}
-	if string(push.At(0).Text()) != "invalidate" {
+	if !isInvalidation(push) {
 		return
 	}
 	keys := push.At(1)
+	// safeguard: flush
 	if keys.IsNull() {
 		l.node.table.budget.Emptied()
 		l.Mirror.Clear(status.CauseUpstream)
@@ -226,4 +273,25 @@ func (r *lineReader) push(push resp.Reply, now time.Duration) {
 			l.node.env.OnPaid(l, key, entry)
 		}
 	}
+}
+
+// pushAgain takes in its turn a push that preview has applied.
+func (r *lineReader) pushAgain(push resp.Reply, now time.Duration) {
+	if !isInvalidation(push) {
+		return
+	}
+	keys := push.At(1)
+	// safeguard: flush
+	if keys.IsNull() {
+		r.line.Mirror.Clear(status.CauseUpstream)
+	}
+	for name := range keys.Elements() {
+		// safeguard: after-preview
+		r.line.Mirror.InvalidateAgain(name.Text(), now)
+	}
+}
+
+func isInvalidation(push resp.Reply) bool {
+	// safeguard: invalidations
+	return string(push.At(0).Text()) == "invalidate"
 }

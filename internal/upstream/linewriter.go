@@ -1,8 +1,6 @@
 package upstream
 
 import (
-	"encoding/binary"
-	"encoding/hex"
 	"time"
 
 	"github.com/nearside/nearside/internal/fifo"
@@ -26,7 +24,7 @@ type Call interface {
 	// Reply is called for each reply in turn. It is lent until Done returns.
 	Reply(resp.Reply)
 	// Done is called once: after the last reply and every invalidation up to the next,
-	// or with the reason why the line closed first. If hold is not nil, a write's reply
+	// or with the reason why the line closed first. If hold is not nil, the reply
 	// has to wait for it.
 	Done(hold *Hold, err error)
 }
@@ -37,6 +35,7 @@ type Load struct {
 	Expected int // bytes of those
 	Writes   bool
 	Script   bool
+	Orders   bool // later reads on other lines must not be older than its replies
 	Tracking Tracking
 }
 
@@ -49,13 +48,21 @@ type call struct {
 // reply shows that the line is in step, and comes behind the batch's invalidations.
 type batch struct {
 	calls, replies, expected int
-	writes                   bool
+	orders                   bool
 	stamped                  bool // TIME is the last request but the token's
 
-	token [16]byte
+	token token
 	check check
 	sent  time.Duration
 	mark  uint64
+
+	barriers []Call // that have joined it in flight
+}
+
+func (b *batch) endBarriers(err error) {
+	for _, c := range b.barriers {
+		c.Done(nil, err)
+	}
 }
 
 // check is how a batch ends.
@@ -63,7 +70,7 @@ type check uint8
 
 const (
 	byPing    check = iota // PING with the token
-	byUnknown              // the token as a command, which Redis quotes in any state and to any user
+	byUnknown              // the token as a command
 	byNothing              // it holds only the proxy's own PING or TIME
 )
 
@@ -99,7 +106,10 @@ func (w *lineWriter) queue(c Call, load Load, prefix, requests []byte) {
 	w.out = append(append(w.out, prefix...), requests...)
 	w.calls.Push(call{c, load})
 	b := &w.next
-	b.calls, b.replies, b.expected, b.writes = b.calls+1, b.replies+load.Replies, b.expected+load.Expected, b.writes || load.Writes
+	b.calls++
+	b.replies += load.Replies
+	b.expected += load.Expected
+	b.orders = b.orders || load.Orders
 	if load.Script && w.scripts == 0 {
 		w.scriptSent = w.line.node.env.Host.Now()
 	}
@@ -141,20 +151,22 @@ func (w *lineWriter) seal() {
 	l, b := w.line, &w.next
 	n := l.node
 	b.sent, b.mark = n.env.Host.Now(), n.Ledger.Mark()
-	if b.writes && n.order.wantsStamp(l, l.account, b.sent) {
+	if b.orders && n.order.wantsStamp(l, l.account, b.sent) {
 		b.stamped = true
 	}
-	var random [8]byte
-	binary.LittleEndian.PutUint64(random[:], n.env.Host.Random())
-	hex.Encode(b.token[:], random[:])
+	b.token = n.env.newToken()
 	if b.stamped {
 		w.out = append(w.out, timeRequest...)
 	}
 	switch {
+	// safeguard: unknown-token
 	case l.reader.unproven() || (b.replies > 0 && (l.reader.refusing || l.account.noPing)):
-		b.check, w.out = byUnknown, append(append(append(w.out, "*1\r\n$25\r\nnearside:"...), b.token[:]...), '\r', '\n')
+		b.check = byUnknown
+		w.out = b.token.appendUnknown(w.out)
+	// safeguard: batch-end
 	case b.replies > 0:
-		b.check, w.out = byPing, append(append(append(w.out, "*2\r\n$4\r\nPING\r\n$16\r\n"...), b.token[:]...), '\r', '\n')
+		b.check = byPing
+		w.out = b.token.appendPing(w.out)
 	case b.stamped:
 		b.check = byNothing
 	default:
@@ -188,5 +200,6 @@ func (b *batch) frames() int {
 	if b.stamped && b.check != byNothing {
 		return b.replies + 2
 	}
+	// safeguard: batch-frames
 	return b.replies + 1
 }

@@ -42,6 +42,11 @@ type link struct {
 	// serves its borrower, and no other.
 	superseded bool
 
+	unproven    bool // it has carried a client's request since it last proved that it is in step
+	refusesPing bool // the latest attempt at that got an error
+	proof       proof
+	spent       bool // it may not be pooled again
+
 	ignored int           // replies that nobody waits for, which come first
 	heard   time.Duration // when bytes last arrived
 	asked   time.Duration // since when it has owed a reply that should not take long; 0 if none
@@ -76,6 +81,9 @@ func (l *link) Receive(p []byte) {
 			return
 		}
 		l.ignore(frame)
+		if l.closed {
+			return
+		}
 		if l.node.health.note(frame); l.ignored == 0 && l.user == nil {
 			l.asked = 0
 		}
@@ -120,6 +128,10 @@ func (l *link) tell(requests []byte, count int) {
 
 // ignore takes the reply to a request that was sent by tell.
 func (l *link) ignore(reply resp.Reply) {
+	if l.proof.awaited {
+		l.takeProof(reply)
+		return
+	}
 	l.ignored--
 	if l.account != nil && reply.HasCode("NOPERM") && bytes.Contains(reply, []byte("'ping'")) {
 		l.account.noPing = true // a user without a line has had no survey
@@ -154,6 +166,7 @@ func (l *link) join(a *Account) {
 	}
 	if old := l.account; old != nil {
 		if old.links--; old.links == 0 {
+			// safeguard: last-link
 			old.epoch++ // nothing would show any more if its user were killed
 		}
 	}
@@ -180,7 +193,10 @@ func (l *link) close(cause error) {
 	}
 	lent := l.isLent()
 	_, line := l.user.(*Line)
-	if l.join(nil); a != nil && !lent && !errors.Is(cause, errClosed) && (line || len(a.lines) == 0) {
+	l.join(nil)
+	lost := a != nil && !lent && !errors.Is(cause, errClosed)
+	// safeguard: line-lost
+	if lost && (line || len(a.lines) == 0) {
 		a.epoch++ // its user may have been killed
 		a.pool.purge()
 	}

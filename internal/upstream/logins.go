@@ -10,7 +10,8 @@ import (
 
 // Redis decides every login. Its word is remembered for up to a second, so that an
 // application which connects for each request need not wait for it each time. What is
-// in use is asked again in the background, before that second is over.
+// in use is asked again in the background, before that second is over. A client that is let in
+// from memory gets only hits, until a check that was sent after its login has been accepted.
 
 const (
 	inUseFor    = 10 * time.Second
@@ -25,7 +26,8 @@ type verdict struct {
 	sent        time.Duration // of the request; 0 once it has been forgotten
 	accepted    time.Duration // likewise, of the latest that was accepted
 	usage
-	waiters []func(*Account, error) // for the check that is out
+	refused time.Duration // when the latest request that was refused was sent
+	checks
 }
 
 // usage says whether something is asked for often enough to be kept fresh.
@@ -51,7 +53,7 @@ func (ls *logins) renew(c Credentials) {
 	if n.closed || c != n.env.Housekeeper() {
 		return
 	}
-	n.Verify(c, func(a *Account, _ error) {
+	n.Verify(c, 0, func(a *Account, _ error) {
 		if a == nil {
 			n.env.Host.After(time.Second, func() { ls.renew(c) })
 		} else if c == n.env.Housekeeper() {
@@ -99,13 +101,19 @@ func (ls *logins) record(c Credentials, o outcome) *Account {
 		return nil
 	}
 	v := ls.find(c)
+	if o.err == nil && o.sent < v.refused {
+		return n.account(c) // a later check has overtaken it
+	}
 	was := v.account
 	if v.account, v.sent = nil, o.sent; o.sent <= ls.forgotten {
 		v.sent = 0
 	}
 	if o.err != nil {
-		if v.sent = n.env.Host.Now(); was != nil {
-			n.env.OnRefused(c, v.accepted)
+		v.refused = o.sent
+		v.sent = n.env.Host.Now()
+		if was != nil {
+			// safeguard: login-refused
+			n.env.OnRefused(c)
 		}
 		return nil
 	}
@@ -131,41 +139,12 @@ func (n *Node) Welcome(c Credentials, now time.Duration) (a *Account, known bool
 	if v.sent == 0 || (v.account == nil && c.Auth) {
 		return nil, false
 	}
+	// safeguard: login-life
 	fresh := now-v.sent < n.env.wordLife() && (v.account == nil || v.epoch == v.account.epoch)
 	if fresh || n.Unreachable(now) {
 		return v.account, true
 	}
 	return nil, false
-}
-
-// Verify has Redis judge credentials, or joins a check that is out.
-func (n *Node) Verify(c Credentials, done func(*Account, error)) {
-	v := n.logins.find(c)
-	if v.last == 0 {
-		v.note(n.env.Host.Now())
-	}
-	if v.waiters = append(v.waiters, done); len(v.waiters) == 1 {
-		n.logins.check(v, nil)
-	}
-}
-
-// check asks Redis about a verdict, and about the greetings that go with it.
-func (ls *logins) check(v *verdict, greetings []*greeting) {
-	e := &errand{login: Login{Credentials: v.credentials}, verify: true, count: len(greetings)}
-	for _, g := range greetings {
-		e.requests = append(e.requests, g.request...)
-	}
-	ls.node.ask(e, func(o outcome) {
-		a := ls.record(e.login.Credentials, o)
-		for i, reply := range o.replies {
-			greetings[i].learn(reply, o.sent)
-		}
-		waiters := v.waiters
-		v.waiters = nil
-		for _, done := range waiters {
-			done(a, o.err)
-		}
-	})
 }
 
 func (ls *logins) tend(now time.Duration) {
@@ -175,14 +154,14 @@ func (ls *logins) tend(now time.Duration) {
 	}
 	due := n.env.wordLife()/2 - n.env.tick()/2
 	ls.all = slices.DeleteFunc(ls.all, func(v *verdict) bool {
-		gone := len(v.waiters) == 0 && now-v.last > time.Hour && (v.account == nil || v.credentials != v.account.credentials)
-		if gone = gone || (len(v.waiters) == 0 && v.account == nil && v.credentials.Auth); gone {
+		gone := v.out == 0 && now-v.last > time.Hour && (v.account == nil || v.credentials != v.account.credentials)
+		if gone = gone || (v.out == 0 && v.account == nil && v.credentials.Auth); gone {
 			delete(ls.byCredentials, v.credentials)
 		}
 		return gone
 	})
 	for _, v := range ls.all {
-		if len(v.waiters) > 0 {
+		if v.out > 0 {
 			continue
 		}
 		var greetings []*greeting
@@ -190,7 +169,6 @@ func (ls *logins) tend(now time.Duration) {
 			greetings = v.account.dueGreetings(now, due)
 		}
 		if len(greetings) > 0 || (v.inUse(now) && now-v.sent > due) {
-			v.waiters = append(v.waiters, func(*Account, error) {})
 			ls.check(v, greetings)
 		}
 	}
@@ -199,6 +177,7 @@ func (ls *logins) tend(now time.Duration) {
 // Handshake is one of a client's requests that Redis answers on a pooled connection.
 type Handshake struct {
 	Role command.Role
+	Echo bool // it is ECHO, which pools send to check a connection
 	resp.Request
 }
 
@@ -206,7 +185,7 @@ type Handshake struct {
 // in, and if that is refused, its reply is the only one. Without a login the client must
 // have a pass. done gets the account if the run has logged in.
 func (n *Node) Greet(login Login, run []Handshake, done func([]resp.Reply, *Account, error)) {
-	e, carried := &errand{login: login, client: true}, run
+	e, carried := &errand{login: login, client: true, foreign: true}, run
 	if first := run[0]; LogsIn(first.Role, first.Args) {
 		e.login, e.auth, e.verify, e.client, carried = login.After(first.Role, first.Args), slices.Clone(first.Raw), true, false, run[1:]
 	}
@@ -235,7 +214,7 @@ func (n *Node) Greet(login Login, run []Handshake, done func([]resp.Reply, *Acco
 				}
 			}
 		}
-		if o.err == nil {
+		if o.err == nil && !o.outOfStep {
 			for i, h := range run {
 				n.account(e.login.Credentials).Remember(h, o.replies[i], o.sent)
 			}

@@ -28,6 +28,8 @@ type Node struct {
 	log    *zap.Logger
 	timer  wire.Timer
 	closed bool
+	// announced says that a Cluster has named it, so that it need not be tried for being part of one.
+	announced bool
 
 	generation int
 
@@ -49,7 +51,7 @@ type Node struct {
 
 // NewNode starts to look after a server, which need not be up.
 func NewNode(env *Env, address config.Address, inCluster bool) *Node {
-	n := &Node{Address: address, Ledger: coherence.NewLedger(inCluster), Share: 1, env: env, log: env.Log.With(zap.String("node", address.Addr))}
+	n := &Node{Address: address, Ledger: env.Store.NewLedger(inCluster), announced: inCluster, Share: 1, env: env, log: env.Log.With(zap.String("node", address.Addr))}
 	n.accounts.byName, n.logins.byCredentials = map[string]*Account{}, map[Credentials]*verdict{}
 	n.logins.node, n.health.node, n.auditor.node, n.order.node = n, n, n, n
 	n.table = table{maxKeys: tracking.DefaultMaxKeys, warned: map[string]time.Duration{}}
@@ -64,6 +66,7 @@ func (n *Node) tick() {
 	case len(n.links) == 0 || n.server.demoted:
 		n.trial(time.Second, now) // which also shows whether it is up
 	case !n.InCluster():
+		// safeguard: trial
 		n.trial(trialEvery, now)
 	}
 	for _, l := range slices.Clone(n.lines) {
@@ -155,12 +158,16 @@ func (n *Node) Clear(cause status.Cause) {
 
 // NamesWrites reports whether a write has to drop its keys itself, because there is
 // no invalidation to rely on.
-func (n *Node) NamesWrites() bool { return !n.Ordered() || n.env.Config.Cache.AnyTimed() }
+func (n *Node) NamesWrites() bool {
+	// safeguard: names-writes
+	return !n.Ordered() || n.env.Config.Cache.AnyTimed()
+}
 
 // Apply takes in changes that Redis does not announce, before their reply goes out.
 func (n *Node) Apply(e *coherence.Effects, now time.Duration) {
 	n.Ledger.Apply(e, n.mirrors(), now)
 	if e.Flags&command.ChangesLogin != 0 {
+		// safeguard: forget-logins
 		n.logins.forget()
 	}
 	if e.Flags&command.ChangesACL != 0 {
@@ -184,6 +191,7 @@ func (n *Node) Configure(old *config.Config) {
 // Reprobe tries again all that Redis has refused the proxy's own commands.
 func (n *Node) Reprobe() {
 	n.auditor.refused = nil
+	n.trustAgain()
 	for _, a := range n.accounts.all {
 		a.forgetAnswers()
 	}

@@ -8,6 +8,7 @@ import (
 	"github.com/nearside/nearside/internal/coherence"
 	"github.com/nearside/nearside/internal/resp"
 	"github.com/nearside/nearside/internal/wire"
+	"github.com/nearside/nearside/localcache"
 )
 
 // News from one connection puts the node's other lines in debt (coherence/ledger.go).
@@ -43,6 +44,7 @@ type heat struct {
 	steady    bool          // before that, once in steadyTrips or more
 	debtUntil time.Duration // when its recent debts will have been earned back
 	stalled   time.Duration // when a hold last gave up on it
+	catchUps  int           // barriers that no read waited for, since it was last read
 }
 
 // order is a node's hot lines, and the replies that wait for them.
@@ -66,7 +68,9 @@ func (l *Line) Want() { l.heat.wanted.Add(1) }
 // Heat notes that a hit is wanted from the line.
 func (l *Line) Heat(now time.Duration) {
 	l.Want()
+	l.sampler.wake(l, now)
 	if o := &l.node.order; !l.Hot(now) {
+		l.heat.catchUps = 0
 		l.heat.steady = time.Duration(l.heat.wanted.Swap(0))*steadyTrips*o.trip >= now-l.heat.read
 		if l.heat.read = now; len(o.hotLines(now)) < maxHotLines && !slices.Contains(o.hot, l) {
 			o.hot = append(o.hot, l)
@@ -133,20 +137,21 @@ func (l *Line) awaitsStamp() bool {
 		slices.ContainsFunc(w.batches.All(), func(b batch) bool { return b.stamped })
 }
 
-// Stamp returns a reply to TIME in microseconds, or 0 for any other.
-func Stamp(reply resp.Reply) int64 {
+// Stamp reads the reply to a TIME that was sent at that moment. Any other reply gives no stamp.
+func Stamp(reply resp.Reply, sent time.Duration) coherence.Stamp {
 	seconds, _ := resp.ParseInt(reply.At(0).Text())
 	micros, _ := resp.ParseInt(reply.At(1).Text())
-	return seconds*1e6 + micros
+	return coherence.Stamp{Micros: seconds*1e6 + micros, Sent: sent}
 }
 
 // Hold is news that may not be delivered yet.
 type Hold struct {
 	mark    uint64
-	stamp   int64
+	stamp   coherence.Stamp
 	lines   []*Line // that have yet to catch up
 	timer   wire.Timer
 	waiters []Waiter
+	ended   bool
 	// Barrier says that it waits for a round trip of its own.
 	Barrier bool
 }
@@ -157,10 +162,35 @@ type Waiter interface{ Released() }
 // Add has a waiter released with the hold.
 func (h *Hold) Add(w Waiter) { h.waiters = append(h.waiters, w) }
 
+func (h *Hold) release() {
+	h.ended = true
+	for _, w := range h.waiters {
+		w.Released()
+	}
+	h.waiters = nil
+}
+
+// HoldOn returns the hold that a hit on the keys has to wait for, or nil. The line's latest
+// will do, since whatever has caught up with that has with the earlier ones.
+func (l *Line) HoldOn(keys []localcache.Key) *Hold {
+	if l.latestHold == nil || l.latestHold.ended || !l.Mirror.Withholds(keys) {
+		return nil
+	}
+	return l.latestHold
+}
+
+// HoldForPolls returns a hold that lasts until every other proxy must have noticed a SWAPDB
+// that has just been answered.
+func (n *Node) HoldForPolls() *Hold {
+	h := new(Hold)
+	n.env.Host.After(coherence.PollLife, h.release)
+	return h
+}
+
 // Announce takes in news that has just come from a line, or from a private connection
-// if source is nil. The stamp is the TIME that followed it, or 0; unbidden says that no
+// if source is nil. The stamp is the TIME that followed it, if any; unbidden says that no
 // request has just gone ahead of it. Announce returns nil if the news may be delivered.
-func (n *Node) Announce(source *Line, stamp int64, unbidden bool, now time.Duration) *Hold {
+func (n *Node) Announce(source *Line, stamp coherence.Stamp, unbidden bool, now time.Duration) *Hold {
 	o := &n.order
 	var hot [maxHotLines]*Line
 	behind := hot[:0]
@@ -174,15 +204,16 @@ func (n *Node) Announce(source *Line, stamp int64, unbidden bool, now time.Durat
 		}
 	}
 	h := Hold{mark: n.Ledger.News(o.excused), stamp: stamp}
+	stamped := stamp.Micros != 0 && !unbidden
 	for _, l := range behind {
 		switch {
 		case l.Mirror.CaughtUp(h.mark, stamp):
 			o.adapt(true)
 		case l.isStalled():
 			l.Mirror.Owe(h.mark)
-		case stamp != 0 && !unbidden && l.awaitsStamp():
+		case stamped && l.awaitsStamp():
 			h.lines = append(h.lines, l)
-		case stamp != 0 && !unbidden && !l.account.noTime:
+		case stamped && !l.account.noTime:
 			o.adapt(false)
 			l.owe(h.mark)
 		case l.affordsDebt(now):
@@ -207,6 +238,7 @@ func (o *order) hold(h Hold) *Hold {
 	h.timer = o.node.env.Host.After(patience, func() {
 		for _, l := range h.lines {
 			l.heat.stalled = o.node.env.Host.Now()
+			// safeguard: hold-gives-up
 			l.owe(h.mark)
 		}
 		h.lines = nil
@@ -259,9 +291,7 @@ func (o *order) review(l *Line) {
 	})
 	for _, h := range released {
 		h.timer.Stop()
-		for _, w := range h.waiters {
-			w.Released()
-		}
+		h.release()
 	}
 }
 

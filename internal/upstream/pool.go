@@ -37,6 +37,21 @@ func (p *pool) take(db int, exactly bool) *link {
 	return l
 }
 
+// takeQuiet removes a link that owes no reply, or returns nil. A login has to wait for any that it does.
+func (p *pool) takeQuiet() *link {
+	for i, l := range slices.Backward(*p) {
+		if l.isQuiet() {
+			*p = slices.Delete(*p, i, i+1)
+			return l
+		}
+	}
+	return nil
+}
+
+func (p *pool) hasQuiet() bool { return slices.ContainsFunc(*p, (*link).isQuiet) }
+
+func (l *link) isQuiet() bool { return l.ignored == 0 }
+
 func (p *pool) remove(l *link) {
 	*p = slices.DeleteFunc(*p, func(other *link) bool { return other == l })
 }
@@ -106,10 +121,10 @@ func (l *link) dress(as Login, greet bool) (requests []byte, count int) {
 	case greet || as.RESP3 != l.login.RESP3:
 		add("HELLO", protocol)
 	}
-	if as.LibName != l.login.LibName && as.LibName != "" {
+	if as.LibName != l.login.LibName {
 		add("CLIENT", "SETINFO", "LIB-NAME", as.LibName)
 	}
-	if as.LibVersion != l.login.LibVersion && as.LibVersion != "" {
+	if as.LibVersion != l.login.LibVersion {
 		add("CLIENT", "SETINFO", "LIB-VER", as.LibVersion)
 	}
 	return requests, count
@@ -129,9 +144,13 @@ func (l *link) release() {
 	}
 	l.user = nil
 	outOfStep := len(l.in.Bytes()) > 0 && l.ignored == 0 // Redis has sent more than it was asked for
-	if outOfStep || l.superseded {
+	if outOfStep || l.superseded || l.spent {
 		l.close(errClosed)
 		return
+	}
+	// safeguard: proof
+	if l.unproven {
+		l.prove()
 	}
 	if l.login.Name != "" { // or CLIENT LIST would show a client that has gone
 		nameless := l.login

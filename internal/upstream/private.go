@@ -28,6 +28,7 @@ type Borrower interface {
 func lend(l *link, b Borrower) *Private {
 	p := &Private{link: l, borrower: b}
 	l.user = p
+	l.unproven = true
 	l.node.lent++
 	return p
 }
@@ -49,7 +50,7 @@ func (a *Account) Take(login *Login, brief bool, b Borrower) *Private {
 // Borrow lends a connection once Redis has confirmed the login on it. The client must
 // have a pass, unless it is locked: then it may get one that is not logged in.
 func (n *Node) Borrow(login Login, brief, locked bool, b Borrower, done func(*Private, error)) {
-	n.run(&errand{login: login, anyDB: brief, keeps: !brief && !locked, client: !locked, verify: locked, locked: locked, done: func(o outcome) {
+	n.run(&errand{login: login, anyDB: brief, lends: true, keeps: !brief && !locked, client: !locked, verify: locked, locked: locked, done: func(o outcome) {
 		if o.err != nil {
 			done(nil, o.err)
 		} else {
@@ -79,11 +80,11 @@ func (p *Private) Heard() time.Duration { return p.link.heard }
 // Busy reports whether the connection owes replies to the proxy's own commands.
 func (p *Private) Busy() bool { return p.link.ignored > 0 }
 
-// Follow keeps up with a handshake that Redis has accepted on the connection.
-func (p *Private) Follow(role command.Role, args [][]byte) {
+// Follow keeps up with a handshake that Redis has accepted on the connection, and that was sent at that moment.
+func (p *Private) Follow(role command.Role, args [][]byte, sent time.Duration) {
 	l := p.link
 	if l.follow(role, args); LogsIn(role, args) {
-		l.node.logins.record(l.login.Credentials, outcome{sent: l.asked})
+		l.node.logins.record(l.login.Credentials, outcome{sent: sent})
 	}
 }
 
@@ -132,7 +133,7 @@ func (p *Private) Next() resp.Reply {
 		return l.in.Take(len(l.in.Bytes()))
 	}
 	for frame := l.next(); frame != nil; frame = l.next() {
-		if l.ignored == 0 || frame[0] == resp.Push {
+		if l.ignored == 0 || (frame[0] == resp.Push && !l.proof.awaited) {
 			return withinDepth(frame, l.node.env.Config.Limits.MaxReplyDepth)
 		}
 		l.ignore(frame)
@@ -152,6 +153,21 @@ func (p *Private) Release() {
 		p.link.node.lent--
 		p.link.release()
 	}
+}
+
+// Replace closes a connection on which a client may have left something, and dials another for
+// the pool, so that the next borrower need not wait.
+func (p *Private) Replace() {
+	l, a := p.link, p.link.account
+	if l.closed || a == nil || len(a.pool) >= pooledPerAccount {
+		p.Close()
+		return
+	}
+	// It stays open until then, since a user's last connection takes its passes along.
+	p.borrower = nil
+	l.user = nil
+	l.node.lent--
+	l.node.ask(&errand{login: Login{Credentials: a.credentials}, dial: true, client: true}, func(outcome) { l.close(errClosed) })
 }
 
 // Close closes the connection, behind what has been sent.

@@ -8,6 +8,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/nearside/nearside/internal/dialect"
 	"github.com/nearside/nearside/internal/resp"
 )
 
@@ -29,6 +30,9 @@ const (
 type server struct {
 	met                bool
 	product, mode      string
+	inCluster          bool
+	foreign            bool   // it is known not to be Redis or Valkey
+	disorder           string // how it has shown that its pushes come late, if it has
 	version            []int
 	noHello, noReset   bool
 	noOptIn            bool
@@ -59,15 +63,16 @@ func peerOf(l *link) string {
 
 // place finds out which process a new link has reached. If it returns false, the link
 // has been closed and the errand is on its way again.
-func (n *Node) place(l *link, hello, info resp.Reply, e *errand) bool {
+func (n *Node) place(l *link, hello, info, probe resp.Reply, e *errand) bool {
 	s, noHello := &n.server, n.server.noHello || (hello != nil && isUnknownCommand(hello))
 	if hello == nil {
 		hello = resp.Reply("_\r\n")
 	}
 	l.id, _ = hello.Field("id").Int()
-	runID, role := infoField(info, "run_id"), string(hello.Field("role").Text())
+	runID, role := dialect.InfoField(info, "run_id"), string(hello.Field("role").Text())
 	primary := role == "master"
 	alone := !slices.ContainsFunc(n.links, func(other *link) bool { return other.placed && !other.superseded })
+	// safeguard: other-process
 	other := s.met && s.isOther(l, runID, primary)
 	if other && !alone {
 		if e.misses++; e.misses < missesToMove || (s.balanced && e.misses < missesToMoveBalanced) {
@@ -85,17 +90,22 @@ func (n *Node) place(l *link, hello, info resp.Reply, e *errand) bool {
 			n.table.budget.Emptied()
 			n.auditor.refused = nil
 		}
+		mode, inCluster := dialect.Mode(hello, info), s.inCluster
+		if !replaced || mode != s.mode {
+			inCluster = n.announced || dialect.InCluster(probe, hello, info)
+		}
 		*s = server{
-			met: true, product: string(hello.Field("server").Text()), mode: string(hello.Field("mode").Text()), version: make([]int, 3),
+			met: true, mode: mode, inCluster: inCluster, version: dialect.Version(hello),
 			noHello: noHello, noReset: s.noReset, primary: primary, replica: role == "replica", peer: peerOf(l), trialOut: s.trialOut, tried: n.env.Host.Now(),
 		}
-		_, _ = fmt.Sscanf(string(hello.Field("version").Text()), "%d.%d.%d", &s.version[0], &s.version[1], &s.version[2]) // or it counts as old
+		n.identify(hello, info)
 		if replaced {
 			n.leaveServer(wasReplica)
 		}
 		n.env.OnMet(n)
 	} else {
 		s.balanced = s.balanced || e.misses > 0
+		n.identify(hello, info) // this user may be the first who can run INFO
 	}
 	if runID != "" {
 		s.runID = runID
@@ -167,6 +177,7 @@ func (n *Node) askRole() {
 		}
 		n.log.Warn("the primary has become a replica, so its address is being tried anew", zap.Duration("every", trialAfterReadOnly))
 		s.demoted = true
+		// safeguard: trial-after-readonly
 		n.trial(trialAfterReadOnly, n.env.Host.Now())
 	}
 	if i := slices.IndexFunc(n.lines, (*Line).Open); i >= 0 {
@@ -203,25 +214,13 @@ func (p Process) MayBe(other Process) bool {
 // TakesFractions reports whether a blocking command's timeout need not be whole seconds.
 func (n *Node) TakesFractions() bool { return !n.server.noHello }
 
-// InCluster reports whether the node has said that it is part of a Cluster.
-func (n *Node) InCluster() bool { return n.server.mode == "cluster" }
+// InCluster reports whether the node has turned out to be part of a Cluster.
+func (n *Node) InCluster() bool { return n.server.inCluster }
 
 // IsSentinel reports whether the node has said that it is a sentinel.
 func (n *Node) IsSentinel() bool { return n.server.mode == "sentinel" }
-
-// Ordered reports whether the server's pushes are known to come in order with its replies.
-func (n *Node) Ordered() bool { return n.server.product == "redis" || n.server.product == "valkey" }
 
 // OwnOffset reports whether WAIT covers only what its own connection has written.
 func (n *Node) OwnOffset() bool { return !n.Ordered() || !n.server.olderThan(7, 2, 0) }
 
 func (s *server) olderThan(version ...int) bool { return slices.Compare(s.version, version) < 0 }
-
-func infoField(info resp.Reply, name string) string {
-	if info == nil || info.IsError() {
-		return ""
-	}
-	_, rest, _ := bytes.Cut(info.Text(), []byte("\n"+name+":"))
-	value, _, _ := bytes.Cut(rest, []byte("\r"))
-	return string(value)
-}

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/nearside/nearside/internal/coherence"
 	"github.com/nearside/nearside/internal/resp"
 	"github.com/nearside/nearside/internal/status"
 )
@@ -61,6 +62,7 @@ const (
 	askTime
 	askHPTTL
 	askHKEYS
+	askHEXPIRE
 	askExists
 	askTracking // behind the reads, so that Redis does not track the probe's key
 	askMulti
@@ -78,6 +80,7 @@ var surveyed = [...]struct {
 	askTime:     {[]string{"TIME"}, "+time", "hits pause after a write on another connection"},
 	askHPTTL:    {[]string{"HPTTL", probeKey, "FIELDS", "1", "f"}, "+hpttl", "hashes are not cached"},
 	askHKEYS:    {[]string{"HKEYS", probeKey}, "+hkeys", "hashes are not cached"},
+	askHEXPIRE:  {request: []string{"HEXPIRE"}},          // with no arguments, it only shows whether the server has it
 	askExists:   {request: []string{"EXISTS", probeKey}}, // which only saves Redis some work
 	askTracking: {[]string{"CLIENT", "TRACKING", "ON"}, "+client|tracking", "nothing is cached by tracking"},
 	askMulti:    {[]string{"MULTI"}, "+multi", "transactions go to Redis on private connections"},
@@ -90,6 +93,8 @@ func (l *Line) surveyRequests(track bool) (requests []byte, count int) {
 		case i == askTracking && !track && l.Mirror.Tracking:
 			requests = resp.AppendCommand(requests, "CLIENT", "TRACKING", "OFF")
 		case i == askTracking && !track, i >= askMulti && l.account.stuckInMulti:
+			requests = append(requests, pingRequest...)
+		case i == askHEXPIRE && l.node.server.hasFieldTTLs():
 			requests = append(requests, pingRequest...)
 		default:
 			requests = resp.AppendCommand(requests, s.request...)
@@ -106,7 +111,11 @@ func lacks(reply resp.Reply) bool {
 // judgeSurvey takes in the replies. BUSY or LOADING settles nothing: the next tick tries again.
 func (l *Line) judgeSurvey(replies []resp.Reply, track bool, now time.Duration) {
 	a, m, n := l.account, l.Mirror, l.node
-	m.Server.Ordered, m.Server.FieldTTLs = n.Ordered(), !isUnknownCommand(replies[askHPTTL])
+	m.Server = coherence.Server{
+		Ordered:   n.Ordered(),
+		InCluster: n.InCluster(),
+		FieldTTLs: !isUnknownCommand(replies[askHPTTL]) || !isUnknownCommand(replies[askHEXPIRE]),
+	}
 	tracks := track && !replies[askTracking].IsError()
 	if replies[askPing].HasCode("BUSY") || replies[askPing].HasCode("LOADING") {
 		m.Tracking, l.resurvey = m.Tracking && track, now
@@ -138,9 +147,8 @@ func (l *Line) judgeSurvey(replies []resp.Reply, track bool, now time.Duration) 
 	if !l.link.login.RESP3 && n.env.Config.Cache.AnyTracked() {
 		a.notes = slices.Insert(a.notes, 0, "Redis refuses HELLO 3, so nothing is cached but by consistency: timed: tracking needs Redis 6 or later")
 	}
-	if !n.Ordered() && (tracks || n.env.Config.Cache.AnyTimed()) {
-		a.notes = append(a.notes, fmt.Sprintf("the server (%q) is neither Redis nor Valkey, so the order of its invalidations is unverified: "+
-			"promise 4 (never behind) is not given, and hashes and strict reads are forwarded", n.server.product))
+	if note := n.trustNote(); note != "" {
+		a.notes = append(a.notes, note)
 	}
 	if !n.IsSentinel() {
 		for _, note := range a.notes {
@@ -165,7 +173,7 @@ func (l *Line) wantsTracking() bool {
 	if u, known := n.tableUsage(); known && u.Spent() && !n.selectsTracking() {
 		return false // there is no other way to stop adding to the table
 	}
-	return n.env.Config.Cache.AnyTracked() && l.RESP3()
+	return n.mayTrack() && l.RESP3()
 }
 
 // retune surveys an open line again, if that is due.

@@ -1,6 +1,7 @@
 package upstream
 
 import (
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -20,9 +21,10 @@ const (
 // would otherwise evict first the keys that it never sees read. Each round takes
 // the first distinct keys to hit, so a key's chance follows its rate.
 type warmKeys struct {
-	room atomic.Int32
-	seen [512]atomic.Uint64 // one bit for each key of this round
-	next time.Duration
+	room   atomic.Int32
+	seen   [512]atomic.Uint64 // one bit for each key of this round
+	next   time.Duration
+	denied bool // the ACL refused a TOUCH of the latest round
 
 	mu    sync.Mutex // between hits
 	names []byte     // as bulk strings
@@ -72,11 +74,26 @@ func (w *warmKeys) touch(l *Line, now time.Duration) {
 		return
 	}
 	if calls > 0 {
-		l.Go(requests, calls, func([]resp.Reply, error) {})
+		l.Go(requests, calls, func(replies []resp.Reply, _ error) { w.answered(l, replies) })
 	}
 	w.names, w.ends = w.names[:0], w.ends[:0]
 	for i := range w.seen {
 		w.seen[i].Store(0)
 	}
 	w.room.Store(int32(room))
+}
+
+// answered takes a round's replies. Only the first of several rounds that the ACL refuses tells
+// of a change: the user may be one who reads those keys, and may not TOUCH them.
+func (w *warmKeys) answered(l *Line, replies []resp.Reply) {
+	wasDenied := w.denied
+	w.denied = false
+	i := slices.IndexFunc(replies, resp.Reply.IsError)
+	if i < 0 {
+		return
+	}
+	w.denied = replies[i].HasCode("NOPERM")
+	if !w.denied || !wasDenied {
+		l.HeardOwn(replies[i])
+	}
 }

@@ -61,7 +61,8 @@ type Conn interface {
 	Acknowledged() bool
 	// AwaitDrain asks for one call of the handler's Drained, once the backlog is empty.
 	AwaitDrain()
-	// SetReading stops or resumes the calls of Receive. One more may follow a stop.
+	// SetReading stops or resumes the calls of Receive. One more may follow a stop. A connection
+	// with Priority is always read.
 	SetReading(on bool)
 	// CloseWrite tells the peer, after the backlog, that nothing more will come.
 	CloseWrite()

@@ -12,21 +12,18 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
-	"slices"
 	"strings"
 )
 
 // mutant is the proxy without one safeguard.
 type mutant struct {
-	name, file string   // the file is under internal
-	edits      []string // pairs of a text that stands there exactly once, and its replacement
-	realTest   string   // the test in integration that must fail, if the simulator cannot
-	redis      string   // the version that it runs against
+	name     string
+	changes  []change
+	realTest string // the test in integration that must fail, if the simulator cannot
+	redis    string // the version that it runs against
 }
 
-func remove(name, file string, edits ...string) mutant {
-	return mutant{name: name, file: file, edits: edits}
-}
+func remove(name string, changes ...change) mutant { return mutant{name: name, changes: changes} }
 
 func (m mutant) caughtBy(realTest, redis string) mutant {
 	m.realTest, m.redis = realTest, redis
@@ -46,13 +43,18 @@ func main() {
 		fmt.Println("the simulator fails with every safeguard in place:", caught, err)
 		os.Exit(1)
 	}
+	sites, err := findSites("internal")
+	if err != nil {
+		fmt.Println(err)
+		os.Exit(1)
+	}
 	tried, failures := 0, 0
 	for _, m := range mutants {
 		if len(os.Args) > 1 && !strings.Contains(m.name, os.Args[1]) {
 			continue
 		}
 		tried++
-		verdict, err := m.try()
+		verdict, err := m.try(sites)
 		if err != nil {
 			verdict = "FAILED: " + err.Error()
 			failures++
@@ -64,24 +66,9 @@ func main() {
 	}
 }
 
-// source returns the text of the file at a path, with the edits made.
-func (m mutant) source(path string) (string, error) {
-	source, err := os.ReadFile(path)
-	if err != nil {
-		return "", err
-	}
-	for edit := range slices.Chunk(m.edits, 2) {
-		if n := strings.Count(string(source), edit[0]); n != 1 {
-			return "", fmt.Errorf("%s has %q %d times", path, edit[0], n)
-		}
-	}
-	return strings.NewReplacer(m.edits...).Replace(string(source)), nil
-}
-
 // try returns what caught the mutant.
-func (m mutant) try() (string, error) {
-	path := filepath.Join("internal", m.file)
-	source, err := m.source(path)
+func (m mutant) try(sites map[string][]site) (string, error) {
+	files, err := mutate(sites, m.changes)
 	if err != nil {
 		return "", err
 	}
@@ -90,9 +77,7 @@ func (m mutant) try() (string, error) {
 		return "", err
 	}
 	defer func() { _ = os.RemoveAll(dir) }()
-	changed, overlay := filepath.Join(dir, "source.go"), filepath.Join(dir, "overlay.json")
-	replacements, err := json.Marshal(map[string]map[string]string{"Replace": {path: changed}})
-	err = errors.Join(err, os.WriteFile(overlay, replacements, 0o600), os.WriteFile(changed, []byte(source), 0o600))
+	overlay, err := writeOverlay(dir, files)
 	if err != nil {
 		return "", err
 	}
@@ -101,6 +86,23 @@ func (m mutant) try() (string, error) {
 		err = errors.New("no test noticed")
 	}
 	return caught, err
+}
+
+// writeOverlay returns the path of a file that has go build take these texts for those paths.
+func writeOverlay(dir string, files map[string]string) (string, error) {
+	copies := map[string]string{}
+	for path, text := range files {
+		copies[path] = filepath.Join(dir, fmt.Sprint(len(copies), ".go"))
+		if err := os.WriteFile(copies[path], []byte(text), 0o600); err != nil {
+			return "", err
+		}
+	}
+	description, err := json.Marshal(map[string]map[string]string{"Replace": copies})
+	if err != nil {
+		return "", err
+	}
+	overlay := filepath.Join(dir, "overlay.json")
+	return overlay, os.WriteFile(overlay, description, 0o600)
 }
 
 // test returns the first test that fails, or "".

@@ -1,181 +1,149 @@
 package main
 
+import "time"
+
 const (
 	newRedis = "8.8.0" // its hash fields can expire
 	oldRedis = "6.2.6" // an HINCRBYFLOAT that fails there creates its key
+
+	late      = int64(300 * time.Millisecond) // as a reply may be
+	manyMarks = 1 << 40
 )
 
 // The safeguards, in the order of docs/consistency.md.
 var mutants = []mutant{
-	remove("wire order: invalidations are applied", "upstream/linereader.go",
-		`!= "invalidate" {`, `!= "" {`),
-	remove("wire order: a flush empties the mirror", "upstream/linereader.go",
-		"if keys.IsNull() {", "if false {"),
-	remove("wire order: a line that is out of step is closed", "upstream/linereader.go",
-		"len(reply) < 256 && bytes.Contains(reply, b.token[:]):", "bytes.Contains(reply, nil):"),
-	remove("wire order: an error does not stand for the token", "upstream/linereader.go",
-		"case b.check == byNothing && r.ended == 1,", "case reply.IsError(), b.check == byNothing && r.ended == 1,"),
-	remove("wire order: after BUSY the token is sent as an unknown command", "upstream/linewriter.go",
-		"case l.reader.unproven() || ", "case "),
-	remove("wire order: and that is sent at once", "upstream/linereader.go",
-		"if r.unproven() {", "if false {"),
+	remove("wire order: invalidations are applied", never("invalidations")),
+	remove("wire order: a flush empties the mirror", never("flush")),
+	remove("wire order: a line that is out of step is closed", always("token", 1)),
+	remove("wire order: an error does not stand for the token", alsoIf("token", "reply.IsError()", 1)),
+	remove("wire order: after BUSY the token is sent as an unknown command", never("unknown-token", 0)),
+	remove("wire order: and that is sent at once", never("token-at-once")),
+	remove("wire order: an invalidation in an unfinished batch counts", skip("preview")),
+	remove("wire order: and is applied again in its turn", skip("after-preview")),
 
-	remove("fills: an entry ends with its TTL", "coherence/fill.go",
-		"life.Deadline = min(life.Deadline, life.Expiry)", ""),
-	remove("fills: the deadline counts from the sending", "coherence/fill.go",
-		"after(f.sent, p.pttl)", "after(now, p.pttl)"),
-	remove("fills: one is dropped if its key changes meanwhile", "coherence/mirror.go",
-		"m.active.invalidate(key.Hash)", ""),
-	remove("fills: one is dropped by a flush", "coherence/fill.go",
-		"case m.clears != f.clears:", "case false:"),
-	remove("fills: one is dropped if Redis refused to track it", "coherence/fill.go",
-		"case !f.tracked && !f.Read.timed:", "case false:"),
-	remove("fills: errors are not cached", "coherence/fill.go",
-		"case f.Reply.IsError():", "case false:"),
-	remove("fills: MGET's null is GET's only for an absent key", "coherence/fill.go",
-		"case value.IsNull() == (p.pttl == -2):", "default:"),
-	remove("fills: a read that joins one waits for a PING", "upstream/linewriter.go", // its barrier ends with the fill's batch
-		"\tw.calls.Push(call{c, load})\n", "w.calls.Push(call{c, load})\n"+
-			"if n := w.batches.Len(); load.Replies == 0 && w.next.calls == 0 && n > 0 && w.batches.At(n-1).replies > 0 {\nw.batches.At(n-1).calls++\nreturn\n}\n"),
-	remove("fills: an entry ends with a named hash field's TTL", "coherence/fieldttl.go",
-		"f.fields.limit(reply, f.sent)", "").
+	remove("fills: an entry ends with its TTL", skip("ttl")),
+	remove("fills: the deadline counts from the sending", raise("ttl-from-sending", 0, late)),
+	remove("fills: one is dropped if its key changes meanwhile", skip("fill-invalidated")),
+	remove("fills: one is dropped by a flush", never("fill-flushed")),
+	remove("fills: one is dropped if Redis refused to track it", never("fill-untracked")),
+	remove("fills: errors are not cached", never("fill-error")),
+	remove("fills: MGET's null is GET's only for an absent key", always("mget-null")),
+	remove("fills: a read that joins one waits for a PING", zero("fresh-barrier")),
+	remove("fills: an entry ends with a named hash field's TTL", skip("field-ttl")).
 		caughtBy("TestNoHashFieldIsServedPastItsDeadline", newRedis),
-	remove("fills: a whole hash ends with its earliest field", "coherence/fieldttl.go",
-		" || !f.fields.limit(ttls, f.fields.sent)", "").
+	remove("fills: a whole hash ends with its earliest field", always("hash-ttl")).
 		caughtBy("TestNoHashFieldIsServedPastItsDeadline", newRedis),
+	remove("fills: hashes are forwarded where HPTTL is missing", never("no-hashes")).
+		caughtBy("TestHashesAreNotCachedWhereFieldsExpireUnseen", newRedis),
 
-	remove("writes: the reply waits for its invalidation", "upstream/linewriter.go",
-		"\tcase b.replies > 0:\n", "case b.writes && !b.stamped && w.batches.Len() == 0:\nb.check = byNothing\ncase b.replies > 0:\n",
-		"\treturn b.replies + 1\n", "if b.check == byNothing && b.writes {\nreturn b.replies\n}\nreturn b.replies + 1\n"),
-	remove("writes: SWAPDB drops what it touches", "coherence/effects.go",
-		"m.Clear(status.CauseSwapDB)", ""),
-	remove("writes: nothing that it touches hits while it is in flight", "coherence/hit.go",
-		"case m.ledger.silent.touch(r.Keys):", "case false:"),
-	remove("writes: a BITFIELD that fails drops its key", "command/table_data.go",
-		`.flagIf(SilentKey, "FAIL")`, "").
+	remove("writes: the reply waits for its invalidation",
+		precede("batch-end", "case b.orders && w.writes > 0 && !b.stamped && w.batches.Len() == 0:\nb.check = byNothing"),
+		precede("batch-frames", "if b.check == byNothing && b.replies > 0 {\nreturn b.replies\n}")),
+	remove("writes: SWAPDB drops what it touches", skip("own-swap")),
+	remove("writes: nothing that it touches hits while it is in flight", never("silent-in-flight")),
+	remove("writes: a BITFIELD that fails drops its key", never("silent-key")).
 		caughtBy("TestWritesThatSendNoInvalidationAreSeen", newRedis),
-	remove("writes: so does an HINCRBYFLOAT that fails", "command/table_data.go",
-		`.flagIf(SilentKey, "INF")`, "").
+	remove("writes: so does an HINCRBYFLOAT that fails", never("silent-key")).
 		caughtBy("TestWritesThatSendNoInvalidationAreSeen", oldRedis),
-	remove("writes: an outside SWAPDB is noticed", "upstream/audit.go",
-		"au.node.Clear(status.CauseSwapDB)", ""),
-	remove("writes: one that is lost is not sent again", "session/seat.go",
-		`e.lose("the outcome of its write is unknown")`, "e.again()"),
-	remove("writes: nor from a private connection", "session/private.go",
-		"(!e.isRead() && e.spec.Route != command.Spare)", "false"),
+	remove("writes: one that is lost is not sent again",
+		skip("lost-write"),
+		precede("lost-write", "e.again()")),
+	remove("writes: nor from a private connection", never("lost-private-write")),
 
-	remove("barriers: a line that owes one serves no hit", "coherence/hit.go",
-		"case turn == AtOnce && m.Owes():", "case false:"),
-	remove("barriers: nor to a read that waits its turn", "session/seat.go",
-		"!r.Strict && !m.Owes():", "!r.Strict:"),
-	remove("barriers: a write on another line is news", "upstream/linereader.go",
-		"if b.writes {", "if false {"),
-	remove("barriers: a reply on a private connection is news", "session/private.go",
-		"if n.real {", "if false {"),
-	remove("barriers: a message is news", "session/private.go",
-		"n.real || frame[0] != resp.Status || !bytes.HasSuffix(", "n.real || false && !bytes.HasSuffix("),
-	remove("barriers: a request pays only earlier debts", "upstream/linereader.go",
-		"l.Mirror.Answered(b.sent, b.mark)", "l.Mirror.Answered(b.sent, n.Ledger.Mark())"),
-	remove("barriers: a stamp must be later", "coherence/ledger.go",
-		"m.lease.stamp > stamp", "m.lease.stamp != 0"),
-	remove("barriers: a reply waits for its hold", "session/request.go",
-		"if hold == nil {", "if true {"),
-	remove("barriers: a hold that gives up leaves a debt", "upstream/order.go",
-		"l.heat.stalled = o.node.env.Host.Now()\n\t\t\tl.owe(h.mark)", "l.heat.stalled = o.node.env.Host.Now()"),
-	remove("barriers: a strict hit waits for one", "coherence/hit.go",
-		"case r.Strict && turn != Fenced:", "case false:"),
+	remove("swaps: an outside one is noticed", skip("outside-swap")),
+	remove("swaps: hits end when the poll goes unanswered", never("poll-life")),
+	remove("swaps: the reply waits for the other proxies", always("swap-hold")),
+	remove("swaps: and so do the client's later commands", never("behind-swap")),
 
-	remove("lease: hits end with it", "coherence/hit.go",
-		"since != 0 && now-since < maxStaleness", "since != 0"),
-	remove("lease: it counts from the sending", "upstream/linereader.go",
-		"l.Mirror.Answered(b.sent, b.mark)", "l.Mirror.Answered(now, b.mark)"),
-	remove("lease: an error does not renew it", "upstream/linereader.go",
-		"answered || !reply.IsError();", "true;"),
+	remove("samples: a mismatch empties the cache", skip("mismatch")),
+	remove("samples: a refusal empties the user's entries", never("own-read-refused")),
+	remove("samples: a hit waits for those that have rested", never("sample-life")),
 
-	remove("pipelines: a read is decided at its place in wire order", "session/route.go",
-		"line; v.seat.head == nil &&", "line; (v.seat.head == nil || e.isRead()) &&"),
-	remove("pipelines: reads behind one that is fetched are redone", "session/seat.go",
-		"for ; e != nil; e = e.nextInSeat {\n\t\tif e.state == waiting {", "for ; e != nil; e = e.nextInSeat {\n\t\tif e.state == sent {\ncontinue\n}\nif e.state == waiting {"),
-	remove("pipelines: no write overtakes a waiting read", "session/seat.go",
-		"if t.waiting > 0 {", "if false {"),
-	remove("pipelines: a request does not change connections past another", "session/queue.go",
-		"!privately && q.onPrivates > 0:", "false:"),
+	remove("barriers: a line that is behind serves no hit", never("behind")),
+	remove("barriers: nor to a read that waits its turn", zero("due")),
+	remove("barriers: a reply on another line is news", never("line-news")),
+	remove("barriers: so is a fill that nobody waits for", never("refill-news")),
+	remove("barriers: a reply on a private connection is news", skip("private-news")),
+	remove("barriers: a message is news", never("message-news")),
+	remove("barriers: a request pays only earlier debts", raise("answered", 1, manyMarks)),
+	remove("barriers: a stamp must be later", always("later-stamp")),
+	remove("barriers: a reply waits for its hold", always("hold")),
+	remove("barriers: so does a hit on what it has filled", never("withheld")),
+	remove("barriers: a hold that gives up leaves a debt", skip("hold-gives-up")),
+	remove("barriers: a strict hit waits for one", never("strict")),
 
-	remove("access: MGET and GET share only if both are allowed", "upstream/audit.go",
-		`allows(rules, "get", "@string") && allows(rules, "mget", "@string")`, "true"),
-	remove("access: TTL is derived only if it is allowed", "upstream/audit.go",
-		`plain && allows(rules, "ttl", "@keyspace")`, "true"),
-	remove("access: an ACL change through the proxy applies at once", "coherence/effects.go",
-		"m.Clear(status.CauseACL)", ""),
-	remove("access: an outside ACL change is noticed", "upstream/audit.go",
-		"\t\ta.clear()\n", ""),
-	remove("access: hits end when a check that used to work is refused", "coherence/mirror.go",
-		" && !g.Failed", ""),
-	remove("access: hits end when it goes unanswered", "coherence/mirror.go",
-		"now < g.Until && ", ""),
-	remove("access: credentials are checked again when their line closes", "upstream/link.go",
-		"(line || len(a.lines) == 0)", "(!line && len(a.lines) == 0)"),
-	remove("access: credentials are checked again when their last connection closes", "upstream/link.go",
-		"old.epoch++", ""),
-	remove("access: a login is remembered for only a second", "upstream/logins.go",
-		"now-v.sent < n.env.wordLife() && ", ""),
-	remove("access: a provisional login is closed if it is refused", "upstream/logins.go",
-		"n.env.OnRefused(c, v.accepted)", ""),
-	remove("access: an ACL change through the proxy ends remembered logins", "upstream/node.go",
-		"n.logins.forget()", ""),
+	remove("lease: hits end with it", always("lease-ends")),
+	remove("lease: it counts from the sending", raise("answered", 0, late)),
+	remove("lease: an error does not renew it", always("lease-error")),
 
-	remove("one server: a connection to another is not used", "upstream/server.go",
-		"other := s.met && s.isOther(l, runID, primary)", "other := false"),
-	remove("one server: the address is dialled every five seconds", "upstream/node.go",
-		"n.trial(trialEvery, now)", ""),
-	remove("one server: the address is dialled after READONLY", "upstream/server.go",
-		"s.demoted = true\n\t\tn.trial(trialAfterReadOnly, n.env.Host.Now())", "s.demoted = true"),
+	remove("pipelines: a read is decided at its place in wire order", alsoIf("in-turn", "e.isRead()", 0)),
+	remove("pipelines: reads behind one that is fetched are redone", skip("redo-reads")),
+	remove("pipelines: no write overtakes a waiting read", never("write-behind-reads")),
+	remove("pipelines: a request does not change connections past another", never("change-connection", 1)),
 
-	remove("outages: a lost Redis gives no error", "session/outage.go",
-		"\treturn refusing\n", "\treturn servingStale\n"),
-	remove("outages: silence is none", "upstream/errand.go",
-		"silence := n.isSilence(l, err)", "silence := false"),
+	remove("access: MGET and GET share only if both are allowed", always("derive-get")),
+	remove("access: TTL is derived only if it is allowed", always("derive-ttl")),
+	remove("access: an ACL change through the proxy applies at once", skip("own-acl")),
+	remove("access: an outside ACL change is noticed", skip("outside-acl")),
+	remove("access: hits end when a check that used to work is refused", never("grants-failed")),
+	remove("access: hits end when it goes unanswered", never("grants-life")),
+	remove("access: credentials are checked again when their line closes", never("line-lost", 1, 0)),
+	remove("access: credentials are checked again when their last connection closes", skip("last-link")),
+	remove("access: a login is remembered for only a second", always("login-life", 0)),
+	remove("access: a provisional login is closed if it is refused", skip("login-refused")),
+	remove("access: it sends no write", never("provisional-write")),
+	remove("access: it gets no private connection", never("provisional-private")),
+	remove("access: it gets no miss", never("provisional-read")),
+	remove("access: an ACL change through the proxy ends remembered logins", skip("forget-logins")),
+	remove("access: an admin may read and write every key", never("admin-scope")).
+		caughtBy("TestAnAdminIsWhoeverMayReadAndWriteEveryKey", newRedis),
 
-	remove("unknown server: a write drops what it names", "upstream/node.go",
-		"return !n.Ordered() || ", "return ").
+	remove("pools: a connection proves that it is in step", never("proof")).
+		caughtBy("TestAStrayReplyOnAPooledConnectionReachesNoOtherClient", newRedis),
+	remove("pools: one that has tracked keys is not lent again", never("spent")).
+		caughtBy("TestTheNextBorrowerGetsNoInvalidationOfTheLastOnesKeys", newRedis),
+
+	remove("one server: a connection to another is not used", never("other-process")),
+	remove("one server: the address is dialled every five seconds", skip("trial")),
+	remove("one server: the address is dialled after READONLY", skip("trial-after-readonly")),
+
+	remove("outages: a lost Redis gives no error", always("refusing")),
+	remove("outages: silence is none", never("silence")),
+
+	remove("unknown server: it is recognised by its replies", never("foreign")).
+		caughtBy("TestAServerThatOnlyCallsItselfRedisIsOnlyForwardedTo", newRedis),
+	remove("unknown server: or by a late invalidation", skip("late-push")).
+		caughtBy("TestAServerWithoutSignsIsRecognisedByALateInvalidation", newRedis),
+	remove("unknown server: a write drops what it names", never("names-writes", 0)).
 		caughtBy("TestWritesAreSeenOnAServerWhosePushesComeLate", newRedis),
-	remove("unknown server: hashes are forwarded", "coherence/plan.go",
-		"!m.Server.Ordered || m.Grants.NoHashes", "m.Grants.NoHashes").
+	remove("unknown server: hashes are forwarded", never("foreign-hash")).
 		caughtBy("TestAnUnknownServerIsNotTrustedWithStrictReadsOrHashes", newRedis),
-	remove("unknown server: strict reads are forwarded", "coherence/plan.go",
-		" && (m.Server.Ordered || !r.Strict)", "").
+	remove("unknown server: strict reads are forwarded", never("foreign-strict")).
 		caughtBy("TestAnUnknownServerIsNotTrustedWithStrictReadsOrHashes", newRedis),
 
-	remove("cluster: hits end with its word that the node owns its slots", "coherence/hit.go",
-		"since := min(m.lease.renewed, m.ledger.vouched)", "since := m.lease.renewed").
+	remove("cluster: a deciding reply orders the other nodes", skip("other-nodes")).
+		caughtBy("TestADecidingReplyOrdersEveryNodeAndNoOtherDoes", newRedis),
+	remove("cluster: absence is not cached", never("absent")).
+		caughtBy("TestAbsenceIsNotCachedOnACluster", newRedis),
+	remove("cluster: CLUSTERDOWN ends the hits", skip("refusal-clears")).
+		caughtBy("TestHitsEndWhenANodeAnswersCLUSTERDOWN", newRedis),
+	remove("cluster: hits end with its word that the node owns its slots", never("owns-slots")).
 		caughtBy("TestAClusterServesWithoutTheGrantToListItsNodes", newRedis),
-	remove("cluster: the first node starts out not vouched for", "route/router.go",
-		"other.Ledger.Vouch(0)", "_ = other").
+	remove("cluster: the first node starts out not vouched for", skip("first-node")).
 		caughtBy("TestAClusterServesWithoutTheGrantToListItsNodes", newRedis),
-	remove("cluster: a new node starts out not vouched for", "coherence/ledger.go",
-		"if inCluster {", "if false {").
+	remove("cluster: a new node starts out not vouched for", always("new-node")).
 		caughtBy("TestAClusterServesWithoutTheGrantToListItsNodes", newRedis),
 
-	remove("timed: an entry lives for max-staleness", "coherence/plan.go",
-		"t.MaxAge = min(t.MaxAge, cfg.MaxStaleness)", ""),
-	remove("timed: a write drops its keys", "coherence/effects.go",
-		"m.drop(key, now)", "_ = m"),
-	remove("timed: a write voids the fills that overlap it", "coherence/effects.go",
-		"l.changed.set(key.Hash, now)", ""),
-	remove("timed: a script drops everything", "coherence/effects.go",
-		"m.Clear(status.CauseUpstream)", ""),
-	remove("stale-if-error: it ends", "coherence/hit.go",
-		" || now-contact >= r.staleIfError", ""),
-	remove("stale-if-error: not for a strict key", "coherence/hit.go",
-		"if r.Strict || m.Owes()", "if m.Owes()"),
-	remove("stale-if-error: not for a key that the proxy has tried to write", "coherence/hit.go",
-		"if m.ledger.attempted.since(key.Hash, contact) {", "if key.Hash == 0 {"),
-	remove("stale-if-error: not after a script or a flush was tried", "coherence/effects.go",
-		"l.attempted.all = now", ""),
-	remove("stale-if-error: not from a line that owed a barrier", "coherence/hit.go",
-		"r.Strict || m.Owes() || ", "r.Strict || "),
-	remove("stale-if-error: not once the check of the grants is refused", "coherence/hit.go",
-		" || m.Grants.Failed", ""),
-	remove("stale-if-error: only for a login that Redis last accepted", "session/reader.go",
-		"(a == nil && !s.who.visit(node).pass.Stands())", "(a == nil && false)"),
+	remove("timed: an entry lives for max-staleness", skip("timed-life")),
+	remove("timed: a write drops its keys", skip("timed-write")),
+	remove("timed: a write voids the fills that overlap it", skip("timed-overlap")),
+	remove("timed: a script drops everything", skip("timed-script")),
+
+	remove("stale-if-error: it ends", never("stale-life")),
+	remove("stale-if-error: not for a strict key", never("stale-strict")),
+	remove("stale-if-error: not for a key that the proxy has tried to write", never("stale-attempted")),
+	remove("stale-if-error: not after a script or a flush was tried", skip("stale-attempted-all")),
+	remove("stale-if-error: not from a line that was behind", never("stale-behind")),
+	remove("stale-if-error: not once the check of the grants is refused", never("stale-grants")),
+	remove("stale-if-error: only for a login that Redis last accepted", never("stale-login", 1)),
 }
