@@ -125,3 +125,14 @@ func TestNoHashFieldIsServedPastItsDeadline(t *testing.T) {
 		}
 	}
 }
+
+func TestAJumpOfRedisClockEmptiesTheCache(t *testing.T) {
+	t.Parallel()
+	network := startFramedRelay(t, redistest.Start(t).Addr)
+	p := startProxy(t, upstreamAt(network.Addr), cacheWith("self-check: 0"))
+	c := p.dial("SET k v EX 3600")
+	p.warm(c, "GET k", "v")
+	network.ReplaceInReplies(`server_time_usec:1`, "server_time_usec:2")
+	eventually(t, "the entry is dropped", func() bool { return p.Status().CachedKeys == 0 })
+	p.warm(c, "GET k", "v")
+}

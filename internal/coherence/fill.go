@@ -313,7 +313,7 @@ func (f *Fill) put(p probe, reply []byte, now time.Duration) {
 		m.store.Reuse.noteAbsence(key.Hash, life.Absent)
 		// safeguard: absent
 		if life.Absent {
-			f.refuse(status.ReasonChanged)
+			f.refuse(status.ReasonAbsent)
 			return
 		}
 	}

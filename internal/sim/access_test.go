@@ -1,8 +1,11 @@
 package sim
 
 import (
+	"slices"
 	"testing"
 	"time"
+
+	"github.com/nearside/nearside/internal/sim/world"
 )
 
 // These are the safeguards of promise 7 that end a login, or a user's hits.
@@ -80,4 +83,30 @@ func TestAnACLChangeThroughTheProxyEndsRememberedLogins(t *testing.T) {
 	s.dial("AUTH bob pw")
 	s.dial("ACL SETUSER bob resetpass >new")
 	s.dial().want("AUTH bob pw", "-WRONGPASS…")
+}
+
+func TestAProvisionalLoginGetsNothingButHits(t *testing.T) {
+	for command, name := range map[string]string{"DEL k": "del", "BLPOP q 0": "blpop", "GET uncached": ""} {
+		t.Run(command, func(t *testing.T) {
+			s := newScript(t)
+			s.dial("AUTH bob pw", "SET k v", "RPUSH q job", "WATCH k", "UNWATCH").warm("GET k", "v")
+			s.do("ACL SETUSER bob off")
+			line := s.line()
+			others := slices.DeleteFunc(s.upstreams(), func(c *world.Conn) bool { return c == line })
+			for _, c := range others {
+				c.In().Hold() // and with them the check's refusal
+			}
+			late := s.dial("AUTH bob pw")
+			late.want("GET k", "v")
+			late.send(command)
+			late.expectSilence()
+			for _, c := range others {
+				c.In().Release()
+			}
+			late.expectClosed()
+			if name != "" && s.primary.Calls(name) > 0 {
+				s.fatalf("Redis ran %s", command)
+			}
+		})
+	}
 }

@@ -329,3 +329,57 @@ func TestStaleIfErrorServesOnlyWhatItMay(t *testing.T) {
 	s.sleep(time.Second)
 	c.want("GET k", "-ERR nearside…")
 }
+
+// unfinishedBatch passes a batch's replies on up to an invalidation, and holds the token behind it.
+func unfinishedBatch(s *script, c *conn, read, upTo, write string) *world.Pipe {
+	s.t.Helper()
+	line := s.line()
+	line.Out().Hold()
+	line.In().Hold()
+	c.send(read)
+	line.Out().Pass(s.awaitHeld(line.Out(), upTo))
+	s.sleep(time.Millisecond)
+	s.do(write)
+	line.In().Pass(s.awaitHeld(line.In(), invalidation+"*1\r\n$1\r\nk\r\n"))
+	s.sleep(time.Millisecond)
+	line.Out().Release()
+	return line.In()
+}
+
+func TestAnInvalidationInAnUnfinishedBatchEndsItsHits(t *testing.T) {
+	s := newScript(t)
+	reader := s.dial("SET k old")
+	reader.warm("GET k", "old")
+	readsNew(reader, unfinishedBatch(s, s.dial("PING"), "GET other", "GET\r\n$5\r\nother\r\n", "SET k new"))
+}
+
+func TestAnInvalidationInAnUnfinishedBatchDropsTheFillAheadOfIt(t *testing.T) {
+	s := newScript(t)
+	c := s.dial("SET k old", "GET other")
+	unfinishedBatch(s, c, "GET k", "GET\r\n$1\r\nk\r\n", "SET k new").Release()
+	c.expect("old")
+	c.want("GET k", "new")
+}
+
+// A flag in database 1 is refreshed for nobody, after its data in database 0 has changed.
+func TestAHitOnARefreshedEntryOrdersTheOtherLines(t *testing.T) {
+	for name, wait := range map[string]time.Duration{"while its fill is held": time.Millisecond, "later": 200 * time.Millisecond} {
+		t.Run(name, func(t *testing.T) {
+			s := newScript(t)
+			reader := s.dial("SET k old", "GET k")
+			replies := s.line().In()
+			flags := s.dial("SELECT 1", "SET flag old")
+			for range 3 {
+				flags.warm("GET flag", "old")
+			}
+			s.sleep(300 * time.Millisecond)
+			reader.warm("GET k", "old")
+			replies.Hold()
+			s.do("SET k new")
+			newCast(s, s.direct).play("out: SELECT 1 | out: SET flag new")
+			s.sleep(wait)
+			flags.warm("GET flag", "new")
+			readsNew(reader, replies)
+		})
+	}
+}

@@ -86,11 +86,12 @@ const (
 	ReasonChanged                  // the key changed or expired during the fill
 	ReasonChurn                    // the key keeps changing before it is read again, or its prefix shows no reuse
 	ReasonBudget                   // the budget for Redis's tracking table has no room for the key
+	ReasonAbsent                   // the key is absent from a node of a Cluster
 	Reasons
 )
 
 func (r Reason) String() string {
-	return [Reasons]string{"command", "rule", "bypass", "private", "no_tracking", "too_large", "error", "changed", "churn", "tracking_budget"}[r]
+	return [Reasons]string{"command", "rule", "bypass", "private", "no_tracking", "too_large", "error", "changed", "churn", "tracking_budget", "absent"}[r]
 }
 
 // Cause is why a line's part of the cache was emptied.

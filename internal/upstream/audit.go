@@ -8,6 +8,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/nearside/nearside/internal/coherence"
+	"github.com/nearside/nearside/internal/dialect"
 	"github.com/nearside/nearside/internal/resp"
 	"github.com/nearside/nearside/internal/status"
 )
@@ -54,6 +56,7 @@ type auditor struct {
 	lacking [chores]bool
 	denial  error // of the credentials under upstream
 	calls   map[string]callStats
+	clock   coherence.Stamp // Redis's, in the latest INFO
 }
 
 func (au *auditor) tick(now time.Duration) {
@@ -151,6 +154,7 @@ func (au *auditor) review(c chore, users []*Account, replies []resp.Reply, sent 
 		au.node.table.learnMaxKeys(replies[0], sent)
 	case c == choreTable:
 		au.node.measureTable(replies[0])
+		au.reviewClock(replies[0], sent)
 	case !au.again:
 		for i, a := range users {
 			a.review(replies[i], sent)
@@ -264,6 +268,20 @@ func (au *auditor) reviewCalls(info resp.Reply, sent time.Duration) {
 		sent = 0
 	}
 	au.node.Ledger.Polled(sent)
+}
+
+// reviewClock empties the mirrors if Redis's clock has jumped ahead. Keys have then expired
+// before their entries' deadlines, and Redis may not get round to saying so.
+func (au *auditor) reviewClock(info resp.Reply, sent time.Duration) {
+	const drift = 5 * time.Millisecond
+	before := au.clock
+	micros, _ := resp.ParseInt([]byte(dialect.InfoField(info, "server_time_usec")))
+	au.clock = coherence.Stamp{Micros: micros, Sent: sent}
+	passedThere := time.Duration(micros-before.Micros) * time.Microsecond
+	passedAtMost := au.node.env.Host.Now() - before.Sent
+	if before.Micros != 0 && passedThere > passedAtMost+drift {
+		au.node.Clear(status.CauseUpstream)
+	}
 }
 
 // review takes in what ACL GETUSER says of the user. Any change in any field counts. A
