@@ -103,9 +103,11 @@ func TestTheAdminPortNamesKeysOnLoopbackWhileAnyoneIsAnAdmin(t *testing.T) {
 
 func TestTheAdminPortShowsPatternsWhereAClientNeedsALoginToBeAnAdmin(t *testing.T) {
 	for name, test := range map[string]struct{ redis, admin string }{
-		"Redis has a password":    {redis: "ACL SETUSER default >secret"},
-		"admin.users is set":      {redis: "PING", admin: "users: [app]"},
-		"the proxy has a warning": {redis: "ACL SETUSER app -touch", admin: "users: []"},
+		"Redis has a password":      {redis: "ACL SETUSER default >secret"},
+		"default may see no key":    {redis: "ACL SETUSER default -@all resetkeys"},
+		"default may see some keys": {redis: "ACL SETUSER default resetkeys ~public:*"},
+		"admin.users is set":        {redis: "PING", admin: "users: [app]"},
+		"the proxy has a warning":   {redis: "ACL SETUSER app -touch", admin: "users: []"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -116,6 +118,20 @@ func TestTheAdminPortShowsPatternsWhereAClientNeedsALoginToBeAnAdmin(t *testing.
 			d.showsPatternsOnly(nil)
 		})
 	}
+}
+
+func TestTheAdminPortStopsNamingKeysOnceTheDefaultUserLosesThem(t *testing.T) {
+	t.Parallel()
+	server := redistest.Start(t)
+	d := startAdminPort(t, server, "")
+	useSessions(d.dial())
+	d.showsNames(nil)
+	server.Do("ACL", "SETUSER", "default", "resetkeys")
+	eventually(t, "the page says that a login is needed", func() bool {
+		_, data := d.fetchWith(nil, "/status.json")
+		return strings.Contains(data, "is not an admin")
+	})
+	d.showsPatternsOnly(nil)
 }
 
 func TestTheTokenGivesNamesWhoeverIsAnAdmin(t *testing.T) {
