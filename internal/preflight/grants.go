@@ -6,7 +6,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/nearside/nearside/internal/config"
 	"github.com/nearside/nearside/internal/resp"
 )
 
@@ -19,6 +18,12 @@ type grant struct {
 }
 
 const toCache = "to cache for clients that log in as this user"
+
+// sampled are the grants for a poll that the proxy can replace by sampling.
+var sampled = []string{"+info", "+acl|getuser"}
+
+const sampling = "until then, such a change shows only by sampling: one cached key of each key pattern and command is read again " +
+	"once a second, and a mismatch or a refusal empties that user's entries"
 
 var (
 	toTrack   = grant{"+client|tracking", "CLIENT TRACKING ON", Fail, toCache}
@@ -39,8 +44,8 @@ var (
 		{"+multi", "MULTI", Warn, "to answer read-only transactions from the cache"},
 	}
 	forHousekeeping = []grant{
-		{"+info", "INFO commandstats", Warn, "to notice an outside SWAPDB, and to keep the tracking table within its budget"},
-		{"+acl|getuser", "ACL GETUSER default", Warn, "to notice ACL changes, answer TTL locally and share entries between GET and MGET"},
+		{"+info", "INFO commandstats", Warn, "to keep the tracking table within its budget, and to notice an outside SWAPDB"},
+		{"+acl|getuser", "ACL GETUSER default", Warn, "to answer TTL locally, to share entries between GET and MGET, and to notice ACL changes"},
 	}
 	forClusters = []grant{
 		{"+cluster|nodes", "CLUSTER NODES", Fail, "to follow the slots"},
@@ -53,7 +58,7 @@ var (
 // failing those with an application's. ROLE is asked before any client has come.
 func (n *node) tryHousekeeping() {
 	grants, first := forHousekeeping, n.sessions[0]
-	if n.says("mode") == "cluster" {
+	if n.inCluster {
 		grants = slices.Concat(grants, forClusters)
 	}
 	for _, g := range grants {
@@ -78,7 +83,7 @@ func (n *node) tryApplication(s session) {
 		whose = fmt.Sprintf(" for %q", s.user)
 	}
 	grants := forApplications
-	if _, err := s.Do("HPTTL"); !hasCode(err, "ERR") || !strings.Contains(err.Error(), "unknown command") {
+	if s.serverHas("HPTTL") {
 		grants = slices.Concat(grants, forHashes)
 	}
 	if n.hello != nil {
@@ -96,6 +101,23 @@ func (n *node) tryApplication(s session) {
 			return
 		}
 	}
+}
+
+// serverHas reports whether the server knows a command. It is sent without its arguments,
+// so it never runs.
+func (s session) serverHas(command string) bool {
+	_, err := s.Do(command)
+	return !hasCode(err, "ERR") || !strings.Contains(err.Error(), "unknown command")
+}
+
+// checkFieldTTLs warns of a server whose hash fields can expire, and that cannot say when.
+func (n *node) checkFieldTTLs() {
+	s := n.sessions[0]
+	if s.serverHas("HPTTL") || !s.serverHas("HEXPIRE") {
+		return
+	}
+	n.add(Warn, "hashes", "the server has HEXPIRE and no HPTTL, so a field could expire unseen, and hashes are not cached",
+		"have HPTTL enabled on the server, if it has that command")
 }
 
 // askAny returns the first reply that is no refusal, or else the first refusal.
@@ -131,31 +153,19 @@ func (g grant) remedy(user string, err error) string {
 	case hasCode(err, "ERR"):
 		how = "have the command enabled on the server"
 	}
-	return fmt.Sprintf("it is needed %s: %s", g.purpose, how)
+	remedy := fmt.Sprintf("it is needed %s: %s", g.purpose, how)
+	if slices.Contains(sampled, g.rule) {
+		remedy += "; " + sampling
+	}
+	return remedy
 }
 
 // untracked records a refusal that rules out tracking.
 func (n *node) untracked(subject string, err error, remedy string) {
-	if grade := n.run.withoutTracking(); grade == OK {
+	if grade := n.run.gradeIfCachedOnly(isTimed); grade == OK {
 		n.add(OK, subject, "not needed with consistency: timed ("+err.Error()+")", "")
 	} else {
 		n.add(grade, subject, err.Error(), remedy+"; or set consistency: timed under cache, which needs no tracking, "+
 			"but may show others' writes up to max-staleness late, and so is not for locks or what they guard")
 	}
-}
-
-// withoutTracking grades a server that cannot track, by how many keys are timed.
-func (r *run) withoutTracking() Grade {
-	timed, tracked := r.config.Cache.Consistency == config.Timed, r.config.Cache.Consistency != config.Timed
-	for _, rule := range r.config.Cache.Rules {
-		timed = timed || rule.Consistency == config.Timed
-		tracked = tracked || rule.Consistency == config.Tracked || rule.Consistency == config.Strict
-	}
-	switch {
-	case !tracked:
-		return OK
-	case timed:
-		return Warn
-	}
-	return Fail
 }

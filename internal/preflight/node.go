@@ -24,9 +24,11 @@ type node struct {
 	address   config.Address
 	announced bool // by a Cluster
 
-	sessions []session  // the configured user's first, if it was let in
-	hello    resp.Reply // nil if the server refuses RESP3
-	findings []Finding
+	sessions  []session  // the configured user's first, if it was let in
+	hello     resp.Reply // nil if the server refuses RESP3
+	info      resp.Reply // to INFO server; nil if no user may run that
+	inCluster bool
+	findings  []Finding
 }
 
 // session is a connection on which one user has logged in.
@@ -39,14 +41,6 @@ type session struct {
 
 func (n *node) add(grade Grade, subject, detail, remedy string) {
 	n.findings = append(n.findings, Finding{grade, subject, detail, remedy})
-}
-
-// says returns a field of HELLO's reply.
-func (n *node) says(field string) string {
-	if n.hello == nil {
-		return ""
-	}
-	return string(n.hello.Field(field).Text())
 }
 
 // open logs every user in, and reports whether there is anything to examine.
@@ -156,32 +150,11 @@ func describeTLS(settings *tls.Config, conn *tls.Conn) Finding {
 	return Finding{Warn, "TLS", version + ", certificate not verified", "set ca-file, with verify: full or ca, under upstream.tls"}
 }
 
-// identify says what the server is, and reports whether it can be an upstream.
-func (n *node) identify() bool {
-	if n.hello == nil {
-		return true
-	}
-	server, role := n.says("server"), n.says("role")
-	n.add(OK, "version", fmt.Sprintf("%s %s, %s, %s", server, n.says("version"), n.says("mode"), role), "")
-	if server != "redis" && server != "valkey" && n.run.withoutTracking() != OK {
-		n.add(Warn, "server", fmt.Sprintf("%q is neither Redis nor Valkey, so the order of its pushes is unverified", server),
-			"use cache: false for locks and what they guard, or use Redis or Valkey")
-	}
-	switch {
-	case n.says("mode") == "sentinel":
-		n.add(Fail, "role", "this is a sentinel", "list it under upstream.sentinel.addresses, not in upstream.url")
-	case n.run.config.Upstream.Sentinel.Name != "" && role != "master":
-		n.add(Fail, "role", "the sentinels name a server that is not a primary", "wait for the failover, or have the sentinels monitor the primary")
-	default:
-		return true
-	}
-	return false
-}
-
 // examine makes the checks that need a login, and closes the connections.
 func (n *node) examine() {
 	n.tryHousekeeping()
 	n.checkTrackingTable()
+	n.checkFieldTTLs()
 	trip := roundTrip(n.sessions[0].Client)
 	for _, s := range n.sessions {
 		if s.application {

@@ -46,7 +46,7 @@ func Check(cfg config.Config, users ...discovery.Login) []Finding {
 	}
 	switch n := r.enter(addresses); {
 	case n == nil:
-	case n.says("mode") == "cluster":
+	case n.inCluster:
 		r.examineCluster()
 	default:
 		n.examine()

@@ -114,15 +114,64 @@ func TestAServerWithoutTrackingIsGoodForTimedCachingAlone(t *testing.T) {
 	}
 }
 
-func TestAnUnknownServerGetsAWarning(t *testing.T) {
-	t.Parallel()
-	r, err := relay.StartFramed(redistest.Start(t).Addr)
+func startFramedRelay(t *testing.T, settings ...string) *relay.Relay {
+	t.Helper()
+	r, err := relay.StartFramed(redistest.Start(t, settings...).Addr)
 	if err != nil {
 		t.Fatal(err)
 	}
-	defer r.Close()
-	r.RenameServer("other")
-	expect(t, Run(upstreamAt(r.Addr)), Warn, "order of its pushes is unverified")
+	t.Cleanup(r.Close)
+	return r
+}
+
+func TestAnotherServerIsNamedWithTheWaysToOptIn(t *testing.T) {
+	t.Parallel()
+	for name, disguise := range map[string]func(*relay.Relay){
+		"other":     func(r *relay.Relay) { r.RenameServer("other") },
+		"dragonfly": func(r *relay.Relay) { r.AddToHello("dragonfly_version", "df-v1.30.0") },
+		"kvrocks":   func(r *relay.Relay) { r.ReplaceInReplies(`# Server\r\n`, "${0}kvrocks_version:2.14.0\r\n") },
+	} {
+		r := startFramedRelay(t)
+		disguise(r)
+		cfg := config.Default()
+		cfg.Upstream = upstreamAt(r.Addr)
+		expect(t, Check(cfg), Fail, "FAIL  server…"+name+"…only forwarded…order: none…consistency: timed")
+		cfg.Cache.Rules = []config.Rule{{Match: "page:*", Order: config.OrderNone}}
+		expect(t, Check(cfg), Warn, "warn  server…"+name)
+		cfg.Cache.Consistency = config.Timed
+		expect(t, Check(cfg), OK, "ok    server…"+name)
+		cfg.Cache.Consistency = config.Strict
+		expect(t, Check(cfg), Fail, "FAIL  server…"+name)
+	}
+}
+
+func TestTheTopologyIsDecidedByTrying(t *testing.T) {
+	t.Parallel()
+	r := startFramedRelay(t)
+	r.SetInHello("mode", "cluster")
+	expect(t, Run(upstreamAt(r.Addr)), OK, "topology: one server…says cluster")
+
+	cfg := config.Default()
+	node := redistest.Start(t, "cluster-enabled yes", `rename-command HELLO ""`, `rename-command INFO ""`)
+	node.Do("CLUSTER", "ADDSLOTS", "0")
+	cfg.Upstream = upstreamAt(node.Addr)
+	cfg.Cache.Consistency = config.Timed
+	expect(t, Check(cfg), Warn, "topology: a Cluster", "ok    grant +cluster|nodes")
+}
+
+func TestFieldsThatCanExpireUnseenGetAWarning(t *testing.T) {
+	t.Parallel()
+	setting := `rename-command HPTTL ""`
+	if !redistest.AtLeast(7, 4) {
+		setting = "rename-command HSETNX HEXPIRE" // only the name is tried
+	}
+	expect(t, Run(upstreamAt(redistest.Start(t, setting).Addr)), Warn, "warn  hashes…HEXPIRE and no HPTTL")
+}
+
+func TestAPollThatIsRefusedIsSaidToBeReplacedBySamples(t *testing.T) {
+	t.Parallel()
+	server := redistest.Start(t, "user default on nopass ~* +@all -info -acl")
+	expect(t, Run(upstreamAt(server.Addr)), Warn, "grant +info…SWAPDB…once a second", "grant +acl|getuser…ACL changes…once a second")
 }
 
 func tlsSettings(port int, c redistest.Certificate) []string {
