@@ -6,12 +6,127 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
+	"strings"
 	"testing"
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/nearside/nearside/internal/config"
+	"github.com/nearside/nearside/internal/preflight"
 	"github.com/nearside/nearside/internal/redistest"
 )
+
+// eachKvrocks runs a test through a proxy on one Kvrocks, and on a Cluster. It gets a key for
+// each server, with that server.
+func eachKvrocks(t *testing.T, settings string, test func(*testing.T, *nearside, map[string]*redistest.Server)) {
+	t.Helper()
+	t.Parallel()
+	t.Run("standalone", func(t *testing.T) {
+		t.Parallel()
+		server := redistest.StartKvrocks(t)
+		p := startProxy(t, upstreamAt(server.Addr), cacheWith(settings))
+		test(t, p, map[string]*redistest.Server{"page:1": server})
+		equal(t, "the topology", p.Status().Topology, "standalone")
+	})
+	t.Run("cluster", func(t *testing.T) {
+		t.Parallel()
+		cluster := redistest.StartKvrocksCluster(t)
+		p := startProxy(t, upstreamAt(cluster.Primaries[0].Addr), cacheWith(settings))
+		owners := map[string]*redistest.Server{}
+		for i, node := range cluster.Primaries {
+			owners[cluster.Key(i, "page:")] = node
+		}
+		test(t, p, owners)
+		equal(t, "the topology", p.Status().Topology, "cluster")
+	})
+}
+
+// kvrocksCommands start and end without the key, which stands for "@".
+var kvrocksCommands = []string{
+	"GET @", "SET @ 1", "GET @", "GET @", "INCR @", "GET @", "MGET @ {@}:none", "SET @ 9 NX", "TTL @", "TYPE @", "LPUSH @ a", "DEL @",
+	"HSET @ f v", "HGETALL @", "HGETALL @", "HGET @ f", "HGET @ none", "GET @", "DEL @",
+	"ZADD @ 1.5 a", "ZSCORE @ a", "ZRANGE @ 0 -1 WITHSCORES", "ZRANGE @ 0 -1 WITHSCORES", "DEL @",
+	"SADD @ a", "SMEMBERS @", "SMEMBERS @", "SISMEMBER @ a", "DEL @",
+	"RPUSH @ a b", "LRANGE @ 0 -1", "BLPOP @ 1", "LRANGE @ 0 -1", "LPOP @", "LPOP @", "EXISTS @",
+	"WATCH @", "GET @", "MULTI", "INCR @", "GET @", "EXEC", "GET @",
+	"EVAL return(redis.call('INCR',KEYS[1])) 1 @", "GET @", "DEL @", "GET", "PING", "ECHO a",
+}
+
+// repliesAsKvrocks checks that the proxy gives the bytes that each key's server does.
+func repliesAsKvrocks(t *testing.T, p *nearside, owners map[string]*redistest.Server) {
+	t.Helper()
+	for key, server := range owners {
+		for _, hello := range []string{"HELLO 2", "HELLO 3"} {
+			run := func(c *conn) (replies []reply) {
+				c.Run(hello)
+				for _, command := range kvrocksCommands {
+					replies = append(replies, c.Do(strings.Fields(strings.ReplaceAll(command, "@", key))...))
+				}
+				return replies
+			}
+			want := run(redistest.Dial(t, server.Addr))
+			for i, got := range run(p.dial()) {
+				if got != want[i] {
+					t.Errorf("after %s, %s gives %q, want %q", hello, kvrocksCommands[i], string(got), string(want[i]))
+				}
+			}
+		}
+	}
+}
+
+func TestKvrocksIsRecognisedAndOnlyForwardedTo(t *testing.T) {
+	eachKvrocks(t, "", func(t *testing.T, p *nearside, owners map[string]*redistest.Server) {
+		repliesAsKvrocks(t, p, owners)
+		c := p.dial()
+		for key, server := range owners {
+			for _, value := range []string{"old", "new"} {
+				server.Do("SET", key, value)
+				p.onlyForwards(c, "GET "+key, value)
+			}
+		}
+		equal(t, "the number of hits", p.Status().Hits, 0)
+		contains(t, p.Status().Degraded, "kvrocks", "consistency: timed")
+	})
+}
+
+func TestKvrocksGetsHitsAndSeesItsOwnWritesUnderTimedCaching(t *testing.T) {
+	eachKvrocks(t, "consistency: timed", func(t *testing.T, p *nearside, owners map[string]*redistest.Server) {
+		repliesAsKvrocks(t, p, owners)
+		for key := range owners {
+			p.seesItsOwnWrites(key)
+		}
+	})
+}
+
+func TestKvrocksShowsAnOutsideWriteOnceATimedEntryEnds(t *testing.T) {
+	eachKvrocks(t, "consistency: timed, max-staleness: 500ms", func(t *testing.T, p *nearside, owners map[string]*redistest.Server) {
+		c := p.dial()
+		for key, server := range owners {
+			c.Run("SET " + key + " old")
+			p.warm(c, "GET "+key, "old")
+			server.Do("SET", key, "new")
+			soon(t, 1, "the write shows", func() bool { return c.Do("GET", key).String() == "new" })
+		}
+	})
+}
+
+func TestKvrocksIsNamedByTheCheck(t *testing.T) {
+	t.Parallel()
+	for topology, server := range map[string]*redistest.Server{
+		"one server": redistest.StartKvrocks(t),
+		"a Cluster":  redistest.StartKvrocksCluster(t).Primaries[0],
+	} {
+		cfg := config.Default()
+		cfg.Upstream.Address.Addr = server.Addr
+		contains(t, fmt.Sprint(preflight.Check(cfg)), `FAIL  server: the server ("kvrocks")`, "consistency: timed", "topology: "+topology)
+		cfg.Cache.Consistency = config.Timed
+		for _, finding := range preflight.Check(cfg) {
+			if finding.Grade == preflight.Fail {
+				t.Errorf("under timed caching on %s: %v", topology, finding)
+			}
+		}
+	}
+}
 
 const kvrocksKeys = 100
 

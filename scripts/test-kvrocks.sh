@@ -1,8 +1,15 @@
 #!/usr/bin/env bash
-# Runs the tests that need a Kvrocks Cluster, whose SCAN cursors use all 64 bits.
-# Kvrocks comes from conda-forge.
+# test-kvrocks.sh [SERVER] runs the tests that need Kvrocks, alone and as a Cluster:
+# forwarding, timed caching, and SCAN cursors that use all 64 bits. The server is a
+# binary named kvrocks, or conda-forge's package with its version.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-scripts/with.sh kvrocks=2.14.0 go test -count=1 -tags kvrocks -run '^TestKvrocks' ./integration
+server=${1:-kvrocks=2.14.0}
+if [[ $server == */* ]]; then
+	PATH=$(dirname "$(realpath "$server")"):$PATH
+	server=kvrocks
+fi
+scripts/with.sh "$server" kvrocks --version
+scripts/with.sh "$server" go test -count=1 -parallel 4 -tags kvrocks -run '^TestKvrocks' ./integration
 echo "test-kvrocks: ok"
