@@ -17,7 +17,7 @@ const endpointsEvery = 5 * time.Second
 type poller struct {
 	ctx     context.Context // ends its connection
 	stop    context.CancelFunc
-	answer  chan view     // nil unless a question is out
+	answer  chan NodeView // nil unless a question is out
 	since   time.Duration // when that was asked
 	overdue bool
 
@@ -29,20 +29,12 @@ type poller struct {
 	slotsAsked time.Duration
 }
 
-// view is one node's answer.
-type view struct {
-	members []member // from CLUSTER SLOTS, if CLUSTER NODES was refused
-	asked   time.Duration
-	err     error
-	noSlots bool // CLUSTER SLOTS was refused
-}
-
-func (p *poller) ask(u *config.Upstream, address string, to wire.Target, logins []Login) view {
+func (p *poller) ask(u *config.Upstream, address string, to wire.Target, logins []Login) NodeView {
 	if p.settings != u { // a reload tries again what has been denied
 		p.settings = u
 		p.link.denials = newDenials()
 	}
-	v := view{asked: clock.Now()}
+	v := NodeView{asked: clock.Now()}
 	nodes, err := p.link.ask(p.ctx, to, logins, "CLUSTER", "NODES")
 	if v.err = err; err != nil && !lasting(err) {
 		return v
@@ -50,7 +42,7 @@ func (p *poller) ask(u *config.Upstream, address string, to wire.Target, logins 
 	if err != nil || v.asked > p.slotsAsked+endpointsEvery || (p.slotsErr == nil && (p.slots == nil || p.slots.Len() == 0)) {
 		slots, err := p.link.ask(p.ctx, to, logins, "CLUSTER", "SLOTS") // Redis 6.2 has no CLUSTER SHARDS
 		if err != nil && !lasting(err) {
-			return view{err: err}
+			return NodeView{err: err}
 		}
 		if p.slotsErr, p.slotsAsked = err, v.asked; err == nil {
 			p.slots = slots
@@ -67,7 +59,7 @@ func (p *poller) ask(u *config.Upstream, address string, to wire.Target, logins 
 	return v
 }
 
-func (p *poller) await(ctx context.Context) (v view, ok bool) {
+func (p *poller) await(ctx context.Context) (v NodeView, ok bool) {
 	select {
 	case v = <-p.answer:
 	case <-ctx.Done():
