@@ -16,7 +16,7 @@ type Conn struct {
 
 	owner   *Machine // nil at the listening end until it is connected
 	peer    *Conn
-	out     Pipe
+	out     *Pipe
 	handler wire.Handler
 	answers []byte
 
@@ -29,7 +29,7 @@ type Conn struct {
 func newPair(dialler *Machine, id int) *Conn {
 	a, b := &Conn{ID: id, owner: dialler, dialled: true}, &Conn{ID: id}
 	a.peer, b.peer = b, a
-	a.out, b.out = Pipe{from: a, to: b, dialler: dialler}, Pipe{from: b, to: a, dialler: dialler}
+	a.out, b.out = &Pipe{from: a, to: b, dialler: dialler}, &Pipe{from: b, to: a, dialler: dialler}
 	return a
 }
 
@@ -46,10 +46,10 @@ func (c *Conn) Machine() *Machine { return c.owner }
 func (c *Conn) Peer() *Conn { return c.peer }
 
 // Out returns the direction that leads away from this end.
-func (c *Conn) Out() *Pipe { return &c.out }
+func (c *Conn) Out() *Pipe { return c.out }
 
 // In returns the direction that leads to this end.
-func (c *Conn) In() *Pipe { return &c.peer.out }
+func (c *Conn) In() *Pipe { return c.peer.out }
 
 // Cut breaks the connection at a random byte of what is under way, in each direction.
 // Each end learns of it when that byte arrives, and at the earliest after the silence.

@@ -28,7 +28,9 @@ type Machine struct {
 	world    *World
 	soon     []func()
 	turning  bool // the calls of Soon are on the agenda
-	written  []*Conn
+	written  []*Pipe
+	urgent   []*Conn // those that it has dialled with Priority; some are closed
+	exited   bool
 	refusing bool          // by SetAccepting
 	thaw     time.Duration // it is frozen until then
 	rejoin   time.Duration // what it has dialled is cut off until then
@@ -80,7 +82,7 @@ func (t *timer) Stop()             { t.call = nil }
 func (t *timer) machine() *Machine { return t.owner }
 
 func (t *timer) happen(int) {
-	if t.call != nil {
+	if t.call != nil && !t.owner.exited {
 		t.call()
 	}
 }
@@ -99,7 +101,7 @@ func (m *Machine) machine() *Machine { return m }
 
 // happen makes the calls of Soon.
 func (m *Machine) happen(int) {
-	for next := 0; next < len(m.soon); { // a call may add more
+	for next := 0; next < len(m.soon) && !m.exited; { // a call may add more
 		next++
 		m.soon[next-1]()
 	}
@@ -109,8 +111,8 @@ func (m *Machine) happen(int) {
 // endCallback sends what has been written, unless calls of Soon are to come first.
 func (m *Machine) endCallback() {
 	if len(m.soon) == 0 {
-		for _, c := range m.written {
-			c.out.send()
+		for _, p := range m.written {
+			p.send()
 		}
 		m.written = m.written[:0]
 	} else if !m.turning {
@@ -126,6 +128,9 @@ func (m *Machine) Dial(to wire.Target, h wire.Handler) wire.Conn {
 	c := newPair(m, w.dials)
 	c.handler = h
 	w.conns = append(w.conns, c)
+	if to.Priority {
+		m.prioritize(c)
+	}
 	fail := func(cause error) { c.fail(&net.OpError{Op: "dial", Net: to.Network, Err: cause}) }
 	if to.Timeout > 0 {
 		m.After(to.Timeout, func() {

@@ -60,7 +60,7 @@ func (p *Pipe) delay() time.Duration {
 func (p *Pipe) touch() {
 	if !p.touched {
 		p.touched = true
-		p.from.owner.written = append(p.from.owner.written, p.from)
+		p.from.owner.written = append(p.from.owner.written, p)
 	}
 }
 
@@ -130,10 +130,23 @@ func (p *Pipe) wake(after time.Duration) {
 
 func (p *Pipe) machine() *Machine { return p.to.owner }
 
-// happen notes that the stream has arrived up to an offset, and hands over what it may.
+// arrive notes that the stream has reached its host up to an offset.
+func (p *Pipe) arrive(offset int) { p.arrived = min(max(p.arrived, offset), p.sent) }
+
+// happen takes an arrival, and hands over what it may.
 func (p *Pipe) happen(offset int) {
+	p.arrive(offset)
+	if !p.to.dialled {
+		p.to.owner.readUrgent()
+	}
+	p.handOver()
+}
+
+// isStopped reports whether a stall or a partition keeps the bytes on the network.
+func (p *Pipe) isStopped() bool { return max(p.stalled, p.dialler.rejoin) > p.dialler.world.now }
+
+func (p *Pipe) handOver() {
 	w := p.dialler.world
-	p.arrived = min(max(p.arrived, offset), p.sent)
 	limit := p.arrived
 	if p.held {
 		limit = min(limit, p.passed)

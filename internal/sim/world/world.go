@@ -51,6 +51,10 @@ func (w *World) Step(limit time.Duration) bool {
 	w.now = e.at
 	m := e.what.machine()
 	if m.thaw > w.now { // what has piled up is then handled in any order
+		pipe, isArrival := e.what.(*Pipe)
+		if isArrival {
+			pipe.arrive(e.n) // the host takes bytes in for a frozen process
+		}
 		w.agenda.push(w.Between(m.thaw, m.thaw+time.Microsecond), e.what, e.n)
 		return true
 	}
