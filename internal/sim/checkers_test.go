@@ -79,14 +79,21 @@ func (n *naive) Accept(client wire.Conn, _ wire.Peer) wire.Handler {
 	}}
 }
 
+func startGateway(host wire.Host, _ config.Config) Proxy { return newGateway(host) }
+
 func TestPlainForwardingBreaksNoPromise(t *testing.T) {
 	for seed := range uint64(60) {
 		sc := NewScenario(seed)
 		sc.Operations /= 8
 		// Connections to an old primary would go on reading from it.
 		sc.Faults = slices.DeleteFunc(sc.Faults, func(name string) bool { return name == "failover" })
-		if o := sc.Run(vice{}.start); o.Violation != nil {
-			t.Fatalf("seed %d: %s", seed, sc.Explain(vice{}.start, 40))
+		start := vice{}.start
+		if sc.Cluster {
+			start = startGateway
+		}
+		o := sc.Run(start)
+		if o.Violation != nil {
+			t.Fatalf("seed %d: %s", seed, sc.Explain(start, 40))
 		}
 	}
 }
@@ -116,6 +123,41 @@ func TestEachViceIsBlamedOnItsPromise(t *testing.T) {
 			t.Errorf("no run of %+v broke %s", c.vice, promise)
 		}
 	}
+}
+
+func TestACacheThatIsBehindOnAClusterIsBlamed(t *testing.T) {
+	start := func(host wire.Host, cfg config.Config) Proxy {
+		cfg.Upstream.Address.Addr = gatewayAddress
+		return vice{cacheFor: time.Millisecond}.start(host, cfg)
+	}
+	for _, order := range []string{"all", "node"} {
+		blamed := false
+		for seed := uint64(0); seed < 200 && !blamed; seed++ {
+			sc := plainScenario(seed)
+			sc.Cluster = true
+			sc.Outsiders = 2
+			sc.Cache = []string{"order: " + order}
+			o := sc.run(start, func(w *workload) { w.truth.Only = check.NeverBehind })
+			blamed = o.Violation != nil
+		}
+		if !blamed {
+			t.Errorf("no run under order: %s broke %s", order, check.NeverBehind)
+		}
+	}
+}
+
+func TestTheCountersShowUpdatesThatACacheLoses(t *testing.T) {
+	for seed := range uint64(50) {
+		sc := plainScenario(seed)
+		sc.Clients = 0
+		sc.Workers = 3
+		sc.Features = transactions
+		o := sc.run(vice{cacheFor: 5 * time.Millisecond}.start, func(w *workload) { w.truth.Only = check.NoUpdateLost })
+		if o.Violation != nil {
+			return
+		}
+	}
+	t.Error("no run lost an update")
 }
 
 func TestExploringTriesEachOrderOnce(t *testing.T) {

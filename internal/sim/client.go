@@ -44,6 +44,7 @@ func (c *client) halfClose() {
 func (c *client) close() {
 	if !c.closed {
 		c.closed = true
+		c.Closed()
 		c.conn.Close()
 		c.heard(nil)
 	}

@@ -5,46 +5,90 @@ import (
 	"slices"
 	"time"
 
-	"github.com/nearside/nearside/internal/resp"
-	"github.com/nearside/nearside/internal/sim/model"
 	"github.com/nearside/nearside/internal/sim/world"
-	"github.com/nearside/nearside/internal/wire"
 )
 
 // longestFault is how long one fault can last. It is over the upstream's timeout.
 const longestFault = 2 * time.Second
 
-// faults are what can go wrong, by name. Each is given how long it is to last.
-var faults = map[string]func(*saboteur, time.Duration){
-	"cut":           func(s *saboteur, _ time.Duration) { s.onOne(func(c *world.Conn) { c.Cut(0) }) },
-	"silent-cut":    func(s *saboteur, d time.Duration) { s.onOne(func(c *world.Conn) { c.Cut(d) }) },
-	"slow-requests": func(s *saboteur, d time.Duration) { s.onOne(func(c *world.Conn) { c.Out().Stall(d) }) },
-	"slow-replies":  func(s *saboteur, d time.Duration) { s.onOne(func(c *world.Conn) { c.In().Stall(d) }) },
-	"cut-all":       func(s *saboteur, _ time.Duration) { s.cutOff(s.primary, 0) },
-	"partition":     func(s *saboteur, d time.Duration) { pick(s.stage, s.nodes).machine.Partition(d) },
-	"frozen-proxy":  func(s *saboteur, d time.Duration) { pick(s.stage, s.nodes).machine.Freeze(d) },
-	"frozen-redis":  func(s *saboteur, d time.Duration) { s.primary.machine.Freeze(d) },
-	"kill":          func(s *saboteur, _ time.Duration) { s.do("CLIENT KILL USER " + pick(s.stage, users)) },
-	"busy":          (*saboteur).busy,
-	"restart":       (*saboteur).restart,
-	"failover":      (*saboteur).failover,
-	"two-replies":   (*saboteur).answerTwice,
+// harm is what a fault may cost clients.
+type harm uint8
+
+const (
+	harmless    harm = iota // nothing
+	disconnects             // their connections, but no job that Redis has popped
+	anything                // errors, connections and replies
+)
+
+// topology is where a fault can happen.
+type topology uint8
+
+const (
+	anywhere topology = iota
+	outsideACluster
+	underSentinel
+	onACluster
+)
+
+// fault is something that can go wrong. It is given how long it is to last.
+type fault struct {
+	harm   harm
+	where  topology
+	strike func(*saboteur, time.Duration)
+}
+
+var faults = map[string]fault{
+	"cut":           {anything, anywhere, func(s *saboteur, _ time.Duration) { s.onOne(func(c *world.Conn) { c.Cut(0) }) }},
+	"silent-cut":    {anything, anywhere, func(s *saboteur, d time.Duration) { s.onOne(func(c *world.Conn) { c.Cut(d) }) }},
+	"slow-requests": {anything, anywhere, func(s *saboteur, d time.Duration) { s.onOne(func(c *world.Conn) { c.Out().Stall(d) }) }},
+	"slow-replies":  {anything, anywhere, func(s *saboteur, d time.Duration) { s.onOne(func(c *world.Conn) { c.In().Stall(d) }) }},
+	"cut-all":       {anything, anywhere, func(s *saboteur, _ time.Duration) { s.cutOff(s.victim(), 0) }},
+	"partition":     {anything, anywhere, func(s *saboteur, d time.Duration) { pick(s.stage, s.nodes).machine.Partition(d) }},
+	"frozen-proxy":  {anything, anywhere, func(s *saboteur, d time.Duration) { pick(s.stage, s.nodes).machine.Freeze(d) }},
+	"frozen-redis":  {anything, anywhere, func(s *saboteur, d time.Duration) { s.victim().machine.Freeze(d) }},
+	"kill":          {anything, anywhere, func(s *saboteur, _ time.Duration) { s.doOn(s.victim(), "CLIENT KILL USER "+pick(s.stage, users)) }},
+	"busy":          {anything, anywhere, (*saboteur).busy},
+	"restart":       {anything, anywhere, (*saboteur).restart},
+	"two-replies":   {anything, anywhere, (*saboteur).answerTwice},
+	"stop":          {disconnects, anywhere, func(s *saboteur, d time.Duration) { s.stop(pick(s.stage, s.nodes), d/4) }},
+	"upgrade":       {harmless, anywhere, func(s *saboteur, d time.Duration) { s.upgrade(pick(s.stage, s.nodes), d/4) }},
+	"failover":      {anything, outsideACluster, (*saboteur).failover},
+	"lone-sentinel": {harmless, underSentinel, (*saboteur).isolateSentinel},
+	"new-epochs":    {harmless, underSentinel, (*saboteur).restartEpochs},
+	"slot-move":     {harmless, onACluster, (*saboteur).moveSlot},
+	"cluster-down":  {anything, onACluster, (*saboteur).clusterDown},
+}
+
+func (s setting) has(where topology) bool {
+	switch where {
+	case outsideACluster:
+		return !s.Cluster
+	case underSentinel:
+		return s.Sentinel
+	case onACluster:
+		return s.Cluster
+	}
+	return true
 }
 
 // saboteur brings about a scenario's faults.
 type saboteur struct {
-	*stage
-	scenario *Scenario
-	machine  *world.Machine
-	count    int
-	down     bool // a restart or a failover is under way
-	deposed  []*server
-	stopped  bool
+	author
+	machine *world.Machine
+	count   int
+	down    bool     // a restart or a failover is under way
+	moving  bool     // a slot is
+	movable []string // keys whose slots may move
+	deposed []*server
+	stopped bool
 }
 
-func newSaboteur(st *stage, sc *Scenario) *saboteur {
-	s := &saboteur{stage: st, scenario: sc, machine: st.world.Machine("fault", st.Near)}
-	s.plan(0)
+func newSaboteur(w *workload) *saboteur {
+	s := &saboteur{author: author{workload: w}, machine: w.world.Machine("fault", w.Near)}
+	s.movable = slices.Concat(w.keys, w.keys, counters, hashKeys, []string{"lock", "mutex", "q", "jobs"})
+	if len(s.scenario.Faults) > 0 {
+		s.plan(0)
+	}
 	return s
 }
 
@@ -56,18 +100,22 @@ func (s *saboteur) plan(recovery time.Duration) {
 		}
 		name, d := pick(s.stage, s.scenario.Faults), s.world.Between(0, longestFault>>s.world.Rand.IntN(10))
 		s.note(fmt.Sprintf("FAULT %s, for %v", name, d))
-		faults[name](s, d)
+		faults[name].strike(s, d)
 		s.count++
 		s.plan(d)
 	})
 }
 
+// victim picks a primary.
+func (s *saboteur) victim() *server { return pick(s.stage, s.primaries()) }
+
 // onOne picks a connection from a proxy to Redis, and mostly one that tracks keys.
 func (s *saboteur) onOne(harm func(*world.Conn)) {
 	var conns []*world.Conn
 	lines := !s.oneIn(3)
+	srv := s.victim()
 	for _, c := range s.world.Conns() {
-		if c.Peer().Machine() == s.primary.machine && c.Machine() != s.direct.clients && (!lines || s.primary.Tracks(c.Peer())) {
+		if c.Peer().Machine() == srv.machine && c.Machine() != s.direct.clients && (!lines || srv.Tracks(c.Peer())) {
 			conns = append(conns, c)
 		}
 	}
@@ -88,16 +136,24 @@ func (st *stage) cutOff(srv *server, d time.Duration) {
 }
 
 func (s *saboteur) busy(d time.Duration) {
-	if srv := s.primary; !s.down {
+	if srv := s.victim(); !s.down {
 		srv.Busy = true
 		s.machine.After(d, func() { srv.Busy = false })
 	}
 }
 
-func (s *saboteur) successor(host wire.Host) *model.Server {
-	next := s.primary.Successor(host)
-	if next.Busy = false; s.scenario.ActiveExpiry {
+// succeed puts a new process with a primary's data in its place.
+func (s *saboteur) succeed(old *server, address string) *server {
+	next := s.boot(old.Successor, address)
+	next.Busy = false
+	if s.scenario.ActiveExpiry {
 		next.ExpireEvery(expireEvery)
+	}
+	if old == s.primary {
+		s.primary = next
+	}
+	if s.Cluster {
+		s.shards[next.Node()] = next
 	}
 	return next
 }
@@ -107,65 +163,44 @@ func (s *saboteur) restart(d time.Duration) {
 	if s.down {
 		return
 	}
-	old := s.primary
+	old := s.victim()
 	old.Stop()
 	old.machine.Listen(old.address, nil)
 	s.cutOff(old, pick(s.stage, []time.Duration{0, longestFault}))
 	s.down = true
 	s.machine.After(d, func() {
 		s.down = false
-		s.install(s.successor, old.address)
-		if s.primary.machine.IP = old.machine.IP; s.oneIn(2) {
-			s.do("FLUSHALL")
+		next := s.succeed(old, old.address)
+		next.machine.IP = old.machine.IP
+		if s.oneIn(2) {
+			s.doOn(next, "FLUSHALL")
 		}
 	})
 }
 
 // failover leaves the old primary's connections open, on a replica that is cut off.
-// Either its address moves, or a sentinel names a new one within d.
+// Either its address moves, or the sentinels name a new one within d.
 func (s *saboteur) failover(d time.Duration) {
 	if s.down {
 		return
 	}
 	old, address := s.primary, s.primary.address
 	if s.Sentinel {
-		address = fmt.Sprintf("redis%d:6379", s.servers+1)
+		address = s.failOver(d)
 	}
 	s.truth.Depose(old.Server)
-	s.install(s.successor, address)
+	s.succeed(old, address)
 	old.machine.Do(old.Demote)
 	if slices.Contains(s.scenario.Faults, "busy") { // which refuses INFO, so that only the address tells servers apart
 		s.primary.machine.IP = byte(s.servers)
 	}
 	s.deposed, s.direct.address = append(s.deposed, old), address
-	if !s.Sentinel {
-		return
-	}
-	for _, n := range s.nodes {
-		n.machine.After(s.world.Between(0, d), func() {
-			s.note(n.machine.Name + " is told of " + s.primary.address)
-			n.Follow(s.primary.address)
-			n.judge.Told()
-		})
-	}
 }
 
-// answerTwice has a client send a known command that the server answers twice on a line.
-// Only lines check their framing: a pooled connection would pass the second reply on.
-func (s *saboteur) answerTwice(time.Duration) {
-	s.primary.AnswersTwice = func(args [][]byte, tracking bool) bool {
-		return tracking && len(args) == 2 && string(args[1]) == "twice" && string(args[0]) == "GET"
-	}
-	conn := s.machine.Dial(wire.Target{Addr: pick(s.stage, s.nodes).address}, deaf{})
-	conn.Write(resp.Command("GET", "twice"))
-	s.machine.After(10*time.Millisecond, conn.Close)
+// isQuiet reports whether no proxy is being stopped or upgraded.
+func (s *saboteur) isQuiet() bool {
+	return !slices.ContainsFunc(s.nodes, func(n *node) bool { return n.changing })
 }
-
-type deaf struct{}
-
-func (deaf) Receive([]byte) {}
-func (deaf) Drained()       {}
-func (deaf) Ended(error)    {}
 
 // retire ends the old primaries.
 func (s *saboteur) retire() {

@@ -9,7 +9,6 @@ import (
 	"go.uber.org/zap/zapcore"
 
 	"github.com/nearside/nearside/internal/config"
-	"github.com/nearside/nearside/internal/session"
 	"github.com/nearside/nearside/internal/wire"
 	"github.com/nearside/nearside/localcache"
 )
@@ -19,15 +18,9 @@ func TestMain(m *testing.M) {
 	os.Exit(m.Run())
 }
 
-// hub is the real proxy.
-type hub struct{ *session.Hub }
-
 func startHub(host wire.Host, cfg config.Config) Proxy {
-	return hub{session.NewHub(host, cfg, zap.New(alarm{zapcore.ErrorLevel}))}
+	return newHub(host, cfg, zap.New(alarm{zapcore.ErrorLevel}))
 }
-
-func (h hub) Follow(address string) { h.Router().Follow(address) }
-func (h hub) Hits() int             { return int(h.Status().Hits) }
 
 // alarm is a log that ends the run at an error, such as a panic which the proxy has caught.
 type alarm struct{ zapcore.LevelEnabler }

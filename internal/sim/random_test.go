@@ -60,7 +60,7 @@ func TestNoKindOfRequestWaitsForASecondTrip(t *testing.T) {
 	for _, databases := range []int{1, 2} {
 		sc := plainScenario(1)
 		sc.Operations, sc.Clients, sc.Keys, sc.Databases, sc.Users, sc.Writes = 60_000, 6, 16, databases, databases, 0.3
-		sc.Features = expiry | transactions | queues | messages | logins | scripts
+		sc.Features = expiry | transactions | queues | messages | logins | scripts | oneServer
 		waits := map[string][]time.Duration{}
 		o := sc.run(startHub, func(w *workload) {
 			for db := range databases { // so that no BLPOP blocks

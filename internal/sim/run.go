@@ -38,33 +38,43 @@ func (sc Scenario) run(start Start, prepare func(*workload)) (o Outcome) {
 		o.Operations, o.Violation, o.trace = w.operations, st.truth.Violation, st.trace
 	}()
 	if sc.ActiveExpiry {
-		st.primary.ExpireEvery(expireEvery)
+		for _, srv := range st.primaries() {
+			srv.ExpireEvery(expireEvery)
+		}
 	}
 	operate := func(n int) {
 		n += w.operations
 		st.run(10*time.Minute, func() bool { return w.operations >= n })
 	}
-	if len(sc.Faults) == 0 {
+	saboteur := newSaboteur(w)
+	st.truth.KeepsJobs = sc.hasOnly(disconnects)
+	if sc.hasOnly(harmless) {
 		st.truth.Trip = 2 * (sc.Link.Delay + sc.Link.Jitter + sc.Lag)
 		operate(sc.Operations)
+		saboteur.stopped = true
+		o.Faults = saboteur.count
 	} else {
 		st.truth.FaultsUntil = math.MaxInt64
-		saboteur := newSaboteur(st, &sc)
 		operate(sc.Operations)
 		saboteur.stopped, o.Faults, w.think = true, saboteur.count, recovery/10
 		st.run(2*longestFault, func() bool { return false })
+		st.run(patience, saboteur.isQuiet)
 		saboteur.retire()
 		st.note("the faults are over")
 		st.truth.FaultsUntil = st.world.Now() + recovery
 		st.run(recovery-w.think, func() bool { return false })
-		w.think = sc.Think
+		w.think = max(sc.Think, 10*time.Millisecond) // until all have woken from their long pauses
 		st.run(recovery/10, func() bool { return false })
+		w.think = sc.Think
 		operate(sc.Operations / 20)
 	}
 	w.stopped = true
-	st.run(patience, func() bool { return w.busy() == nil })
-	if a := w.busy(); a != nil {
-		st.truth.Fail(check.Served, "#%d still awaits the reply to %s", a.client.conn.ID, a.client.Oldest())
+	st.run(patience, w.isOver)
+	if c := w.busy(); c != nil {
+		st.truth.Fail(check.Served, "#%d still awaits the reply to %s", c.conn.ID, c.Oldest())
+	}
+	if sc.losesNoUpdate() {
+		w.checkCounters()
 	}
 	o.Hits = st.hits()
 	st.close()
@@ -86,6 +96,7 @@ func (sc Scenario) shrink(start Start) Scenario {
 	for _, simplify := range sc.simplifications() {
 		simpler := sc
 		simplify(&simpler)
+		simpler.fit()
 		for range tries {
 			if o := simpler.Run(start); o.Violation != nil && o.Violation.Promise == failure.Violation.Promise {
 				sc = simpler
@@ -105,6 +116,8 @@ func (sc Scenario) simplifications() []func(*Scenario) {
 		func(s *Scenario) { s.Users = 1 },
 		func(s *Scenario) { s.Databases = 1 },
 		func(s *Scenario) { s.Impatient = false },
+		func(s *Scenario) { s.Workers = min(s.Workers, 2) },
+		func(s *Scenario) { s.Workers = 0 },
 		func(s *Scenario) { s.Sentinel = false },
 		func(s *Scenario) { s.Keys = 2 },
 		func(s *Scenario) { s.Outsiders = min(s.Outsiders, 1) },

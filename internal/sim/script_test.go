@@ -20,11 +20,17 @@ type script struct {
 	t *testing.T
 }
 
-func newScript(t *testing.T, cache ...string) *script {
-	st := newStage(setting{
+func scriptSetting(cache []string) setting {
+	return setting{
 		Proxies: 1, Link: world.Link{Delay: 100 * time.Microsecond}, Near: world.Link{Delay: time.Microsecond},
 		Cache: append([]string{"self-check: 0"}, cache...),
-	}, startHub)
+	}
+}
+
+func newScript(t *testing.T, cache ...string) *script { return newScriptIn(t, scriptSetting(cache)) }
+
+func newScriptIn(t *testing.T, where setting) *script {
+	st := newStage(where, startHub)
 	st.truth.FaultsUntil = math.MaxInt64
 	st.record()
 	t.Cleanup(st.close)

@@ -31,13 +31,15 @@ type Start func(wire.Host, config.Config) Proxy
 
 // setting is where a run takes place.
 type setting struct {
-	Seed     uint64
-	Proxies  int
-	Link     world.Link    // to Redis
-	Near     world.Link    // from a client to its proxy
-	Lag      time.Duration // of the proxies' timers
-	Sentinel bool
-	Cache    []string // keys under cache, as "name: value"
+	Seed      uint64
+	Proxies   int
+	Link      world.Link    // to Redis
+	Near      world.Link    // from a client to its proxy
+	Lag       time.Duration // of the proxies' timers
+	Sentinel  bool
+	Cluster   bool
+	FieldTTLs bool     // the servers have HEXPIRE
+	Cache     []string // keys under cache, as "name: value"
 }
 
 // stage holds the machines of one run.
@@ -47,10 +49,17 @@ type stage struct {
 	truth *check.Truth
 	trace *trace // nil unless the run is being described
 
-	primary *server
-	servers int
-	nodes   []*node
-	direct  *entrance
+	primary   *server     // on a Cluster, its first node
+	shards    []*server   // a Cluster's nodes
+	owners    map[int]int // the node of each slot that has moved
+	sentinels *sentinels
+	servers   int // how many have been started
+	direct    *entrance
+
+	start     Start
+	nodes     []*node
+	processes []*process // of all nodes; some have exited
+	pastHits  int        // of those that have
 }
 
 type server struct {
@@ -66,11 +75,11 @@ type entrance struct {
 	judge   *check.Proxy
 }
 
-// node is a proxy with its machine.
+// node is a proxy's place. Its process is the one that takes new clients.
 type node struct {
-	Proxy
+	*process
 	entrance
-	machine *world.Machine
+	changing bool // a stop or an upgrade is under way
 }
 
 const redisAddress = "redis:6379"
@@ -95,53 +104,87 @@ func (s setting) config() config.Config {
 }
 
 func newStage(s setting, start Start) *stage {
-	st, cfg := &stage{setting: s, world: world.New(s.Seed)}, s.config()
+	cfg := s.config()
+	st := &stage{setting: s, world: world.New(s.Seed), start: start}
+	st.sentinels = &sentinels{stage: st}
 	st.install(model.New, redisAddress)
 	st.truth = check.Watch(st.primary.Server, st.world.Now, &cfg.Cache)
-	for _, user := range users[1:] {
-		st.do("ACL SETUSER " + user + " on >pw ~* &* +@all")
-	}
-	st.do("ACL SETUSER bob -client|unblock") // so that his pops wait in slices
 	st.direct = &entrance{st.world.Machine("outside", s.Link), redisAddress, st.truth.Direct()}
+	if s.Cluster {
+		st.formCluster()
+	}
+	for _, srv := range st.primaries() {
+		for _, user := range users[1:] {
+			st.doOn(srv, "ACL SETUSER "+user+" on >pw ~* &* +@all")
+		}
+		st.doOn(srv, "ACL SETUSER bob -client|unblock") // so that his pops wait in slices
+	}
 	for i := range s.Proxies {
 		name := fmt.Sprint("proxy", i+1)
-		n := &node{machine: st.world.Machine(name, s.Link), entrance: entrance{st.world.Machine("client", s.Near), name, st.truth.Proxy()}}
-		n.machine.Lag = s.Lag
-		n.machine.Do(func() {
-			if n.Proxy = start(n.machine, cfg); s.Sentinel {
-				n.Follow(redisAddress)
-			}
-		})
-		n.machine.Listen(name, n.Accept)
+		machine := st.world.Machine(name, s.Link)
+		machine.Lag = s.Lag
+		n := &node{entrance: entrance{st.world.Machine("client", s.Near), name, st.truth.Proxy()}}
+		n.serve(st.launch(n, machine))
 		st.nodes = append(st.nodes, n)
 	}
 	return st
 }
 
-// install puts a new primary at an address.
-func (st *stage) install(boot func(wire.Host) *model.Server, address string) {
+// boot starts a server at an address.
+func (st *stage) boot(create func(wire.Host) *model.Server, address string) *server {
 	st.servers++
 	machine := st.world.Machine(fmt.Sprint("redis", st.servers), world.Link{})
-	st.primary = &server{boot(machine), machine, address}
-	machine.Listen(address, st.primary.Accept)
+	srv := &server{create(machine), machine, address}
+	srv.FieldTTLs = st.FieldTTLs
+	machine.Listen(address, srv.Accept)
+	return srv
+}
+
+// install puts a new primary at an address.
+func (st *stage) install(create func(wire.Host) *model.Server, address string) {
+	st.primary = st.boot(create, address)
+}
+
+// primaries returns a Cluster's nodes, or else the one primary.
+func (st *stage) primaries() []*server {
+	if st.Cluster {
+		return st.shards
+	}
+	return []*server{st.primary}
 }
 
 // do runs a command on the primary at once.
-func (st *stage) do(command string) {
-	st.note("Redis runs " + command)
-	st.primary.machine.Do(func() { st.truth.Do(st.primary.Server, strings.Fields(command)...) })
+func (st *stage) do(command string) { st.doOn(st.primary, command) }
+
+func (st *stage) doOn(srv *server, command string) {
+	st.note(srv.machine.Name + " runs " + command)
+	srv.machine.Do(func() { st.truth.Do(srv.Server, strings.Fields(command)...) })
 }
 
-func (st *stage) hits() (n int) {
-	for _, p := range st.nodes {
-		n += p.Hits()
+// peek returns a string of database 0, from whichever primary has it.
+func (st *stage) peek(key string) string {
+	for _, srv := range st.primaries() {
+		v := srv.Peek(key)
+		if v.Exists() {
+			return string(v.Text)
+		}
+	}
+	return ""
+}
+
+func (st *stage) hits() int {
+	n := st.pastHits
+	for _, p := range st.processes {
+		if !p.exited {
+			n += p.Hits()
+		}
 	}
 	return n
 }
 
 func (st *stage) close() {
-	for _, n := range st.nodes {
-		n.machine.Do(n.Close)
+	for _, p := range st.processes {
+		p.machine.Do(func() { st.exit(p) })
 	}
 }
 

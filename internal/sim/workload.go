@@ -1,8 +1,8 @@
 package sim
 
 import (
-	"strconv"
-	"strings"
+	"fmt"
+	"slices"
 	"time"
 
 	"github.com/nearside/nearside/internal/resp"
@@ -13,8 +13,11 @@ type workload struct {
 	*stage
 	scenario         *Scenario
 	reading, writing []*habit
+	chores           []*habit
 	keys             []string
 	actors           []*actor
+	workers          []*worker
+	raised           map[string]int // how often each counter has been, by the replies
 
 	think      time.Duration // the longest pause between habits
 	stopped    bool
@@ -26,7 +29,7 @@ type workload struct {
 
 // actor follows one habit after another, and reconnects when it must.
 type actor struct {
-	*workload
+	author
 	entrance *entrance
 	writes   float64 // the share of its habits that write
 	client   *client // nil between connections
@@ -34,16 +37,19 @@ type actor struct {
 
 	habit   *habit
 	step    int
-	key     string
 	sent    time.Duration
 	pausing bool
-	request []byte
 }
 
 func newWorkload(st *stage, sc *Scenario) *workload {
 	w := &workload{stage: st, scenario: sc, think: sc.Think, reading: weighted(reading, sc.Features), writing: weighted(writing, sc.Features)}
 	for i := range sc.Keys {
-		w.keys = append(w.keys, "k"+strconv.Itoa(i))
+		w.keys = append(w.keys, keyName(i))
+	}
+	w.chores = weighted(chores, sc.Features)
+	w.raised = map[string]int{}
+	for i := range sc.Workers {
+		w.hireWorker(&st.nodes[i%len(st.nodes)].entrance)
 	}
 	for i := range sc.Clients {
 		w.hire(&st.nodes[i%len(st.nodes)].entrance, sc.Writes)
@@ -54,21 +60,42 @@ func newWorkload(st *stage, sc *Scenario) *workload {
 	return w
 }
 
+// keyName has every fourth key share a slot with an earlier one.
+func keyName(i int) string {
+	if i%4 == 3 {
+		return fmt.Sprintf("{k%d}%d", i-3, i)
+	}
+	return fmt.Sprint("k", i)
+}
+
 func (w *workload) hire(e *entrance, writes float64) {
-	a := &actor{workload: w, entrance: e, writes: writes}
+	a := &actor{author: author{workload: w}, entrance: e, writes: writes}
 	a.act = a.next
 	a.pause(w.think)
 	w.actors = append(w.actors, a)
 }
 
-// busy returns an actor that awaits a reply, or nil.
-func (w *workload) busy() *actor {
+// busy returns a client that awaits a reply, or nil.
+func (w *workload) busy() *client {
 	for _, a := range w.actors {
 		if a.client != nil && a.client.Waiting() > 0 {
-			return a
+			return a.client
+		}
+	}
+	for _, x := range w.workers {
+		for _, c := range x.pool {
+			if c.Waiting() > 0 {
+				return c
+			}
 		}
 	}
 	return nil
+}
+
+// isOver reports whether no reply is awaited, and no chore is half done.
+func (w *workload) isOver() bool {
+	working := slices.ContainsFunc(w.workers, func(x *worker) bool { return len(x.steps) > 0 })
+	return !working && w.busy() == nil
 }
 
 func pick[T any](st *stage, from []T) T { return from[st.world.Rand.IntN(len(from))] }
@@ -127,55 +154,11 @@ func (a *actor) next() {
 				a.client.halfClose()
 			}
 		default:
-			a.send(words)
+			a.send(a.client, words)
 		}
 	}
 	// Some clients send more before the replies have come.
 	if a.client.Waiting() == 0 || (a.scenario.Impatient && a.client.Waiting() < 32 && a.oneIn(4)) {
 		a.pause(a.think)
 	}
-}
-
-func (a *actor) send(words []string) {
-	if last := len(words) - 1; words[last] == "R" {
-		words = append(words[:last:last], strings.Fields(pick(a.stage, ruleChanges))...)
-	}
-	a.request = resp.AppendHeader(a.request[:0], resp.Array, len(words))
-	for _, word := range words {
-		if len(word) == 1 {
-			word = a.fill(word)
-		}
-		a.request = resp.AppendBulk(a.request, word)
-	}
-	if words[0] == "GET" || !a.truth.Unanswered(a.request) {
-		a.client.send(a.request)
-		a.operations++
-	}
-}
-
-func (a *actor) fill(word string) string {
-	switch word[0] {
-	case 'K':
-		a.key = pick(a.stage, a.keys)
-		return a.key
-	case 'k':
-		return a.key
-	case 'V', 'N':
-		a.serial++
-		if word == "N" {
-			return strconv.Itoa(a.serial)
-		}
-		padding := 0
-		if a.scenario.Features&largeValues != 0 && a.oneIn(4) {
-			padding = a.world.Rand.IntN(1 << a.world.Rand.IntN(21))
-		}
-		return "v" + strconv.Itoa(a.serial) + strings.Repeat(".", padding)
-	case 'T':
-		return strconv.Itoa(1 + a.world.Rand.IntN(1<<a.world.Rand.IntN(10)))
-	case 'D':
-		return strconv.Itoa(a.world.Rand.IntN(a.scenario.Databases))
-	case 'U':
-		return pick(a.stage, users[len(users)-a.scenario.Users:])
-	}
-	return word
 }

@@ -1,7 +1,6 @@
 package check
 
 import (
-	"slices"
 	"time"
 
 	"github.com/nearside/nearside/internal/resp"
@@ -27,13 +26,23 @@ func (r *request) loginAfter(l login) login {
 	return l
 }
 
-// mayApply reports whether any of the user's rules that may decide the request pass a test.
-func (s *Session) mayApply(r *request, user *history, test func(*model.User) bool) bool {
+// earliestRules returns the oldest of the user's rules that may decide the request and
+// that pass a test, or nil.
+func (s *Session) earliestRules(r *request, user *history, test func(*model.User) bool) *version {
 	since := r.sent - noticeWithin
 	if since < s.truth.FaultsUntil { // the proxy may have been unable to ask
 		since = time.Duration(0)
 	}
-	return slices.ContainsFunc(user.versions[user.oldest(r, 0, since):], func(v version) bool { return test(v.user) })
+	for i := user.oldest(r, 0, since); i < len(user.versions); i++ {
+		if test(user.versions[i].user) {
+			return &user.versions[i]
+		}
+	}
+	return nil
+}
+
+func (s *Session) mayApply(r *request, user *history, test func(*model.User) bool) bool {
+	return s.earliestRules(r, user, test) != nil
 }
 
 // judgeAccess judges whether a command should have been refused, when r is answered, and
@@ -43,12 +52,14 @@ func (s *Session) judgeAccess(r, command *request, reply resp.Reply) (allowed bo
 	if reply.HasCode("NOPERM") {
 		refusal = reply.Text()
 	}
-	if !s.mayApply(r, s.grants, func(u *model.User) bool { return u != nil && u.Refusal(command.args) == string(refusal) }) {
-		if refusal == nil {
-			s.fail(NoNewAccess, r, reply, "Redis refuses that")
-		} else {
-			s.fail(SameBytes, r, reply, "Redis does not refuse it so")
-		}
+	rules := s.earliestRules(r, s.grants, func(u *model.User) bool { return u != nil && u.Refusal(command.args) == string(refusal) })
+	switch {
+	case rules == nil && refusal == nil:
+		s.fail(NoNewAccess, r, reply, "Redis refuses that")
+	case rules == nil:
+		s.fail(SameBytes, r, reply, "Redis does not refuse it so")
+	case refusal != nil && !r.kind.mayBeLocal(s.truth.cache.AnswerLocally):
+		s.showRun(r, r.keys(), rules.from, unknownNode)
 	}
 	return refusal == nil
 }

@@ -24,54 +24,97 @@ func (s *Session) judgeReads(r *request, reply resp.Reply) {
 		s.fail(SameBytes, r, reply, "that has the wrong shape")
 		return
 	}
-	floor := max(r.shown, s.wrote, s.read)
-	if r.view == s.view {
-		floor = max(floor, r.shownInView)
+	if s.truth.isCluster() && r.kind == mget { // it is split, and atomic in each slot alone
+		for _, part := range g.bySlot() {
+			s.judgeSnapshot(part, reply)
+		}
+	} else if len(g.sights) > 0 {
+		s.judgeSnapshot(g, reply)
 	}
-	step := g.place(floor)
-	if step < 0 {
-		promise, why := g.blame(floor)
-		s.fail(promise, r, reply, why)
-		return
-	}
-	s.read, s.seen, s.view.shown = step, max(s.seen, step), max(s.view.shown, step)
 	for _, x := range g.sights {
 		if slices.Contains(s.watches, x.key) {
 			x.reply = bytes.Clone(x.reply)
+			x.field = bytes.Clone(x.field)
 			s.watched = append(s.watched, watchedRead{x, r.sent})
 		}
 	}
 }
 
+// judgeSnapshot places the reads of one slot at a step, and notes that this has been shown.
+func (s *Session) judgeSnapshot(g reading, reply resp.Reply) {
+	in := g.sights[0].key.slot
+	node := g.node()
+	floor := g.shown.of(node)
+	floor.raise(s.lane(in).floor)
+	step := g.place(floor.step)
+	if step < 0 {
+		promise, why := g.blame(floor)
+		s.fail(promise, g.request, reply, why)
+		return
+	}
+	plain := g.kind != exec || len(s.watches) == 0
+	s.show(showing{step: step, kind: g.kind, scope: s.truth.scopeFor(g.order(), plain), node: node, slot: in})
+}
+
+// redisReply returns what Redis has answered a write, in the session's protocol.
+func (s *Session) redisReply(r *request) []byte {
+	var replies []resp.Reply
+	for _, w := range r.writes {
+		replies = append(replies, w.call.Reply)
+	}
+	want := JoinReplies(replies)
+	switch {
+	case string(want) == "_\r\n" && (r.kind == exec || r.kind == blpop):
+		return []byte(s.null("*-1\r\n"))
+	case !s.resp3:
+		return bytes.ReplaceAll(want, []byte("_\r\n"), []byte("$-1\r\n"))
+	}
+	return want
+}
+
+// overtook reports whether a write ran ahead of an earlier request that it must follow.
+// On a Cluster, one without keys follows those of all slots.
+func (s *Session) overtook(w *write) bool {
+	if w.deposed {
+		return false
+	}
+	in := s.truth.slotOfAll(w.keys)
+	if in != nil {
+		return w.step <= s.lane(in).reached
+	}
+	for _, l := range s.lanes {
+		if w.step <= l.reached {
+			return true
+		}
+	}
+	return false
+}
+
 // judgeWrite judges the reply to a request that Redis has run.
 func (s *Session) judgeWrite(r *request, reply resp.Reply) {
-	w := r.write
-	want := w.call.Reply
-	if string(want) == "_\r\n" && (r.kind == exec || r.kind == blpop) {
-		want = []byte(s.null("*-1\r\n"))
-	} else if !s.resp3 && bytes.Contains(want, []byte("_\r\n")) {
-		want = bytes.ReplaceAll(want, []byte("_\r\n"), []byte("$-1\r\n"))
-	}
-	switch {
-	case w.call.User != s.user:
-		s.fail(NoNewAccess, r, reply, "it ran as "+w.call.User)
-	case w.call.DB != s.db && string(r.args[0]) != "ACL" && string(r.args[0]) != "PUBLISH": // neither has a database
-		s.fail(SameBytes, r, reply, fmt.Sprint("it ran in database ", w.call.DB))
-	case !bytes.Equal(reply, want):
-		s.fail(SameBytes, r, reply, "Redis said "+Describe(want))
-	case w.step <= s.seen && !w.deposed:
-		s.fail(WritesAreSeen, r, reply, "it overtook an earlier request")
-	}
-	w.answered, w.call.Reply = s.truth.now(), nil
-	if !reply.IsError() {
-		s.show(w.step)
+	want := s.redisReply(r)
+	for _, w := range r.writes {
+		switch {
+		case w.call.User != s.user:
+			s.fail(NoNewAccess, r, reply, "it ran as "+w.call.User)
+		case w.call.DB != s.db && string(r.args[0]) != "ACL" && string(r.args[0]) != "PUBLISH": // neither has a database
+			s.fail(SameBytes, r, reply, fmt.Sprint("it ran in database ", w.call.DB))
+		case !bytes.Equal(reply, want):
+			s.fail(SameBytes, r, reply, "Redis said "+Describe(want))
+		case s.overtook(w):
+			s.fail(WritesAreSeen, r, reply, "it overtook an earlier request")
+		}
+		w.answered = s.truth.now()
+		w.call.Reply = nil
+		s.showRun(r, w.keys, w.step, w.node)
+		w.keys = nil // they are the request's, which is used again
 	}
 	if r.kind != exec {
 		return
 	}
 	for _, x := range s.watched {
 		stood := len(x.key.versions) - 1
-		for x.key.versions[stood].from >= w.step {
+		for x.key.versions[stood].from >= r.writes[0].step {
 			stood--
 		}
 		if g := (reading{request: r}); !reply.IsNull() && !g.shows(&x.sight, stood, x.sent) {
@@ -79,11 +122,6 @@ func (s *Session) judgeWrite(r *request, reply resp.Reply) {
 		}
 	}
 	s.endTransaction()
-}
-
-// show notes that a write's reply or a message has been delivered.
-func (s *Session) show(step int) {
-	s.wrote, s.seen, s.proxy.shown = max(s.wrote, step), max(s.seen, step), max(s.proxy.shown, step)
 }
 
 // confirmation returns Redis's reply to SUBSCRIBE or UNSUBSCRIBE, and applies it.
@@ -111,6 +149,6 @@ func (s *Session) judgeMessage(frame resp.Reply) {
 		s.truth.Fail(SameBytes, "%s heard %s out of turn", s.name, Describe(frame))
 	default:
 		sub.latest = m
-		s.proxy.shown = max(s.proxy.shown, m.step)
+		s.show(showing{step: m.step, kind: heard, scope: s.truth.scopeFor(s.truth.cache.Order, false), node: unknownNode})
 	}
 }

@@ -10,6 +10,8 @@ import (
 // history is all that one key has held, or all the rules that one user has had.
 type history struct {
 	treatment config.Treatment
+	order     config.Order
+	slot      *slot
 	versions  []version // the first is the key's absence, from step 0
 }
 
@@ -42,11 +44,16 @@ func (w *write) precedes(r *request) bool {
 	return w.answered != 0 && w.session.proxy == r.session.proxy && (w.answered < r.sent || w.session == r.session)
 }
 
+// heldUntil returns the last moment, up to now, at which Redis can have read version i.
+func (h *history) heldUntil(i int, now time.Duration) time.Duration {
+	if i+1 < len(h.versions) && !h.versions[i].stranded {
+		return h.versions[i+1].at
+	}
+	return now
+}
+
 // expired reports whether Redis can have found version i expired by now.
 func (h *history) expired(i int, now time.Duration) bool {
 	v := &h.versions[i]
-	if i+1 < len(h.versions) && !v.stranded {
-		now = h.versions[i+1].at
-	}
-	return v.Expires != 0 && v.Expires <= now
+	return v.Expires != 0 && v.Expires <= h.heldUntil(i, now)
 }

@@ -15,11 +15,9 @@ type Proxy struct {
 	direct  bool
 	reached bool // it has delivered a reply of Redis's
 
-	shown int             // the latest step whose write or message it has delivered
-	views map[login]*view // what its reads have shown
+	shown horizon
 
 	misledFrom, misledUntil time.Duration // by a failover
-	swapFrom, swapUntil     time.Duration // an outside SWAPDB may go unnoticed
 }
 
 type login struct {
@@ -27,12 +25,9 @@ type login struct {
 	db   int
 }
 
-// view is the earliest step that fits all that one user has read in one database.
-type view struct{ shown int }
-
 // Proxy adds a proxy.
 func (t *Truth) Proxy() *Proxy {
-	p := &Proxy{truth: t, views: map[login]*view{}}
+	p := &Proxy{truth: t}
 	t.proxies = append(t.proxies, p)
 	return p
 }
@@ -44,12 +39,8 @@ func (t *Truth) Direct() *Proxy {
 	return p
 }
 
-func (p *Proxy) view(l login) *view {
-	if p.views[l] == nil {
-		p.views[l] = &view{}
-	}
-	return p.views[l]
-}
+// Restarted notes that a new process serves the proxy's clients, and has yet to reach Redis.
+func (p *Proxy) Restarted() { p.reached = false }
 
 func (p *Proxy) misled(now time.Duration) {
 	if now > p.misledUntil {
@@ -63,13 +54,6 @@ func (p *Proxy) Told() {
 	p.misledUntil = min(p.misledUntil, p.truth.now()+p.truth.cache.MaxStaleness)
 }
 
-func (p *Proxy) swapped(now time.Duration) {
-	if now > p.swapUntil {
-		p.swapFrom = now
-	}
-	p.swapUntil = now + noticeWithin
-}
-
 // freshness returns the time since which a read of a key must show what it shows, and
 // whether promise 4 holds for it.
 func (p *Proxy) freshness(h *history, sent time.Duration) (since time.Duration, ordered bool) {
@@ -77,17 +61,20 @@ func (p *Proxy) freshness(h *history, sent time.Duration) (since time.Duration, 
 	if sent <= p.misledUntil {
 		sent = min(sent, p.misledFrom)
 	}
+	swapped := p.unnoticedSwap(sent)
 	switch consistency := h.treatment.Consistency; {
 	case p.direct:
 		return sent, true
-	case sent <= p.swapUntil:
-		return min(sent, p.swapFrom) - t.cache.MaxStaleness, false
+	case swapped != never:
+		return min(sent, swapped) - t.cache.MaxStaleness, false
 	case consistency == config.Strict:
 		return sent, true
 	case faults && h.treatment.StaleIfError > 0:
 		return sent - max(t.cache.MaxStaleness, h.treatment.StaleIfError), false
 	case consistency == config.Timed:
 		return sent - t.cache.MaxStaleness, false
+	case h.order == config.OrderNone && h.slot.movedSince(sent-t.cache.MaxStaleness):
+		return sent - t.cache.MaxStaleness, false // its absence is cached, and a move does not invalidate that
 	case !faults && t.Trip > 0:
 		return sent - t.Trip, true
 	}

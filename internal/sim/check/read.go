@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/nearside/nearside/internal/config"
 	"github.com/nearside/nearside/internal/resp"
 	"github.com/nearside/nearside/internal/sim/model"
 )
@@ -17,6 +18,7 @@ type sight struct {
 	key   *history
 	kind  kind
 	reply resp.Reply
+	field []byte // of HGET
 }
 
 // reading is one reply to reads, which must be one snapshot.
@@ -29,16 +31,56 @@ type reading struct {
 func (g *reading) add(read *request, reply resp.Reply) bool {
 	s, keys := g.session, read.args[1:]
 	if read.kind != mget {
-		g.sights = append(g.sights, sight{s.truth.key(s.db, keys[0]), read.kind, reply})
+		x := sight{key: s.truth.key(s.db, keys[0]), kind: read.kind, reply: reply}
+		if read.kind == hget {
+			x.field = keys[1]
+		}
+		g.sights = append(g.sights, x)
 		return true
 	}
 	if reply[0] != resp.Array || reply.Len() != len(keys) {
 		return false
 	}
 	for element := range reply.Elements() {
-		g.sights, keys = append(g.sights, sight{s.truth.key(s.db, keys[0]), mget, element}), keys[1:]
+		g.sights = append(g.sights, sight{key: s.truth.key(s.db, keys[0]), kind: mget, reply: element})
+		keys = keys[1:]
 	}
 	return true
+}
+
+// bySlot divides the reading.
+func (g *reading) bySlot() []reading {
+	var parts []reading
+	for _, x := range g.sights {
+		i := slices.IndexFunc(parts, func(part reading) bool { return part.sights[0].key.slot == x.key.slot })
+		if i < 0 {
+			i = len(parts)
+			parts = append(parts, reading{request: g.request})
+		}
+		parts[i].sights = append(parts[i].sights, x)
+	}
+	return parts
+}
+
+// node returns the node whose values a reading of one slot shows. That is unknown if the
+// slot has moved so lately that a value from its old node may still be served.
+func (g *reading) node() int {
+	since := g.sent
+	for _, x := range g.sights {
+		fresh, _ := g.session.proxy.freshness(x.key, g.sent)
+		since = min(since, fresh)
+	}
+	return g.sights[0].key.slot.nodeSince(since)
+}
+
+// order returns the least safe order of the keys. Each value may be a hit, which shows
+// what an earlier reply about that key alone has shown.
+func (g *reading) order() config.Order {
+	order := config.OrderAll
+	for _, x := range g.sights {
+		order = max(order, x.key.order)
+	}
+	return order
 }
 
 // says reports whether Redis gives this reply for a value, at some time from sent on.
@@ -72,6 +114,9 @@ func (g *reading) says(x *sight, v *model.Value, sent time.Duration) bool {
 // shows reports whether a sight fits version i of its key, for a read sent at that time.
 func (g *reading) shows(x *sight, i int, sent time.Duration) bool {
 	v := &x.key.versions[i].Value
+	if x.kind == hget || x.kind == hgetall { // the simulator's hashes have no TTL of their own
+		return g.saysOfHash(x, v, fieldWindow{from: sent, to: x.key.heldUntil(i, g.session.truth.now())})
+	}
 	return ((v.Expires == 0 || sent < v.Expires) && g.says(x, v, sent)) ||
 		(x.key.expired(i, g.session.truth.now()) && g.says(x, &model.Value{}, sent))
 }
@@ -112,7 +157,7 @@ func (g *reading) place(floor int) int {
 }
 
 // blame returns the promise that a reading with no place breaks.
-func (g *reading) blame(floor int) (Promise, string) {
+func (g *reading) blame(floor mark) (Promise, string) {
 	for i := range g.sights {
 		x := &g.sights[i]
 		fits := func(from int, sent time.Duration) bool {
@@ -129,8 +174,8 @@ func (g *reading) blame(floor int) (Promise, string) {
 			return NeverPastExpiry, "its time had run out"
 		case g.earliest(x, 0, 0) < 0:
 			return WritesAreSeen, "a write that this proxy had answered replaced it"
-		case ordered && g.earliest(x, floor, 0) < 0:
-			return NeverBehind, "this proxy had delivered something later"
+		case ordered && g.earliest(x, floor.step, 0) < 0:
+			return NeverBehind, "this proxy had delivered something later: " + floor.String()
 		case g.earliest(x, 0, since) < 0:
 			return BoundedStaleness, "it had been replaced for over " + (g.sent - since).String()
 		}

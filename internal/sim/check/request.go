@@ -1,10 +1,13 @@
 package check
 
 import (
+	"slices"
 	"strings"
 	"time"
 
+	"github.com/nearside/nearside/internal/config"
 	"github.com/nearside/nearside/internal/resp"
+	"github.com/nearside/nearside/internal/sim/model"
 )
 
 // kind says how a request's reply is judged.
@@ -18,6 +21,8 @@ const (
 	llen
 	ttl
 	pttl
+	hget
+	hgetall
 	change // a write
 	blpop
 	multi
@@ -32,13 +37,15 @@ const (
 	ping
 	subscribe // to one channel, and likewise
 	unsubscribe
+	setName
+	heard // a message, which answers no request
 )
 
 var kinds = map[string]kind{
-	"GET": get, "MGET": mget, "EXISTS": exists, "LLEN": llen, "TTL": ttl, "PTTL": pttl,
+	"GET": get, "MGET": mget, "EXISTS": exists, "LLEN": llen, "TTL": ttl, "PTTL": pttl, "HGET": hget, "HGETALL": hgetall,
 	"SET": change, "SETEX": change, "MSET": change, "INCR": change, "INCRBY": change, "DEL": change,
 	"EXPIRE": change, "PEXPIRE": change, "RPUSH": change, "LPOP": change, "BLPOP": blpop, "PUBLISH": change,
-	"FLUSHALL": change, "FLUSHDB": change, "SWAPDB": change, "EVAL": change,
+	"FLUSHALL": change, "FLUSHDB": change, "SWAPDB": change, "EVAL": change, "HSET": change, "HEXPIRE": change, "HPEXPIRE": change,
 	"MULTI": multi, "EXEC": exec, "DISCARD": discard, "WATCH": watch, "UNWATCH": unwatch,
 	"AUTH": auth, "HELLO": hello, "SELECT": selectDB, "ECHO": echo, "PING": ping,
 	"SUBSCRIBE": subscribe, "UNSUBSCRIBE": unsubscribe,
@@ -48,11 +55,44 @@ func kindOf(args [][]byte) kind {
 	if string(args[0]) == "ACL" && string(args[1]) == "SETUSER" {
 		return change
 	}
+	if string(args[0]) == "CLIENT" && string(args[1]) == "SETNAME" {
+		return setName
+	}
 	return kinds[string(args[0])]
 }
 
-func (k kind) reads() bool  { return k >= get && k <= pttl }
+func (k kind) reads() bool  { return k >= get && k <= hgetall }
 func (k kind) writes() bool { return k == change || k == blpop }
+
+// mayBeLocal reports whether a proxy may answer such a request itself, or has no reason to
+// wait for anything once Redis has. Its reply then shows nothing of Redis's history.
+func (k kind) mayBeLocal(settings config.Local) bool {
+	switch k {
+	case auth, hello, selectDB, setName, echo:
+		return true
+	case multi, discard, unwatch, unsubscribe:
+		return true
+	case ping:
+		return settings&config.LocalPing != 0
+	}
+	return false
+}
+
+func (k kind) String() string {
+	switch {
+	case k.reads():
+		return "a read's reply"
+	case k.writes():
+		return "a write's reply"
+	case k == heard:
+		return "a message"
+	case k == watch:
+		return "WATCH's reply"
+	case k == exec:
+		return "EXEC's reply"
+	}
+	return "a reply"
+}
 
 // request is one that awaits its reply.
 type request struct {
@@ -63,13 +103,25 @@ type request struct {
 	queued  bool // inside MULTI
 	sent    time.Duration
 
-	// What its proxy had shown when it was sent: to anyone, and in the view that the
-	// session would have if its earlier requests succeeded.
-	shown, shownInView int
-	view               *view
+	shown horizon  // by its proxy, when it was sent
+	run   sighting // if it neither reads nor writes data
 
-	write *write
-	body  []*request // of an EXEC
+	writes []*write   // one for each part, if it changes something
+	body   []*request // of an EXEC
+}
+
+// keys returns the request's keys, or for EXEC its transaction's.
+func (r *request) keys() [][]byte {
+	keys := model.Keys(r.args)
+	for _, q := range r.body {
+		keys = append(keys, model.Keys(q.args)...)
+	}
+	return keys
+}
+
+// ran reports whether it is a write, and Redis has run all of its parts.
+func (r *request) ran() bool {
+	return len(r.writes) > 0 && !slices.ContainsFunc(r.writes, func(w *write) bool { return !w.ran })
 }
 
 // Describe words requests or replies for a person.

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/nearside/nearside/internal/resp"
+	"github.com/nearside/nearside/internal/sim/model"
 )
 
 // Session judges one client's connection. It is shown each request as it is sent, and
@@ -15,24 +16,19 @@ type Session struct {
 	truth *Truth
 	proxy *Proxy
 
-	// As the requests that were sent will leave it, if they succeed.
-	expected     login
-	expectedView *view
-	body         []*request // nil outside MULTI
+	body []*request // as the requests that were sent will leave it; nil outside MULTI
 
 	// As the replies have left it.
 	login
-	view    *view
-	grants  *history
-	resp3   bool
-	aborted bool // a queued command was refused
-	watched []watchedRead
-	watches []*history
-	heard   map[string]*subscription
+	grants    *history
+	resp3     bool
+	aborted   bool // a queued command was refused
+	watched   []watchedRead
+	watches   []*history
+	watchSent time.Duration // of the first of those
+	heard     map[string]*subscription
 
-	wrote int // the step of its latest write or message
-	read  int // the earliest step that fits its reads in this view
-	seen  int // and in all views
+	lanes map[*slot]*lane
 
 	parser  resp.Parser
 	waiting []*request
@@ -57,16 +53,14 @@ func (p *Proxy) Session(name string) *Session {
 	if p.direct { // its connections may reach different servers
 		p = p.truth.Direct()
 	}
-	s := &Session{name: name, truth: p.truth, proxy: p, heard: map[string]*subscription{}}
+	s := &Session{name: name, truth: p.truth, proxy: p, heard: map[string]*subscription{}, lanes: map[*slot]*lane{}}
 	s.become(login{user: "default"})
-	s.expected, s.expectedView = s.login, s.view
 	return s
 }
 
 func (s *Session) become(l login) {
-	if l != s.login {
-		s.login, s.view, s.grants, s.read = l, s.proxy.view(l), s.truth.user(l.user), 0
-	}
+	s.login = l
+	s.grants = s.truth.user(l.user)
 }
 
 // Waiting returns how many requests await their replies.
@@ -86,15 +80,24 @@ func (s *Session) Sent(raw []byte) {
 	r.raw = append(r.raw[:0], raw...)
 	_, _ = s.parser.Next(r.raw) // the simulator's requests are well formed
 	r.args = append(r.args[:0], s.parser.Args...)
-	r.kind, r.sent, r.write, r.body = kindOf(r.args), s.truth.now(), nil, nil
-	r.shown, r.view, r.shownInView = s.proxy.shown, s.expectedView, s.expectedView.shown
+	r.kind = kindOf(r.args)
+	r.sent = s.truth.now()
+	r.shown = s.proxy.shown
+	r.run = sighting{}
+	r.writes = r.writes[:0]
+	r.body = nil
 	r.queued = s.body != nil && r.kind != exec && r.kind != discard
 	s.waiting = append(s.waiting, r)
 	switch {
 	case r.queued:
 		s.body = append(s.body, r)
+	case r.kind.reads():
+	case r.kind.writes() && s.truth.isCluster():
+		for _, part := range Parts(r.args) {
+			s.expectWrite(r, resp.AppendCommand(nil, part...), model.Keys(part))
+		}
 	case r.kind.writes():
-		s.expectWrite(r, r.raw)
+		s.expectWrite(r, r.raw, r.keys())
 	case r.kind == multi:
 		s.body = []*request{}
 	case r.kind == exec || r.kind == discard:
@@ -104,17 +107,17 @@ func (s *Session) Sent(raw []byte) {
 			for _, q := range r.body {
 				all = append(all, q.raw...)
 			}
-			s.expectWrite(r, all)
+			s.expectWrite(r, all, r.keys())
 		}
-	case r.kind == auth || r.kind == hello || r.kind == selectDB:
-		s.expected = r.loginAfter(s.expected)
-		s.expectedView = s.proxy.view(s.expected)
+	default:
+		s.truth.expectRun(r)
 	}
 }
 
-func (s *Session) expectWrite(r *request, raw []byte) {
-	r.write = &write{request: string(raw), session: s}
-	s.truth.unanswered[r.write.request] = r.write
+func (s *Session) expectWrite(r *request, raw []byte, keys [][]byte) {
+	w := &write{request: string(raw), session: s, keys: keys}
+	r.writes = append(r.writes, w)
+	s.truth.unanswered[w.request] = w
 }
 
 // Received takes one frame. It returns false if that is an error which a fault excuses,
@@ -132,9 +135,10 @@ func (s *Session) Received(frame resp.Reply) (usable bool) {
 	if s.next++; s.next == len(s.waiting) {
 		s.waiting, s.next = s.waiting[:0], 0
 	}
-	if r.write != nil {
-		delete(s.truth.unanswered, r.write.request)
+	for _, w := range r.writes {
+		delete(s.truth.unanswered, w.request)
 	}
+	s.truth.forgetRuns(func(other *request) bool { return other == r })
 	usable = true
 	if isFault(frame) {
 		s.judgeFault(r, frame)
@@ -151,9 +155,20 @@ func (s *Session) Received(frame resp.Reply) (usable bool) {
 
 // Disconnected notes that the other end has closed.
 func (s *Session) Disconnected() {
+	for _, r := range s.waiting[s.next:] {
+		for _, w := range r.writes {
+			w.orphaned = true
+			s.truth.checkJob(w)
+		}
+	}
 	if s.truth.now() >= s.truth.FaultsUntil {
 		s.truth.Fail(Served, "%s was disconnected, with %d requests waiting", s.name, s.Waiting())
 	}
+}
+
+// Closed notes that the client will take no more replies.
+func (s *Session) Closed() {
+	s.truth.forgetRuns(func(r *request) bool { return r.session == s })
 }
 
 func (s *Session) null(resp2 string) string {
@@ -173,14 +188,14 @@ func (s *Session) fail(p Promise, r *request, reply []byte, why string) {
 
 func isFault(frame resp.Reply) bool {
 	return frame.IsError() && (bytes.HasPrefix(frame, []byte("-ERR nearside:")) || bytes.HasPrefix(frame, []byte("-EXECABORT Transaction discarded because of:")) ||
-		frame.HasCode("BUSY") || frame.HasCode("READONLY") || frame.HasCode("UNBLOCKED"))
+		frame.HasCode("BUSY") || frame.HasCode("READONLY") || frame.HasCode("UNBLOCKED") || frame.HasCode("CLUSTERDOWN") || IsRedirect(frame))
 }
 
 func (s *Session) judgeFault(r *request, reply resp.Reply) {
 	switch {
-	case r.sent >= s.truth.FaultsUntil:
+	case r.sent >= s.truth.FaultsUntil && !s.isStrayScript(r, reply):
 		s.fail(Served, r, reply, "there is no fault")
-	case r.write != nil && r.write.ran:
+	case r.ran():
 		s.fail(SameBytes, r, reply, "Redis ran it")
 	case bytes.HasPrefix(reply, []byte("-ERR nearside:")) && s.proxy.reached && !s.truth.cache.AnyStale():
 		s.fail(Served, r, reply, "a lost Redis gives no error, and a library takes one as final")
@@ -193,7 +208,7 @@ func (s *Session) judge(r *request, reply resp.Reply) {
 	case r.kind == auth || r.kind == hello:
 		s.judgeLogin(r, reply)
 		return
-	case r.write != nil && r.write.ran:
+	case r.ran():
 		s.judgeWrite(r, reply)
 		return
 	case !s.judgeAccess(r, r, reply):
@@ -206,14 +221,17 @@ func (s *Session) judge(r *request, reply resp.Reply) {
 		return
 	case r.kind == exec && s.aborted:
 		want = "-EXECABORT Transaction discarded because of previous errors.\r\n"
-	case r.kind == exec && len(s.watches) > 0 && reply.IsNull() && (r.write == nil || r.sent < s.truth.FaultsUntil):
-		want = s.null("*-1\r\n") // a WATCH that a fault has broken is as good as a change
-	case r.write != nil:
+	case r.kind == exec && reply.IsNull() && s.mayHaveLostWatch(r):
+		want = s.null("*-1\r\n")
+	case len(r.writes) > 0:
 		s.fail(SameBytes, r, reply, "Redis has not run it")
 	case r.kind == exec:
 		s.judgeReads(r, reply)
 		want = string(reply)
 	case r.kind == watch:
+		if len(s.watches) == 0 {
+			s.watchSent = r.sent
+		}
 		for _, key := range r.args[1:] {
 			s.watches = append(s.watches, s.truth.key(s.db, key))
 		}
@@ -226,7 +244,10 @@ func (s *Session) judge(r *request, reply resp.Reply) {
 	case r.kind == subscribe || r.kind == unsubscribe:
 		want = s.confirmation(r)
 	case r.kind == other && !reply.IsError():
-		return
+		want = string(reply)
+	}
+	if r.run.seen {
+		s.showRun(r, r.keys(), r.run.step, r.run.node)
 	}
 	if string(reply) != want {
 		s.fail(SameBytes, r, reply, "Redis says "+Describe([]byte(want)))
@@ -234,6 +255,20 @@ func (s *Session) judge(r *request, reply resp.Reply) {
 	if !r.queued && (r.kind == exec || r.kind == discard || r.kind == unwatch) {
 		s.endTransaction()
 	}
+}
+
+// mayHaveLostWatch reports whether EXEC may fail although Redis has not said so. A WATCH
+// that a fault or a slot's move has broken is as good as a change.
+func (s *Session) mayHaveLostWatch(exec *request) bool {
+	switch {
+	case len(s.watches) == 0:
+		return false
+	case len(exec.writes) == 0: // Redis does not report a transaction that only reads
+		return true
+	case exec.sent < s.truth.FaultsUntil:
+		return true
+	}
+	return s.watches[0].slot.movedSince(s.watchSent)
 }
 
 func (s *Session) endTransaction() {

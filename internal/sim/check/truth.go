@@ -7,9 +7,11 @@ package check
 import (
 	"bytes"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/nearside/nearside/internal/config"
+	"github.com/nearside/nearside/internal/hashslot"
 	"github.com/nearside/nearside/internal/resp"
 	"github.com/nearside/nearside/internal/sim/model"
 )
@@ -26,6 +28,8 @@ const (
 	BoundedStaleness Promise = "promise 5, bounded staleness"
 	NoWriteTwice     Promise = "promise 6, no write twice"
 	NoNewAccess      Promise = "promise 7, no new access"
+	NoJobLost        Promise = "promise 11, no job is lost"
+	NoUpdateLost     Promise = "no update is lost"
 	Served           Promise = "service without faults"
 )
 
@@ -49,11 +53,18 @@ type Truth struct {
 	FaultsUntil time.Duration
 	// Trip, if set, is the longest round trip. It bounds staleness when there are no faults.
 	Trip time.Duration
+	// KeepsJobs says that no fault excuses the loss of a job which Redis has popped.
+	KeepsJobs bool
+	// Only, if set, is the one promise whose violation is recorded.
+	Only Promise
 
 	now     func() time.Duration
 	start   time.Duration
 	cache   *config.Cache
 	proxies []*Proxy
+	nodes   int           // 0 unless it is a Cluster
+	slots   map[int]*slot // by number
+	swaps   []swap        // oldest first
 
 	step    int
 	keys    [model.Databases]map[string]*history
@@ -62,15 +73,20 @@ type Truth struct {
 	outside bool       // it is no session's
 
 	unanswered map[string]*write     // by request
+	awaited    []*request            // those that neither read nor write data, and whose replies show a step
 	deposed    map[*model.Server]int // to the step at which its data stands
 	messages   map[string]*message   // by text
 	latest     map[topic]*message
 }
 
-// write is a session's request that changes something, or a whole transaction.
+// write is a session's request that changes something, or a whole transaction. On a
+// Cluster it may be one slot's part of a request.
 type write struct {
 	request  string
 	session  *Session
+	keys     [][]byte
+	node     int  // that ran it
+	orphaned bool // its session was closed by the other end
 	ran      bool
 	call     model.Call
 	step     int
@@ -79,7 +95,7 @@ type write struct {
 }
 
 type topic struct {
-	server  *model.Server
+	server  *model.Server // nil on a Cluster, whose nodes share their messages
 	channel string
 }
 
@@ -94,6 +110,7 @@ func Watch(s *model.Server, now func() time.Duration, cache *config.Cache) *Trut
 	t := &Truth{
 		now: now, start: now(), cache: cache,
 		users: map[string]*history{}, unanswered: map[string]*write{}, deposed: map[*model.Server]int{},
+		slots:    map[int]*slot{},
 		messages: map[string]*message{}, latest: map[topic]*message{},
 	}
 	for db := range t.keys {
@@ -111,7 +128,7 @@ func (t *Truth) Clock(at time.Duration) time.Duration {
 
 // Fail records a violation, unless there is one already.
 func (t *Truth) Fail(p Promise, format string, args ...any) {
-	if t.Violation == nil {
+	if t.Violation == nil && (t.Only == "" || t.Only == p) {
 		t.Violation = &Violation{p, fmt.Sprintf(format, args...)}
 	}
 }
@@ -138,12 +155,28 @@ func (t *Truth) Depose(old *model.Server) {
 
 // Unanswered reports whether a write with these bytes is under way, or was lost. Writes
 // are told apart by their bytes, so no session may send the same meanwhile.
-func (t *Truth) Unanswered(request []byte) bool { return t.unanswered[string(request)] != nil }
+func (t *Truth) Unanswered(request []byte) bool {
+	if !t.isCluster() {
+		return t.unanswered[string(request)] != nil
+	}
+	return slices.ContainsFunc(Parts(resp.Split(nil, request)), func(part [][]byte) bool {
+		return t.unanswered[string(resp.AppendCommand(nil, part...))] != nil
+	})
+}
+
+// stepOf returns the step at which a server's data stands.
+func (t *Truth) stepOf(s *model.Server) int {
+	step, deposed := t.deposed[s]
+	if deposed {
+		return step
+	}
+	return t.step
+}
 
 func (t *Truth) key(db int, name []byte) *history {
 	h := t.keys[db][string(name)]
 	if h == nil {
-		h = &history{treatment: t.cache.For(name), versions: []version{{}}}
+		h = &history{treatment: t.cache.For(name), order: t.cache.OrderFor(name), slot: t.slot(hashslot.Of(name)), versions: []version{{}}}
 		t.keys[db][string(name)] = h
 	}
 	return h
@@ -194,10 +227,8 @@ func (t *Truth) Ran(s *model.Server, c model.Call) {
 		c.Request = whole
 	}
 	t.step++
-	step, deposed := t.deposed[s]
-	if !deposed {
-		step = t.step
-	}
+	step := t.stepOf(s)
+	_, deposed := t.deposed[s]
 	var w *write
 	if !t.outside {
 		if w = t.unanswered[string(c.Request)]; w == nil || w.ran {
@@ -206,6 +237,8 @@ func (t *Truth) Ran(s *model.Server, c model.Call) {
 		}
 		w.ran, w.step, w.deposed = true, step, deposed
 		w.call = model.Call{Reply: bytes.Clone(c.Reply), User: c.User, DB: c.DB}
+		w.node = s.Node()
+		t.checkJob(w)
 	}
 	for _, h := range t.changed {
 		h.newest().by = w
@@ -214,13 +247,24 @@ func (t *Truth) Ran(s *model.Server, c model.Call) {
 	switch request := resp.Reply(c.Request); {
 	case bytes.HasPrefix(request, []byte("*3\r\n$7\r\nPUBLISH")):
 		of := topic{s, string(request.At(1).Text())}
+		if t.isCluster() {
+			of.server = nil
+		}
 		m := &message{step, t.now(), t.latest[of]}
 		t.messages[string(request.At(2).Text())], t.latest[of] = m, m
 	case bytes.HasPrefix(request, []byte("*3\r\n$6\r\nSWAPDB")):
-		for _, p := range t.proxies {
-			if w == nil || w.session.proxy != p {
-				p.swapped(t.now())
-			}
-		}
+		t.swaps = append(t.swaps, swap{at: t.now(), by: w})
+	}
+}
+
+// checkJob fails if a pop has taken a job that its client will never get.
+func (t *Truth) checkJob(w *write) {
+	if !t.KeepsJobs || !w.orphaned || !w.ran {
+		return
+	}
+	name := resp.Split(nil, []byte(w.request))[0]
+	reply := resp.Reply(w.call.Reply)
+	if bytes.HasSuffix(name, []byte("POP")) && !reply.IsNull() && !reply.IsError() {
+		t.Fail(NoJobLost, "%s was closed, and its %s took %s", w.session.name, Describe([]byte(w.request)), Describe(reply))
 	}
 }

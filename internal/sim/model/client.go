@@ -12,12 +12,13 @@ import (
 
 // client is one connection's state, and its wire.Handler.
 type client struct {
-	server *Server
-	conn   wire.Conn // nil for Server.Do
-	id     int
-	parser resp.Parser
-	in     []byte
-	unsent []byte
+	server  *Server
+	conn    wire.Conn // nil for Server.Do
+	id      int
+	parser  resp.Parser
+	in      []byte
+	unsent  []byte
+	delayed bool // nothing is sent until a second reply is due
 
 	user     string
 	loggedIn bool
@@ -26,6 +27,7 @@ type client struct {
 	resp3    bool
 	tracking bool
 	optIn    bool // no read is tracked, since the model has no CLIENT CACHING
+	asking   bool // ASKING has let its next command, or transaction, into a slot that is being imported
 	channels []string
 	transaction
 	wait *wait // the BLPOP that it is blocked in
@@ -37,6 +39,7 @@ func (c *client) reset() {
 	anyone := c.server.users["default"]
 	c.user, c.loggedIn = anyone.Name, anyone.on && anyone.noPass
 	c.db, c.name, c.resp3, c.tracking, c.channels = 0, "", false, false, nil
+	c.asking = false
 	c.endTransaction()
 }
 
@@ -74,33 +77,82 @@ func (c *client) resume() {
 
 func (c *client) handle(args [][]byte, raw []byte) {
 	s := c.server
+	s.takeInbound()
 	s.current = c
-	cmd, refusal := lookUp(args)
+	cmd, refusal := s.lookUp(args)
 	if refusal == "" {
 		refusal = c.refusal(cmd, args)
 	}
+	isExec := cmd != nil && cmd.name == "exec"
+	if refusal != "" && isExec {
+		refusal = "EXECABORT Transaction discarded because of: " + strings.TrimPrefix(refusal, "ERR ")
+	}
+	if refusal == "" {
+		refusal = c.misdirection(cmd, args)
+	}
 	switch {
-	case refusal != "" && cmd != nil && cmd.name == "exec":
+	case refusal != "" && isExec:
 		c.endTransaction()
-		c.fail("EXECABORT Transaction discarded because of: " + strings.TrimPrefix(refusal, "ERR "))
+		c.fail(refusal)
 	case refusal != "":
 		c.refused = c.inMulti
 		c.fail(refusal)
 	case c.inMulti && !cmd.is(immediate):
-		c.queued = append(c.queued, raw...)
-		c.raw("+QUEUED\r\n")
+		c.enqueue(raw)
 	default:
-		if c.call(cmd, args); cmd.is(writes|acts) && c.wait == nil && (cmd.name != "eval" || string(args[1]) == Script) {
-			c.report(raw)
-		}
+		c.call(cmd, args)
+		c.observe(cmd, args, raw)
 	}
-	if s.AnswersTwice != nil && s.AnswersTwice(args, c.tracking) {
-		c.fail("ERR a second reply")
+	asked := cmd != nil && cmd.name == "asking"
+	if !asked && !c.inMulti {
+		c.asking = false
 	}
-	if c.deliver(); c.quitting {
+	if c.wait == nil {
+		c.endReply(args)
+	} else {
+		c.deliver()
+	}
+	if c.quitting {
 		c.close()
 	}
 	s.serveBlocked()
+}
+
+// observe tells the observer of a request that has just been called.
+func (c *client) observe(cmd *command, args [][]byte, raw []byte) {
+	s := c.server
+	switch {
+	case s.Observer == nil, cmd.is(reads):
+	case c.wait != nil: // it is reported when it wakes
+	case cmd.name == "eval" && string(args[1]) != Script:
+	case cmd.is(writes | acts):
+		c.report(raw)
+	default:
+		s.Observer.Served(s, raw)
+	}
+}
+
+// endReply delivers a request's reply, and a second one if the server is to give that.
+func (c *client) endReply(args [][]byte) {
+	s := c.server
+	if s.AnswersTwice == nil || !s.AnswersTwice(args, c.tracking) {
+		c.deliver()
+		return
+	}
+	if s.SecondReplyDelay > 0 {
+		c.unsent = append(c.unsent, s.out...)
+		s.out = s.out[:0]
+		c.send()
+		c.delayed = true
+		s.host.After(s.SecondReplyDelay, func() {
+			c.delayed = false
+			if !c.gone {
+				c.send()
+			}
+		})
+	}
+	c.fail("ERR a second reply")
+	c.deliver()
 }
 
 // refusal returns the error that keeps a known command from running or being queued.
@@ -149,14 +201,16 @@ func (c *client) deliver() {
 }
 
 func (c *client) send() {
-	if c.conn != nil && len(c.unsent) > 0 {
+	if c.conn != nil && len(c.unsent) > 0 && !c.delayed {
 		c.conn.Write(c.unsent)
 		c.unsent = c.unsent[:0]
 	}
 }
 
 func (c *client) close() {
-	if c.send(); c.conn != nil {
+	c.delayed = false
+	c.send()
+	if c.conn != nil {
 		c.conn.Close()
 	}
 	c.forget()

@@ -81,7 +81,7 @@ func (c *client) hello(args [][]byte) {
 	c.raw(c.either(":2\r\n", ":3\r\n"))
 	c.texts("id")
 	c.integer(int64(c.id))
-	c.texts("mode", "standalone", "role", c.server.role("replica"), "modules")
+	c.texts("mode", c.server.mode(), "role", c.server.role("replica"), "modules")
 	c.header(resp.Array, 0)
 }
 
@@ -115,6 +115,8 @@ func (c *client) selectDB(args [][]byte) {
 	switch n, ok := resp.ParseInt(args[1]); {
 	case !ok:
 		c.fail(notInteger)
+	case n != 0 && c.server.shard != nil:
+		c.fail("ERR SELECT is not allowed in cluster mode")
 	case n < 0 || n >= Databases:
 		c.fail(noSuchDB)
 	default:
@@ -151,7 +153,7 @@ func (c *client) info(args [][]byte) {
 		return (usual && len(args) == 1) || slices.ContainsFunc(args[1:], func(arg []byte) bool { return is(arg, section) || is(arg, "all") })
 	}
 	if wanted("server", true) {
-		sections = append(sections, "# Server\r\nredis_version:"+version+"\r\nredis_mode:standalone\r\nrun_id:"+s.runID+"\r\n")
+		sections = append(sections, "# Server\r\nredis_version:"+version+"\r\nredis_mode:"+s.mode()+"\r\nrun_id:"+s.runID+"\r\n")
 	}
 	if wanted("clients", true) {
 		sections = append(sections, fmt.Sprintf("# Clients\r\nconnected_clients:%d\r\nmaxclients:10000\r\nblocked_clients:%d\r\n", len(s.clients), len(s.blocked)))
@@ -175,8 +177,7 @@ func (c *client) info(args [][]byte) {
 		}
 		sections = append(sections, string(stats))
 	}
-	text := c.either("", "txt:") + strings.Join(sections, "\r\n")
-	c.raw(c.either("$", "=") + strconv.Itoa(len(text)) + "\r\n" + text + "\r\n")
+	c.verbatim(strings.Join(sections, "\r\n"))
 }
 
 func (c *client) rename(name []byte) bool {

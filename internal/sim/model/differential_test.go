@@ -27,11 +27,12 @@ var requests = []string{
 	"AUTH default any", "AUTH default any", "AUTH bob pw", "AUTH bob wrong", "AUTH alone", "HELLO 3", "HELLO 3", "HELLO 3", "HELLO 2", "HELLO 4",
 	"HELLO 3 AUTH bob pw SETNAME V", "HELLO 3 AUTH bob wrong", "RESET", "ACL WHOAMI", "CLIENT SETNAME V", "CLIENT GETNAME", "CLIENT UNBLOCK 0",
 	"CLIENT TRACKING ON", "CLIENT TRACKING ON", "CLIENT TRACKING ON", "CLIENT TRACKING ON OPTIN", "CLIENT TRACKING OFF", "PING", "PING V", "ECHO V", "TIME", "GET", "NOSUCH K",
-	"EVAL " + model.Script + " 0 SET s V", "GET s",
+	"EVAL " + model.Script + " 0 SET s V", "EVAL " + model.Script + " 1 s SET s V", "GET s",
+	"HSET K f V", "HSET K f V g V", "HGET K f", "HGETALL K", "HKEYS K",
 }
 
 // What later servers know, or word otherwise.
-var requestsOf70 = []string{"HPTTL K FIELDS 1 f", "CLIENT SETINFO LIB-NAME V", "ACL GETUSER bob", "ACL GETUSER nobody", "ROLE"}
+var requestsOf70 = []string{"HPTTL K FIELDS 1 f", "HEXPIRE", "ASKING", "CLUSTER NODES", "CLIENT SETINFO LIB-NAME V", "ACL GETUSER bob", "ACL GETUSER nobody", "ROLE"}
 
 var is70 = redistest.AtLeast(7) && !redistest.AtLeast(7, 1)
 
@@ -43,17 +44,23 @@ type twin struct {
 	blocked bool
 	inMulti bool
 	ended   bool
+	server  pair
 }
 
 func (c *twin) Receive(p []byte) { c.arrived = append(c.arrived, p...) }
 func (c *twin) Drained()         {}
 func (c *twin) Ended(error)      { c.ended = true }
 
+// pair is a real server and its model.
+type pair struct {
+	real  *redistest.Server
+	model *model.Server
+}
+
 // twins sends the same requests to a real server and to the model.
 type twins struct {
+	pair    // the only server, or the first
 	t       *testing.T
-	real    *redistest.Server
-	model   *model.Server
 	world   *world.World
 	machine *world.Machine
 	clients []*twin
@@ -61,18 +68,35 @@ type twins struct {
 }
 
 func newTwins(t *testing.T, clients int) *twins {
-	d := &twins{t: t, real: redistest.Start(t), world: world.New(1)}
-	d.real.Do("DEBUG", "SET-ACTIVE-EXPIRE", "0")
-	d.machine = d.world.Machine("both", world.Link{})
-	d.model = model.New(d.machine)
-	d.machine.Listen("redis", d.model.Accept)
+	d := noTwins(t)
+	d.pair = d.imitate(redistest.Start(t))
 	for range clients {
-		c := &twin{real: redistest.Dial(t, d.real.Addr)}
-		c.model = d.machine.Dial(wire.Target{Addr: "redis"}, c)
-		d.clients = append(d.clients, c)
+		d.connect(d.pair)
 	}
 	d.send(0, "ACL SETUSER bob on >pw ~a ~b ~s &* +@all -mget")
 	return d
+}
+
+func noTwins(t *testing.T) *twins {
+	d := &twins{t: t, world: world.New(1)}
+	d.machine = d.world.Machine("both", world.Link{})
+	return d
+}
+
+// imitate starts a model at a real server's address.
+func (d *twins) imitate(server *redistest.Server) pair {
+	server.Do("DEBUG", "SET-ACTIVE-EXPIRE", "0")
+	p := pair{real: server, model: model.New(d.machine)}
+	d.machine.Listen(server.Addr, p.model.Accept)
+	return p
+}
+
+// connect adds a client, and returns its index.
+func (d *twins) connect(server pair) int {
+	c := &twin{server: server, real: redistest.Dial(d.t, server.real.Addr)}
+	c.model = d.machine.Dial(wire.Target{Addr: server.real.Addr}, c)
+	d.clients = append(d.clients, c)
+	return len(d.clients) - 1
 }
 
 // send compares all that every client then receives. Whatever the real server sends
@@ -105,6 +129,10 @@ func (d *twins) send(i int, request string) {
 			}
 		}
 		c.blocked = c.blocked && !slices.ContainsFunc(want, func(frame string) bool { return !isInvalidation(frame) })
+		if d.model.FieldTTLs && (strings.HasPrefix(request, "HGETALL") || strings.HasPrefix(request, "HKEYS")) {
+			want = sortedLines(want)
+			got = sortedLines(got)
+		}
 		if !slices.Equal(levelled(want, c == sender), levelled(got, c == sender)) {
 			d.t.Fatalf("client %d got %q from the model and %q from the server, after\n%s",
 				j, want, got, strings.Join(d.history[max(len(d.history)-40, 0):], "\n"))
@@ -113,12 +141,17 @@ func (d *twins) send(i int, request string) {
 			c.inMulti = want[0] == "+QUEUED\r\n" || request == "MULTI" || (c.inMulti && want[0][0] == resp.Error)
 		}
 	}
-	blocked := redistest.Reply(d.model.Do("INFO", "clients")).Info("blocked_clients")
-	for deadline := time.Now().Add(redistest.Patience); sender.blocked && d.real.Do("INFO", "clients").Info("blocked_clients") != blocked; {
+	blocked := redistest.Reply(sender.server.model.Do("INFO", "clients")).Info("blocked_clients")
+	for deadline := time.Now().Add(redistest.Patience); sender.blocked && sender.server.real.Do("INFO", "clients").Info("blocked_clients") != blocked; {
 		if time.Now().After(deadline) {
 			d.t.Fatalf("%s blocks only in the model", request)
 		}
 	}
+}
+
+// sortedLines takes out the order of a hash's fields, which Redis changes with their TTLs.
+func sortedLines(frames []string) []string {
+	return slices.Sorted(strings.Lines(strings.Join(frames, "")))
 }
 
 func isInvalidation(frame string) bool { return strings.HasPrefix(frame, ">2\r\n$10\r\ninvalidate") }
@@ -218,6 +251,43 @@ func TestAModelReplicaAnswersAsRedisDoes(t *testing.T) {
 	for _, request := range []string{"EXEC", "HELLO 3", "GET a", "GET b", "PFCOUNT absent", "SET a 2", "MULTI", "DEL a", "EXEC", "PUBLISH news 1", "BLPOP q 0"} {
 		d.send(1, request)
 	}
+}
+
+func TestTheModelsFieldsExpireAsRedissDo(t *testing.T) {
+	if !redistest.AtLeast(8, 8) || redistest.AtLeast(9) {
+		t.Skip("the model's field TTLs are those of Redis 8.8")
+	}
+	choices := []string{
+		"HSET K F V", "HSET K F V F V", "HGET K F", "HGET K F", "HGETALL K", "HKEYS K", "HPTTL K FIELDS 2 F F", "PTTL K", "DEL K",
+		"HEXPIRE K 400000 FIELDS 1 F", "HPEXPIRE K 500000000 FIELDS 2 F F", "HEXPIRE", "HGET s F", "HPTTL s FIELDS 1 F",
+	}
+	fillings := map[string][]string{"K": {"a", "b"}, "F": {"f", "g", "h"}, "V": {"1", "x"}}
+	d := newTwins(t, 3)
+	d.model.FieldTTLs = true
+	d.send(0, "SET s text")
+	d.send(1, "HELLO 3")
+	d.send(1, "CLIENT TRACKING ON")
+	rng := rand.New(rand.NewPCG(1, 0))
+	for range 2000 {
+		if rng.IntN(20) == 0 {
+			d.send(0, fill(rng, "HPEXPIRE K 2 FIELDS 1 F", fillings))
+			d.lapse()
+			d.lapse()
+		}
+		d.send(1+rng.IntN(2), fill(rng, choices[rng.IntN(len(choices))], fillings))
+	}
+}
+
+// fill replaces each word that has fillings by one of them.
+func fill(rng *rand.Rand, request string, fillings map[string][]string) string {
+	words := strings.Fields(request)
+	for i, word := range words {
+		from := fillings[word]
+		if from != nil {
+			words[i] = from[rng.IntN(len(from))]
+		}
+	}
+	return strings.Join(words, " ")
 }
 
 func TestTheModelCanAnswerTwice(t *testing.T) {

@@ -9,18 +9,23 @@ import (
 
 // Value is what a key holds. The zero Value is no key.
 type Value struct {
-	Text  []byte   // nil unless it is a string
-	Items []string // empty unless it is a list
+	Text   []byte   // nil unless it is a string
+	Items  []string // empty unless it is a list
+	Fields []Field  // empty unless it is a hash; never changed in place
 	// Expires is the first moment on the host's clock at which the key is gone, or 0.
 	Expires time.Duration
 }
 
 // Exists reports whether there is a key.
-func (v *Value) Exists() bool { return v.Text != nil || len(v.Items) > 0 }
+func (v *Value) Exists() bool { return v.Text != nil || v.isCollection() }
+
+func (v *Value) isCollection() bool { return len(v.Items) > 0 || len(v.Fields) > 0 }
 
 // TTL returns what PTTL says of a key that expires. It is 0 in the last millisecond.
-func (v *Value) TTL(now time.Duration) int64 {
-	return v.Expires.Milliseconds() - 1 - now.Milliseconds()
+func (v *Value) TTL(now time.Duration) int64 { return millisLeft(v.Expires, now) }
+
+func millisLeft(expires, now time.Duration) int64 {
+	return expires.Milliseconds() - 1 - now.Milliseconds()
 }
 
 func (s *Server) expiry(ttl int64) time.Duration {
@@ -160,6 +165,8 @@ func (c *client) swapDB(args [][]byte) {
 	a, aOK := resp.ParseInt(args[1])
 	b, bOK := resp.ParseInt(args[2])
 	switch s := c.server; {
+	case s.shard != nil:
+		c.fail("ERR SWAPDB is not allowed in cluster mode")
 	case !aOK:
 		c.fail("ERR invalid first DB index")
 	case !bOK:

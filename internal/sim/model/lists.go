@@ -20,10 +20,11 @@ type wait struct {
 // list returns a key's value, unless it has answered that the key is no list.
 func (c *client) list(key []byte) (Value, bool) {
 	v := c.find(key)
-	if v.Text != nil {
+	if v.Exists() && len(v.Items) == 0 {
 		c.fail(wrongType)
+		return v, false
 	}
-	return v, v.Text == nil
+	return v, true
 }
 
 func (c *client) llen(args [][]byte) {
@@ -125,9 +126,10 @@ func (c *client) unblockOther(args [][]byte) {
 
 // wake ends a wait with the reply that has been written.
 func (c *client) wake() {
-	c.report(c.wait.request)
+	request := c.wait.request
+	c.report(request)
 	c.unblock()
-	c.deliver()
+	c.endReply(resp.Split(nil, request))
 }
 
 // serveBlocked hands new items to those who wait. Their further requests run once the

@@ -39,15 +39,43 @@ func (c *client) confirm(what string, channel []byte) {
 	c.integer(int64(len(c.channels)))
 }
 
+// publication is a message on its way between two nodes of a Cluster.
+type publication struct{ channel, text string }
+
 func (c *client) publish(args [][]byte) {
+	s := c.server
+	p := publication{channel: string(args[1]), text: string(args[2])}
+	c.integer(s.announce(p))
+	if s.shard == nil {
+		return
+	}
+	for _, other := range s.shard.servers {
+		if other != s && !other.stopped {
+			other.inbound = append(other.inbound, p)
+			other.host.After(0, other.takeInbound)
+		}
+	}
+}
+
+// takeInbound announces other nodes' messages. It comes before each request, so that all
+// nodes give messages in one order. A real Cluster keeps only each publisher's.
+func (s *Server) takeInbound() {
+	for _, p := range s.inbound {
+		s.announce(p)
+	}
+	s.inbound = s.inbound[:0]
+}
+
+// announce sends a message to this server's subscribers, and returns their number.
+func (s *Server) announce(p publication) int64 {
 	var n int64
-	for _, to := range c.server.clients {
-		if slices.Contains(to.channels, string(args[1])) {
+	for _, to := range s.clients {
+		if slices.Contains(to.channels, p.channel) {
 			to.unsent = append(to.unsent, to.either("*", ">")+"3\r\n$7\r\nmessage\r\n"...)
-			to.unsent = resp.AppendBulk(resp.AppendBulk(to.unsent, args[1]), args[2])
+			to.unsent = resp.AppendBulk(resp.AppendBulk(to.unsent, p.channel), p.text)
 			to.send()
 			n++
 		}
 	}
-	c.integer(n)
+	return n
 }

@@ -1,6 +1,10 @@
 package model
 
-import "github.com/nearside/nearside/internal/resp"
+import (
+	"strconv"
+
+	"github.com/nearside/nearside/internal/resp"
+)
 
 // The errors that several commands give.
 const (
@@ -23,6 +27,11 @@ func (c *client) texts(texts ...string) {
 	for _, text := range texts {
 		c.server.out = resp.AppendBulk(c.server.out, text)
 	}
+}
+
+func (c *client) verbatim(text string) {
+	text = c.either("", "txt:") + text
+	c.raw(c.either("$", "=") + strconv.Itoa(len(text)) + "\r\n" + text + "\r\n")
 }
 
 // header starts an aggregate of n elements, or a map of n pairs.

@@ -1,7 +1,7 @@
-// Package model is a small Redis 7.0 for the simulator: strings and lists, expiry,
-// tracking, transactions, blocking pops, pub/sub, databases and users. It is a state
-// machine on wire, as the proxy is, and a differential test holds its bytes and their
-// order to a real server's. It has no persistence, replication stream or Cluster.
+// Package model is a small Redis 7.0 for the simulator: strings, lists and hashes, expiry,
+// tracking, transactions, blocking pops, pub/sub, databases, users, and a Cluster whose
+// slots move. It is a state machine on wire, as the proxy is, and a differential test holds
+// its bytes and their order to a real server's. It has no persistence or replication stream.
 package model
 
 import (
@@ -23,9 +23,15 @@ type Options struct {
 	Busy bool
 	// NoTracking refuses CLIENT TRACKING, as some hosted services do.
 	NoTracking bool
+	// FieldTTLs adds HEXPIRE, HPEXPIRE and HPTTL, as in Redis 8.8.
+	FieldTTLs bool
+	// ClusterDown has a node of a Cluster refuse every command that has keys.
+	ClusterDown bool
 	// AnswersTwice picks requests whose reply is followed by an error, as Redis 8.8.0's
 	// to SET with a malformed IFDEQ and GET.
 	AnswersTwice func(args [][]byte, tracking bool) bool
+	// SecondReplyDelay holds that error back, and with it all that follows on its connection.
+	SecondReplyDelay time.Duration
 }
 
 // Observer is told the truth as it comes about.
@@ -36,6 +42,8 @@ type Observer interface {
 	UserChanged(u *User)
 	// Ran follows the changes that a call made, if any.
 	Ran(s *Server, c Call)
+	// Served tells of a request that has run, and neither reads nor changes data. It is lent.
+	Served(s *Server, request []byte)
 }
 
 // Call is a request that may change something, with its outcome. Its slices are lent.
@@ -56,6 +64,8 @@ type Server struct {
 	runID   string
 	replica bool
 	stopped bool
+	shard   *shard        // nil unless it is a node of a Cluster
+	inbound []publication // from other nodes, and not yet passed to this one's subscribers
 
 	dbs      [Databases]map[string]*Value
 	users    map[string]*User
@@ -94,8 +104,11 @@ func (s *Server) Successor(host wire.Host) *Server {
 	next.Options, next.Observer, next.users = s.Options, s.Observer, maps.Clone(s.users)
 	for db, values := range s.dbs {
 		for key, v := range values {
-			next.dbs[db][key] = &Value{v.Text, slices.Clone(v.Items), v.Expires}
+			next.dbs[db][key] = &Value{Text: v.Text, Items: slices.Clone(v.Items), Fields: v.Fields, Expires: v.Expires}
 		}
+	}
+	if s.shard != nil {
+		s.shard.passTo(next)
 	}
 	return next
 }
@@ -160,6 +173,7 @@ func (s *Server) ExpireEvery(d time.Duration) {
 			if len(values) > 0 {
 				for _, key := range slices.Sorted(maps.Keys(values)) {
 					s.find(db, []byte(key))
+					s.reclaim(db, key, func(Field) bool { return true })
 				}
 			}
 		}

@@ -24,7 +24,7 @@ func (c *client) text(v Value) {
 }
 
 func (c *client) get(args [][]byte) {
-	if v := c.find(args[1]); len(v.Items) > 0 {
+	if v := c.find(args[1]); v.isCollection() {
 		c.fail(wrongType)
 	} else {
 		c.text(v)
@@ -120,7 +120,7 @@ func (c *client) set(args [][]byte) {
 	old := c.find(args[1])
 	skipped := (nx && old.Exists()) || (xx && !old.Exists())
 	switch {
-	case get && len(old.Items) > 0:
+	case get && old.isCollection():
 		c.fail(wrongType)
 		return
 	case get:
@@ -168,7 +168,7 @@ func (c *client) incr(args [][]byte) {
 		n, ok = resp.ParseInt(v.Text)
 	}
 	switch {
-	case len(v.Items) > 0:
+	case v.isCollection():
 		c.fail(wrongType)
 	case !ok:
 		c.fail(notInteger)
@@ -209,21 +209,31 @@ func (c *client) expire(args [][]byte) {
 }
 
 // Script is the one script that the model can run. Its arguments are a command, whose
-// keys it does not declare.
+// keys need not be declared. On a Cluster they must be.
 const Script = "return(redis.call(unpack(ARGV)))"
 
+// declaredKeys returns how many keys an EVAL declares, or 0 if it gives no such number.
+func declaredKeys(args [][]byte) int {
+	n, _ := resp.ParseInt(args[2])
+	if n < 0 || int(n) > len(args)-3 {
+		return 0
+	}
+	return int(n)
+}
+
 func (c *client) eval(args [][]byte) {
-	if string(args[1]) != Script || len(args) < 4 {
+	call := args[3+declaredKeys(args):]
+	if string(args[1]) != Script || len(call) == 0 {
 		c.fail("ERR the model has no Lua")
 		return
 	}
-	cmd, refusal := lookUp(args[3:])
+	cmd, refusal := c.server.lookUp(call)
 	if refusal == "" {
-		refusal = c.refusal(cmd, args[3:])
+		refusal = c.refusal(cmd, call)
 	}
 	if refusal != "" {
 		c.fail(refusal)
 		return
 	}
-	c.call(cmd, args[3:])
+	c.call(cmd, call)
 }

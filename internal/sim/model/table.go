@@ -3,10 +3,11 @@ package model
 import (
 	"fmt"
 	"iter"
+	"slices"
 	"strings"
 )
 
-type flags uint8
+type flags uint16
 
 const (
 	reads      flags = 1 << iota // its keys are tracked
@@ -17,6 +18,8 @@ const (
 	subscribed                   // a RESP2 subscriber may send it
 	whileBusy
 	container // its first argument names a subcommand
+	fieldTTL  // it is unknown without Options.FieldTTLs
+	declares  // its keys follow their number, as EVAL's do
 )
 
 // keySpec says where the keys are. A negative last counts from the end.
@@ -46,10 +49,27 @@ func (c *command) is(f flags) bool { return c.flags&f != 0 }
 
 func (c *command) keys(args [][]byte) iter.Seq[[]byte] {
 	return func(yield func([]byte) bool) {
-		for i, last := 1, (len(args)+c.spec.last)%len(args); i <= last && yield(args[i]); {
-			i += c.spec.step
+		first := 1
+		last := (len(args) + c.spec.last) % len(args)
+		if c.is(declares) {
+			first = 3
+			last = 2 + declaredKeys(args)
+		}
+		for i := first; i <= last; i += c.spec.step {
+			if !yield(args[i]) {
+				return
+			}
 		}
 	}
+}
+
+// Keys returns the keys of a request. It has none if it is unknown or malformed.
+func Keys(args [][]byte) [][]byte {
+	cmd, refusal := lookUp(args)
+	if refusal != "" {
+		return nil
+	}
+	return slices.Collect(cmd.keys(args))
 }
 
 var (
@@ -67,6 +87,10 @@ func init() { // EXEC and EVAL look commands up, so the table cannot be an initi
 		{"pttl", 2, reads, oneKey, (*client).ttl},
 		{"llen", 2, reads, oneKey, (*client).llen},
 		{"pfcount", -2, reads, allKeys, (*client).pfcount},
+		{"hget", 3, reads, oneKey, (*client).hget},
+		{"hgetall", 2, reads, oneKey, (*client).hgetall},
+		{"hkeys", 2, reads, oneKey, (*client).hkeys},
+		{"hpttl", -5, reads | fieldTTL, oneKey, (*client).hpttl},
 		{"set", -3, writes, oneKey, (*client).set},
 		{"setex", 4, writes, oneKey, (*client).setex},
 		{"mset", -3, writes, keyPairs, (*client).mset},
@@ -78,10 +102,13 @@ func init() { // EXEC and EVAL look commands up, so the table cannot be an initi
 		{"rpush", -3, writes, oneKey, (*client).rpush},
 		{"lpop", 2, writes, oneKey, (*client).lpop},
 		{"blpop", -3, writes, keySpec{-2, 1}, (*client).blpop},
+		{"hset", -4, writes, oneKey, (*client).hset},
+		{"hexpire", -6, writes | fieldTTL, oneKey, (*client).hexpire},
+		{"hpexpire", -6, writes | fieldTTL, oneKey, (*client).hexpire},
 		{"flushall", -1, writes, noKeys, (*client).flushAll},
 		{"flushdb", -1, writes, noKeys, (*client).flushDB},
 		{"swapdb", 3, writes, noKeys, (*client).swapDB},
-		{"eval", -3, acts, noKeys, (*client).eval},
+		{"eval", -3, acts | declares, noKeys, (*client).eval},
 
 		{"multi", 1, immediate | whileBusy, noKeys, (*client).multi},
 		{"exec", 1, immediate, noKeys, (*client).exec},
@@ -103,6 +130,12 @@ func init() { // EXEC and EVAL look commands up, so the table cannot be an initi
 		{"time", 1, 0, noKeys, (*client).time},
 		{"info", -1, 0, noKeys, (*client).info},
 		{"role", 1, 0, noKeys, (*client).role},
+
+		{"asking", 1, 0, noKeys, clustered((*client).ask)},
+		{"cluster", -2, container, noKeys, nil},
+		{"cluster|nodes", 2, 0, noKeys, clustered((*client).clusterNodes)},
+		{"cluster|slots", 2, 0, noKeys, clustered((*client).clusterSlots)},
+		{"cluster|setslot", 5, 0, noKeys, clustered((*client).setSlot)},
 
 		{"client", -2, container, noKeys, nil},
 		{"client|id", 2, 0, noKeys, func(c *client, _ [][]byte) { c.integer(int64(c.id)) }},
@@ -129,11 +162,7 @@ func lookUp(args [][]byte) (cmd *command, refusal string) {
 		cmd = commands[strings.ToLower(string(args[0]))]
 	}
 	if cmd == nil {
-		refusal = fmt.Sprintf("ERR unknown command '%s', with args beginning with: ", args[0])
-		for _, arg := range args[1:] {
-			refusal += "'" + string(arg) + "' "
-		}
-		return nil, refusal
+		return nil, unknownCommand(args)
 	}
 	if cmd.is(container) && len(args) > 1 {
 		parent := cmd.name
@@ -145,6 +174,23 @@ func lookUp(args [][]byte) (cmd *command, refusal string) {
 		return cmd, wrongArity(cmd.name)
 	}
 	return cmd, ""
+}
+
+// lookUp leaves out the commands that this server's options do not give it.
+func (s *Server) lookUp(args [][]byte) (cmd *command, refusal string) {
+	cmd, refusal = lookUp(args)
+	if cmd != nil && cmd.is(fieldTTL) && !s.FieldTTLs {
+		return nil, unknownCommand(args)
+	}
+	return cmd, refusal
+}
+
+func unknownCommand(args [][]byte) string {
+	refusal := fmt.Sprintf("ERR unknown command '%s', with args beginning with: ", args[0])
+	for _, arg := range args[1:] {
+		refusal += "'" + string(arg) + "' "
+	}
+	return refusal
 }
 
 func wrongArity(name string) string {

@@ -9,6 +9,7 @@ import (
 type transaction struct {
 	inMulti bool
 	queued  []byte
+	kept    int  // the length of those that were queued before it was refused or spoiled: Redis drops the rest
 	refused bool // a command was, while it was being queued
 	spoiled bool // a watched key has changed
 }
@@ -22,6 +23,14 @@ type watch struct {
 func (c *client) endTransaction() {
 	c.transaction = transaction{queued: c.queued[:0]}
 	c.dropWatches()
+}
+
+func (c *client) enqueue(raw []byte) {
+	c.queued = append(c.queued, raw...)
+	if !c.refused && !c.spoiled {
+		c.kept = len(c.queued)
+	}
+	c.raw("+QUEUED\r\n")
 }
 
 func (c *client) dropWatches() {
