@@ -2,10 +2,11 @@ package sim
 
 import (
 	"slices"
-	"strconv"
 	"time"
 
 	"github.com/nearside/nearside/internal/resp"
+	"github.com/nearside/nearside/internal/sim/check"
+	"github.com/nearside/nearside/internal/sim/world"
 	"github.com/nearside/nearside/internal/wire"
 )
 
@@ -30,34 +31,55 @@ func isOffence(args [][]byte, _ bool) bool {
 	return slices.Contains([]string{"GET", "SET", "INFO", "BLPOP", "WATCH", "UNSUBSCRIBE"}, string(args[0]))
 }
 
-// answerTwice has a client commit an offence. It may get anything, so its replies are not
-// judged. The second reply may come late, when its connection has been lent again.
+// offender is a client that may get anything, so its replies are not judged.
+type offender struct {
+	conn    *world.Conn
+	session *check.Session // so that the checker expects its writes
+}
+
+func (st *stage) dialOffender(n *node) *offender {
+	o := &offender{session: n.judge.Session("the offender")}
+	o.conn = n.clients.Dial(wire.Target{Addr: n.address}, o).(*world.Conn)
+	return o
+}
+
+func (o *offender) send(words []string) {
+	request := resp.Command(words...)
+	o.session.Sent(request)
+	o.conn.Write(request)
+}
+
+func (o *offender) close() {
+	o.session.Closed()
+	o.conn.Close()
+}
+
+func (o *offender) Receive([]byte) {}
+func (o *offender) Drained()       {}
+func (o *offender) Ended(error)    {}
+
+// answerTwice has a client commit an offence. The second reply may come late, when its
+// connection could have been lent again.
 func (s *saboteur) answerTwice(d time.Duration) {
 	for _, srv := range s.primaries() {
 		srv.AnswersTwice = isOffence
 		srv.SecondReplyDelay = pick(s.stage, []time.Duration{0, d / 10, d})
 	}
 	n := pick(s.stage, s.nodes)
-	conn := s.machine.Dial(wire.Target{Addr: n.address}, deaf{})
-	session := n.judge.Session("the offender") // so that the checker expects its writes
-	conn.Write(resp.Command("AUTH", s.scenario.anyUser(s.stage), "pw"))
-	serial := strconv.Itoa(s.count)
+	o := s.dialOffender(n)
+	o.send([]string{"AUTH", s.scenario.anyUser(s.stage), "pw"})
+	serial := s.unique()
 	trip := 2 * (s.Link.Delay + s.Link.Jitter)
 	var at time.Duration
 	for _, pipeline := range pick(s.stage, offences).steps {
 		at += s.world.Between(0, 3*trip)
-		s.machine.After(at, func() {
+		n.clients.After(at, func() {
 			for _, words := range pipeline {
-				request := resp.Command(withSerial(words, serial)...)
-				session.Sent(request)
-				conn.Write(request)
+				o.send(withSerial(words, serial))
 			}
 		})
 	}
-	s.machine.After(at+s.world.Between(trip, 10*trip), func() {
-		session.Closed()
-		conn.Close()
-	})
+	n.clients.After(at+s.world.Between(trip, 10*trip), o.close)
 }
 
 func withSerial(words []string, serial string) []string {
@@ -69,9 +91,3 @@ func withSerial(words []string, serial string) []string {
 	}
 	return filled
 }
-
-type deaf struct{}
-
-func (deaf) Receive([]byte) {}
-func (deaf) Drained()       {}
-func (deaf) Ended(error)    {}

@@ -13,12 +13,21 @@ const never = time.Duration(math.MaxInt64)
 type Proxy struct {
 	truth   *Truth
 	direct  bool
-	reached bool // it has delivered a reply of Redis's
+	contact contact
 
 	shown horizon
 
 	misledFrom, misledUntil time.Duration // by a failover
 }
+
+// contact is whether a proxy's process is known to have reached Redis.
+type contact uint8
+
+const (
+	unreached contact = iota
+	reached           // it has delivered a reply of Redis's
+	changing          // another process is taking over
+)
 
 type login struct {
 	user string
@@ -39,8 +48,18 @@ func (t *Truth) Direct() *Proxy {
 	return p
 }
 
-// Restarted notes that a new process serves the proxy's clients, and has yet to reach Redis.
-func (p *Proxy) Restarted() { p.reached = false }
+// Changing notes that the proxy's process is being replaced. A reply may then come from
+// either one, and so does not show that the new one has reached Redis.
+func (p *Proxy) Changing() { p.contact = changing }
+
+// Changed notes that only the new process is left.
+func (p *Proxy) Changed() { p.contact = unreached }
+
+func (p *Proxy) noteReply() {
+	if p.contact == unreached {
+		p.contact = reached
+	}
+}
 
 func (p *Proxy) misled(now time.Duration) {
 	if now > p.misledUntil {

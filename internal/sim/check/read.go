@@ -156,6 +156,16 @@ func (g *reading) place(floor int) int {
 	return floor
 }
 
+// fitsExpired reports whether a sight would fit what its proxy has written, but for a TTL.
+func (g *reading) fitsExpired(x *sight) bool {
+	for i := x.key.oldest(g.request, 0, 0); i < len(x.key.versions); i++ {
+		if g.shows(x, i, 0) {
+			return true
+		}
+	}
+	return false
+}
+
 // blame returns the promise that a reading with no place breaks.
 func (g *reading) blame(floor mark) (Promise, string) {
 	for i := range g.sights {
@@ -172,6 +182,8 @@ func (g *reading) blame(floor mark) (Promise, string) {
 			return SameBytes, "the key never held that"
 		case !fits(0, g.sent):
 			return NeverPastExpiry, "its time had run out"
+		case g.earliest(x, 0, 0) < 0 && g.fitsExpired(x):
+			return NeverPastExpiry, "a write that this proxy had answered gave it a TTL, which had run out"
 		case g.earliest(x, 0, 0) < 0:
 			return WritesAreSeen, "a write that this proxy had answered replaced it"
 		case ordered && g.earliest(x, floor.step, 0) < 0:

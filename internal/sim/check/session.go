@@ -144,7 +144,7 @@ func (s *Session) Received(frame resp.Reply) (usable bool) {
 		s.judgeFault(r, frame)
 		usable = !r.queued && (r.kind.reads() || r.kind.writes())
 	} else {
-		s.proxy.reached = true
+		s.proxy.noteReply()
 		s.judge(r, frame)
 	}
 	if !r.queued {
@@ -197,7 +197,7 @@ func (s *Session) judgeFault(r *request, reply resp.Reply) {
 		s.fail(Served, r, reply, "there is no fault")
 	case r.ran():
 		s.fail(SameBytes, r, reply, "Redis ran it")
-	case bytes.HasPrefix(reply, []byte("-ERR nearside:")) && s.proxy.reached && !s.truth.cache.AnyStale():
+	case bytes.HasPrefix(reply, []byte("-ERR nearside:")) && s.proxy.contact == reached && !s.truth.cache.AnyStale():
 		s.fail(Served, r, reply, "a lost Redis gives no error, and a library takes one as final")
 	}
 }

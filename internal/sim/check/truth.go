@@ -230,7 +230,9 @@ func (t *Truth) Ran(s *model.Server, c model.Call) {
 	step := t.stepOf(s)
 	_, deposed := t.deposed[s]
 	var w *write
-	if !t.outside {
+	outside := t.outside
+	t.outside = false // the pops that it wakes are sessions'
+	if !outside {
 		if w = t.unanswered[string(c.Request)]; w == nil || w.ran {
 			t.Fail(NoWriteTwice, "Redis ran %s, which had already run, or had been refused", Describe(c.Request))
 			return
