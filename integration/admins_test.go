@@ -90,3 +90,23 @@ func TestRedisLastWordOnAnAdminCountsDuringAnOutage(t *testing.T) {
 	wantNoAdmin(app)
 	wantNoAdmin(unasked)
 }
+
+func TestAUserWithAllButSomeKeysIsNoAdmin(t *testing.T) {
+	t.Parallel()
+	rules := []string{"~[^s]* +@all", "~*[^0] +@all"}
+	if redistest.AtLeast(9, 1) {
+		rules = append(rules, "~* +@all db=0")
+	}
+	for _, getUser := range []string{"+acl", "-acl"} {
+		server := redistest.Start(t, "user default on nopass ~* +@all "+getUser, "user all on >pw ~* +@all -flushall "+getUser)
+		p := startProxy(t, upstreamAt(server.Addr), cacheWith())
+		p.warm(p.dial("SELECT 1"), "GET session:0", "nil")
+		p.dial("AUTH all pw", "NEARSIDE HOTKEYS")
+		for _, rule := range rules {
+			server := redistest.Start(t, "user default on nopass ~* +@all "+getUser, "user most on >pw "+rule+" "+getUser)
+			p := startProxy(t, upstreamAt(server.Addr), cacheWith())
+			p.warm(p.dial("SELECT 1"), "GET session:0", "nil")
+			p.dial("AUTH most pw").Want("NEARSIDE HOTKEYS", "-NOPERM…")
+		}
+	}
+}

@@ -1,6 +1,7 @@
 package integration
 
 import (
+	"strings"
 	"testing"
 
 	"github.com/nearside/nearside/internal/redistest"
@@ -179,4 +180,15 @@ func TestAClusterIsRecognisedWithoutHelloOrTheProbe(t *testing.T) {
 			equal(t, "the topology", p.Status().Topology, "cluster")
 		})
 	}
+}
+
+func TestAWriteThatStoresNothingIsNoLateInvalidation(t *testing.T) {
+	_, p := setUp(t)
+	c := p.dial()
+	for _, write := range []string{"SET k v EXAT 1", "SET k v PXAT 1", "SET k v XX", "INCRBY k x"} {
+		p.warm(c, "GET k", "nil")
+		c.Do(strings.Fields(write)...)
+	}
+	p.warm(c, "GET k", "nil")
+	equal(t, "what is degraded", p.Status().Degraded, "")
 }

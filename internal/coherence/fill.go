@@ -323,7 +323,7 @@ func (f *Fill) put(p probe, reply []byte, now time.Duration) {
 		m.part.Keep(m.lease.renewed)
 	}
 	m.part.Put(key, f.Read.variant, reply, life, now)
-	m.Offer(&f.Read, key, len(reply), life, now)
+	m.offer(&f.Read, key, len(reply), now)
 }
 
 // life counts from the sending, which is before Redis read its own clock. So the

@@ -147,7 +147,7 @@ func (m *Mirror) remove(key localcache.Key, now time.Duration) (info localcache.
 // Clear drops everything, and voids every fill in flight.
 func (m *Mirror) Clear(cause status.Cause) {
 	m.clears++
-	m.samples.all = nil
+	m.samples.forget()
 	m.canary.announce()
 	if !m.part.Empty() {
 		m.store.Counts.Flushes[cause]++

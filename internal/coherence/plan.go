@@ -73,6 +73,7 @@ func (m *Mirror) Plan(r *Read, spec *command.Spec, args [][]byte, cfg *config.Ca
 		r.setVariant(args[2:])
 	}
 	if m.Server.InCluster || !m.Server.Ordered {
+		// safeguard: strict-not-relaxed
 		r.relaxed = r.timed || (!r.Strict && isUnordered(r.Keys, cfg))
 	}
 	if r.Cached() && !m.canKeep(r) {
@@ -94,7 +95,6 @@ func (m *Mirror) canKeep(r *Read) bool {
 	switch {
 	case m.Grants.NoFills:
 		return false
-	// safeguard: no-hashes
 	case r.isHash() && m.Grants.NoHashes:
 		return false // a field might expire unseen
 	case !m.Tracking && !r.timed:
@@ -106,9 +106,6 @@ func (m *Mirror) canKeep(r *Read) bool {
 	// safeguard: foreign-hash
 	case r.isHash():
 		return false // likewise
-	// safeguard: foreign-strict
-	case r.Strict:
-		return false // a barrier might overtake an invalidation
 	}
 	return r.relaxed
 }

@@ -12,14 +12,18 @@ import (
 
 // Redis announces neither SWAPDB, nor a change of the ACL, nor that its Cluster is down. If
 // it cannot be asked about those, a line repeats some of its cached reads once a second: one
-// for each command and key pattern, since that is how grants are given. A different reply or
-// a refusal shows the change. This file chooses the reads, and package upstream sends them.
+// for each command and key pattern, since that is how grants are given, and a few that have
+// just hit. A different reply or a refusal shows the change. This file chooses the reads, and
+// package upstream sends them.
 
-// These bound a line's samples, so that ids which look like words cannot crowd out the rest.
 const (
-	maxSamples      = 128
+	// These bound a line's patterns, so that ids which look like words cannot crowd out the rest.
+	maxPatterns     = 128
 	maxPerNamespace = 32 // with the same first segment
-	maxSiblings     = 8  // whose patterns differ only in the first segment or the last
+	maxSiblings     = 8  // that differ only in the first segment or the last
+
+	maxCandidates = 8 // of one pattern
+	maxRecentHits = 8 // in one round
 
 	// modestSample is the size of reply past which a smaller one is preferred.
 	modestSample = 4 << 10
@@ -30,16 +34,28 @@ type Sample struct {
 	Request []byte
 	Size    int // of its reply
 
-	key     localcache.Key
-	pattern keyPattern
-	absent  bool          // the key was, which it may well be in another database too
-	until   time.Duration // when the last entry that it stands for will have ended
+	key  localcache.Key
+	life localcache.Life // of its entry at the time
+}
+
+// patternSamples is the reads that may stand for a pattern. They are kept oldest first, since
+// only an entry from before a SWAPDB can show it.
+type patternSamples struct {
+	pattern    keyPattern
+	candidates []Sample      // never empty
+	until      time.Duration // when the pattern's last entry will have ended
 }
 
 // samples is a mirror's.
 type samples struct {
-	all     []Sample
-	checked time.Duration // when the latest round that found nothing wrong was sent
+	patterns []patternSamples
+	hits     []Sample      // since the latest round
+	checked  time.Duration // when the latest round that found nothing wrong was sent
+}
+
+func (s *samples) forget() {
+	s.patterns = nil
+	s.hits = nil
 }
 
 // NeedsSamples reports whether the line has to take samples.
@@ -47,61 +63,107 @@ func (m *Mirror) NeedsSamples() bool { return m.lacksPolls() || m.Server.InClust
 
 func (m *Mirror) lacksPolls() bool { return m.Grants.Until == 0 || m.ledger.polled == 0 }
 
-// Samples returns the reads to repeat. They change with the next fill.
-func (m *Mirror) Samples(now time.Duration) []Sample {
-	m.samples.all = slices.DeleteFunc(m.samples.all, func(s Sample) bool { return s.until <= now })
-	if !m.lacksPolls() {
-		return m.samples.all[:min(len(m.samples.all), 1)] // any key shows CLUSTERDOWN
+// NextSamples returns the reads of a new round.
+func (m *Mirror) NextSamples(now time.Duration) (round []Sample) {
+	s := &m.samples
+	s.patterns = slices.DeleteFunc(s.patterns, func(p patternSamples) bool { return p.until <= now })
+	for i := range s.patterns {
+		round = append(round, m.choose(&s.patterns[i], now))
 	}
-	return m.samples.all
+	for _, hit := range s.hits {
+		if !slices.ContainsFunc(round, hit.equals) {
+			round = append(round, hit)
+		}
+	}
+	s.hits = nil
+	if !m.lacksPolls() {
+		return round[:min(len(round), 1)] // any key shows CLUSTERDOWN
+	}
+	return round
+}
+
+func (s *Sample) equals(other Sample) bool { return bytes.Equal(s.Request, other.Request) }
+
+// choose drops a pattern's candidates whose entries have changed, and returns the best of the
+// rest. If none is left, the last still shows whether the user may read its like.
+func (m *Mirror) choose(p *patternSamples, now time.Duration) Sample {
+	best := p.candidates[len(p.candidates)-1]
+	p.candidates = slices.DeleteFunc(p.candidates, func(s Sample) bool {
+		life, cached := m.part.Has(s.key, nil, now)
+		return !cached || life.Deadline != s.life.Deadline
+	})
+	if len(p.candidates) == 0 {
+		p.candidates = append(p.candidates, best)
+	}
+	best = p.candidates[0]
+	for _, s := range p.candidates[1:] {
+		if s.isBetterThan(&best) {
+			best = s
+		}
+	}
+	return best
+}
+
+func (s *Sample) isBetterThan(other *Sample) bool {
+	if s.life.Absent != other.life.Absent {
+		return other.life.Absent // which it may well be in another database too
+	}
+	return other.Size > modestSample && s.Size < other.Size/2
 }
 
 // Sampled records that the samples sent at that moment were right. Zero takes it back.
 func (m *Mirror) Sampled(sent time.Duration) { m.samples.checked = sent }
 
-// Offer lets one key of a read that is cached become a sample.
-func (m *Mirror) Offer(r *Read, key localcache.Key, size int, life localcache.Life, now time.Duration) {
+// SampleHit has a read that has just hit repeated in the next round, if there is room.
+func (m *Mirror) SampleHit(r *Read, size int, now time.Duration) {
+	if !m.lacksPolls() || len(m.samples.hits) == maxRecentHits {
+		return
+	}
+	key := r.Keys[0]
+	life, _ := m.part.Has(key, nil, now)
+	hit := newSample(r, key, size, life)
+	if !slices.ContainsFunc(m.samples.hits, hit.equals) {
+		m.samples.hits = append(m.samples.hits, hit)
+	}
+	m.offer(r, key, size, now)
+}
+
+// offer lets one key of a read that is cached become a candidate for its pattern.
+func (m *Mirror) offer(r *Read, key localcache.Key, size int, now time.Duration) {
 	if !m.NeedsSamples() {
 		return
 	}
-	spec, args := r.Spec, r.Args
-	if r.kind == command.EachKey { // which is cached as GETs
-		spec = command.Get
-		args = [][]byte{[]byte(spec.Name), key.Name}
-	}
-	offered := Sample{Size: size, pattern: patternOf(spec.ID, key.Name), absent: life.Absent, until: life.Deadline}
-	place := m.samples.placeFor(offered.pattern)
-	if place == nil {
+	life, cached := m.part.Has(key, nil, now)
+	if !cached {
 		return
 	}
-	place.until = max(place.until, offered.until)
-	if place.Request == nil || m.isBetter(&offered, place, now) {
-		offered.Request = resp.AppendCommand(nil, args...)
-		offered.key = localcache.Key{Name: bytes.Clone(key.Name), Hash: key.Hash}
-		offered.until = place.until
-		*place = offered
+	p := m.samples.placeFor(patternOf(r.variant[0], key.Name))
+	if p == nil {
+		return
+	}
+	p.until = max(p.until, life.Deadline)
+	known := slices.ContainsFunc(p.candidates, func(s Sample) bool { return s.key.Hash == key.Hash && s.life == life })
+	if !known && len(p.candidates) < maxCandidates {
+		p.candidates = append(p.candidates, newSample(r, key, size, life))
 	}
 }
 
-// isBetter prefers the sample in hand, since only an old entry can show a SWAPDB.
-func (m *Mirror) isBetter(offered, old *Sample, now time.Duration) bool {
-	_, cached := m.part.Has(old.key, nil, now)
-	switch {
-	case !cached:
-		return true
-	case offered.absent != old.absent:
-		return old.absent
+func newSample(r *Read, key localcache.Key, size int, life localcache.Life) Sample {
+	args := r.Args
+	if r.kind == command.EachKey { // which is cached as GETs
+		args = [][]byte{[]byte(command.Get.Name), key.Name}
 	}
-	return old.Size > modestSample && offered.Size < old.Size/2
+	key.Name = bytes.Clone(key.Name)
+	return Sample{Request: resp.AppendCommand(nil, args...), Size: size, key: key, life: life}
 }
 
-// placeFor returns a pattern's sample, which is empty if it is new, or nil if there is no room.
-func (s *samples) placeFor(pattern keyPattern) *Sample {
+// placeFor returns a pattern's samples, which are empty if it is new, or nil if there is no room.
+func (s *samples) placeFor(pattern keyPattern) *patternSamples {
 	inNamespace, siblings := 0, 0
-	for i := range s.all {
-		other := s.all[i].pattern
+	for i := range s.patterns {
+		other := s.patterns[i].pattern
 		if other == pattern {
-			return &s.all[i]
+			return &s.patterns[i]
 		}
 		if other.namespace == pattern.namespace {
 			inNamespace++
@@ -110,11 +172,11 @@ func (s *samples) placeFor(pattern keyPattern) *Sample {
 			siblings++
 		}
 	}
-	if len(s.all) >= maxSamples || inNamespace >= maxPerNamespace || siblings >= maxSiblings {
+	if len(s.patterns) >= maxPatterns || inNamespace >= maxPerNamespace || siblings >= maxSiblings {
 		return nil
 	}
-	s.all = append(s.all, Sample{})
-	return &s.all[len(s.all)-1]
+	s.patterns = append(s.patterns, patternSamples{pattern: pattern})
+	return &s.patterns[len(s.patterns)-1]
 }
 
 // keyPattern is hashes of a command with parts of a key's name, such as tenant7:post:42:title.

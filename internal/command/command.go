@@ -89,7 +89,7 @@ func (s *Spec) DecidesNothing(args [][]byte) bool {
 	case Spare:
 		return true
 	default:
-		return s.Flags&Blind != 0 && !s.hasCondition(args)
+		return s.Flags&Blind != 0 && s.hasOnly(anyTTL, args)
 	}
 }
 
@@ -114,19 +114,23 @@ func (s *Spec) LeavesNothing() bool {
 
 // AlwaysChanges reports whether this call changes its first key unless it fails.
 func (s *Spec) AlwaysChanges(args [][]byte) bool {
-	return s.Flags&Overwrites != 0 && s.Fits(len(args)) && !s.hasCondition(args)
+	return s.Flags&Overwrites != 0 && s.Fits(len(args)) && s.hasOnly(futureTTL, args)
 }
 
-// hasCondition reports whether a call has any option but one that gives a TTL.
-func (s *Spec) hasCondition(args [][]byte) bool {
+// hasOnly reports whether a call has no other options than those.
+func (s *Spec) hasOnly(options []option, args [][]byte) bool {
 	if s.form == nil {
-		return false
+		return true
 	}
-	ttlOnly := form{from: s.form.from, options: ttlOptions}
-	return !ttlOnly.accepts(args)
+	narrower := form{from: s.form.from, options: options}
+	return narrower.accepts(args)
 }
 
-var ttlOptions = parseOptions(expiry + " KEEPTTL")
+var (
+	anyTTL = parseOptions(expiry + " KEEPTTL")
+	// With a deadline that has passed, newer servers store nothing.
+	futureTTL = parseOptions("EX:1 PX:1 KEEPTTL")
+)
 
 // ChangesData reports whether the command may change a key. EXEC may.
 func (s *Spec) ChangesData() bool { return s.changes != noKeys }

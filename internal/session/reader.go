@@ -92,8 +92,8 @@ func (r *reader) hit(e *request, line *upstream.Line, turn coherence.Turn) bool 
 	if !ok {
 		return false
 	}
-	if !line.Hot(s.now) && len(r.read.Keys) == 1 { // now and then, in case a sample has gone
-		line.Mirror.Offer(&r.read, r.read.Keys[0], len(reply), life, s.now)
+	if !line.Hot(s.now) { // so the first hit after a pause, and a few a second of steady ones
+		line.Mirror.SampleHit(&r.read, len(reply), s.now)
 	}
 	line.Heat(s.now)
 	e.reply = r.count(&r.read, reply, 0, line, life, e.inRESP3(), s.now)

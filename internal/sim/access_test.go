@@ -21,6 +21,7 @@ func TestHitsEndWhenTheCheckOfTheGrantsIsRefused(t *testing.T) {
 
 func TestHitsEndWhenTheCheckOfTheGrantsGoesUnanswered(t *testing.T) {
 	s := newScript(t)
+	s.do("ACL SETUSER default -info") // or the poll for SWAPDB would end them first
 	c := s.dial("SET k v")
 	c.warm("GET k", "v")
 	line := s.line()
@@ -89,7 +90,10 @@ func TestAProvisionalLoginGetsNothingButHits(t *testing.T) {
 	for command, name := range map[string]string{"DEL k": "del", "BLPOP q 0": "blpop", "GET uncached": ""} {
 		t.Run(command, func(t *testing.T) {
 			s := newScript(t)
-			s.dial("AUTH bob pw", "SET k v", "RPUSH q job", "WATCH k", "UNWATCH").warm("GET k", "v")
+			c := s.dial("AUTH bob pw", "SET k v", "RPUSH q job", "WATCH k")
+			s.dial("AUTH bob pw", "WATCH k", "UNWATCH") // so the pool has a connection beside the check's
+			c.want("UNWATCH", "OK")
+			c.warm("GET k", "v")
 			s.do("ACL SETUSER bob off")
 			line := s.line()
 			others := slices.DeleteFunc(s.upstreams(), func(c *world.Conn) bool { return c == line })

@@ -65,6 +65,28 @@ func TestWithoutInfoOneSampleThatDiffersEmptiesTheCache(t *testing.T) {
 	c.want("GET a:2", "nil")
 }
 
+func TestASampleThatHasBeenWrittenIsReplaced(t *testing.T) {
+	s, c := newHostedScript(t, "info")
+	c.warm("GET a:1", "v")
+	c.warm("GET a:2", "v")
+	s.do("SET a:1 new")
+	s.sleep(3 * time.Second)
+	s.do("SWAPDB 0 1")
+	s.sleep(1500 * time.Millisecond)
+	c.want("GET a:2", "nil")
+}
+
+func TestAKeyThatHitsIsSampledWhateverItsPattern(t *testing.T) {
+	s, c := newHostedScript(t, "acl|getuser")
+	c.warm("GET a:1", "v")
+	c.warm("GET a:2", "v")
+	s.sleep(2 * time.Second)
+	s.do("ACL SETUSER bob resetkeys ~a:1")
+	c.want("GET a:2", "v")
+	s.sleep(1500 * time.Millisecond)
+	c.want("GET a:2", "-NOPERM…")
+}
+
 func TestWithoutGetUserARevokedPatternEndsItsHits(t *testing.T) {
 	for name, idle := range map[string]time.Duration{"while it is read": 0, "after a rest": 12 * time.Second} {
 		t.Run(name, func(t *testing.T) {

@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"bytes"
 	"slices"
 	"strings"
 	"testing"
@@ -382,4 +383,29 @@ func TestAHitOnARefreshedEntryOrdersTheOtherLines(t *testing.T) {
 			readsNew(reader, replies)
 		})
 	}
+}
+
+func TestAReadOnTheLineDoesNotOvertakeAPrivateWrite(t *testing.T) {
+	s := newScript(t)
+	c := s.dial("SET k old", "ROLE")
+	c.warm("GET k", "old")
+	line := s.line()
+	others := slices.DeleteFunc(s.upstreams(), func(c *world.Conn) bool { return c == line })
+	for _, conn := range others {
+		conn.Out().Hold()
+	}
+	c.send("ROLE", "SET k new") // which go on one connection
+	s.sleep(time.Millisecond)
+	for _, conn := range others {
+		if role := bytes.Index(conn.Out().Unread(), []byte("ROLE\r\n")); role >= 0 {
+			conn.Out().Pass(role + len("ROLE\r\n"))
+		}
+	}
+	c.next()
+	c.send("GET k")
+	c.expectSilence()
+	for _, conn := range others {
+		conn.Out().Release()
+	}
+	c.expect("OK", "new")
 }

@@ -52,6 +52,7 @@ type auditor struct {
 	running bool
 	again   bool // something has changed since it started
 	started time.Duration
+	waiters []func()
 	refused map[refusedChore]time.Duration // until when that is believed
 	lacking [chores]bool
 	denial  error // of the credentials under upstream
@@ -66,13 +67,19 @@ func (au *auditor) tick(now time.Duration) {
 	}
 }
 
+// after calls done at the end of an audit that starts no earlier than now.
+func (au *auditor) after(done func()) {
+	au.waiters = append(au.waiters, done)
+	au.start()
+}
+
 func (au *auditor) start() {
 	if au.again = au.running; au.running {
 		return
 	}
 	n := au.node
 	au.running, au.started = true, n.env.Host.Now()
-	users := slices.DeleteFunc(slices.Clone(n.accounts.all), func(a *Account) bool { return len(a.lines) == 0 })
+	users := slices.DeleteFunc(slices.Clone(n.accounts.all), func(a *Account) bool { return len(a.lines) == 0 && !a.keyScope.isWanted(au.started) })
 	logins := n.Logins()
 	if own := n.env.Housekeeper(); au.denial != nil && au.started > au.refused[refusedChore{choreSwaps, own}] {
 		logins = slices.Insert(logins, 0, own)
@@ -196,8 +203,15 @@ func (au *auditor) finish(users []*Account, refused [chores]bool) {
 		}
 		a.reviewed = au.started
 	}
-	if au.running = false; au.again && !n.closed {
+	au.running = false
+	if au.again && !n.closed {
 		au.start()
+	} else {
+		waiters := au.waiters
+		au.waiters = nil
+		for _, done := range waiters {
+			done()
+		}
 	}
 	for _, l := range slices.Clone(n.lines) {
 		l.openIfReady()
@@ -298,8 +312,8 @@ func (a *Account) review(reply resp.Reply, sent time.Duration) {
 	}
 	g, rules := &a.grants, strings.Fields(string(reply.Field("commands").Text()))
 	g.Until, g.Failed = sent+max(5*auditEvery, a.node.env.Config.Cache.MaxStaleness), false
-	if isUnrestricted(reply) { // which saves a probe, and is there in an outage
-		a.learnKeyScope(AllKeys, sent)
+	if scope := scopeIn(reply); scope != UnknownScope {
+		a.learnKeyScope(scope, sent)
 	}
 	plain := reply.Field("selectors").Len() == 0
 	// safeguard: derive-get

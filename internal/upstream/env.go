@@ -42,8 +42,8 @@ type Env struct {
 	// Reached says that a node has answered since the settings last named another Redis.
 	Reached bool
 
-	warned      map[string]bool
-	unlikelyKey string // for ProbeKeyScope
+	warned       map[string]bool
+	unlikelyName string // for scopeProbes; it stays the same, so that the ACL LOG counts their refusals together
 }
 
 // Housekeeper returns the credentials under upstream.

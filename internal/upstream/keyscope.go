@@ -3,6 +3,8 @@ package upstream
 import (
 	"fmt"
 	"slices"
+	"strconv"
+	"strings"
 	"time"
 
 	"github.com/nearside/nearside/internal/resp"
@@ -25,6 +27,7 @@ const scopePatience = time.Second
 type keyScope struct {
 	scope   KeyScope
 	sent    time.Duration
+	wanted  time.Duration // when it was last asked for, so that the audits cover the user for a while
 	probing bool
 	waiters []func()
 }
@@ -40,31 +43,70 @@ func (a *Account) KnowsKeyScope(now time.Duration) bool {
 	return a.keyScope.scope != UnknownScope && now-a.keyScope.sent < a.node.env.wordLife()
 }
 
-// ProbeKeyScope has the user read and overwrite a key that does not exist, and whose name only
-// a pattern for all keys matches. That needs no grant but the two that are in question.
+// ProbeKeyScope asks Redis. ACL GETUSER settles most users, if anybody may run it. Any other
+// user tries to read and write keys itself.
 func (a *Account) ProbeKeyScope(done func()) {
-	k, env := &a.keyScope, a.node.env
+	k, host := &a.keyScope, a.node.env.Host
+	k.wanted = host.Now()
 	k.waiters = append(k.waiters, done)
-	timer := env.Host.After(scopePatience, k.tell)
+	timer := host.After(scopePatience, k.tell)
 	if k.probing {
 		return
 	}
-	if env.unlikelyKey == "" {
-		// It stays the same, so that Redis's ACL LOG counts its refusals as one entry.
-		env.unlikelyKey = fmt.Sprintf("\x7f%016x\x7f", env.Host.Random())
-	}
 	k.probing = true
-	requests := slices.Concat(resp.Command("GET", env.unlikelyKey), resp.Command("SET", env.unlikelyKey, "", "XX"))
-	a.node.ask(&errand{login: Login{Credentials: a.credentials}, client: true, slow: true, requests: requests, count: 2}, func(o outcome) {
+	finish := func() {
 		k.probing = false
+		timer.Stop()
+		k.tell()
+	}
+	a.node.auditor.after(func() {
+		if a.KnowsKeyScope(host.Now()) {
+			finish()
+		} else {
+			a.tryKeys(a.node.scopeProbes(), finish)
+		}
+	})
+}
+
+func (k *keyScope) isWanted(now time.Duration) bool { return k.wanted != 0 && now-k.wanted < inUseFor }
+
+// scopeProbes returns rounds of requests that only a user with all keys may run, and that change
+// nothing. A user who has only some fails the first, which is one entry in Redis's ACL LOG.
+func (n *Node) scopeProbes() [][][]byte {
+	if n.env.unlikelyName == "" {
+		n.env.unlikelyName = fmt.Sprintf("%016x", n.env.Host.Random())
+	}
+	access := func(edge byte) [][]byte {
+		key := string(edge) + n.env.unlikelyName + string(edge)
+		return [][]byte{resp.Command("GET", key), resp.Command("SET", key, "", "XX")}
+	}
+	var thorough [][]byte
+	for edge := byte('!'); edge <= '~'; edge++ { // for a pattern such as [^_]*
+		thorough = append(thorough, access(edge)...)
+	}
+	if slices.ContainsFunc(n.lines, func(l *Line) bool { return l.db != 0 }) { // Valkey can keep a user to some databases
+		for _, l := range n.lines {
+			thorough = append(thorough, resp.Command("SELECT", strconv.Itoa(l.db)))
+		}
+	}
+	return [][][]byte{access(0x7f), thorough}
+}
+
+// tryKeys sends the rounds in turn, until one is refused.
+func (a *Account) tryKeys(rounds [][][]byte, done func()) {
+	e := &errand{login: Login{Credentials: a.credentials}, client: true, slow: true, requests: slices.Concat(rounds[0]...), count: len(rounds[0])}
+	a.node.ask(e, func(o outcome) {
 		switch {
 		case Denied(o.err) || slices.ContainsFunc(o.replies, lasting):
 			a.learnKeyScope(SomeKeys, o.sent)
-		case o.err == nil: // Redis checks the ACL ahead of any redirect, READONLY, OOM or BUSY
+		case o.err != nil:
+		case len(rounds) > 1:
+			a.tryKeys(rounds[1:], done)
+			return
+		default: // Redis checks the ACL ahead of any redirect, READONLY, OOM or BUSY
 			a.learnKeyScope(AllKeys, o.sent)
 		}
-		timer.Stop()
-		k.tell()
+		done()
 	})
 }
 
@@ -84,9 +126,18 @@ func (a *Account) learnKeyScope(scope KeyScope, sent time.Duration) {
 	a.keyScope.sent = sent
 }
 
-// isUnrestricted reports whether a reply to ACL GETUSER plainly allows every command and key.
-func isUnrestricted(user resp.Reply) bool {
-	keys := user.Field("keys")
-	allKeys := string(keys.Text()) == "~*" || string(keys.At(0).Text()) == "*" // Redis 6.2 gives a list
-	return allKeys && string(user.Field("commands").Text()) == "+@all"
+// scopeIn returns what a reply to ACL GETUSER plainly says, which may be nothing.
+func scopeIn(user resp.Reply) KeyScope {
+	keys, databases := user.Field("keys"), user.Field("databases")
+	allKeys := slices.Contains(strings.Fields(string(keys.Text())), "~*") || string(keys.At(0).Text()) == "*" // Redis 6.2 gives a list
+	allDatabases := databases.IsNull() || string(databases.Text()) == "alldbs"
+	switch {
+	case allKeys && allDatabases && string(user.Field("commands").Text()) == "+@all":
+		return AllKeys
+	case allKeys && allDatabases:
+		return UnknownScope // it depends on the commands' categories
+	case user.Field("selectors").Len() > 0:
+		return UnknownScope
+	}
+	return SomeKeys
 }

@@ -54,7 +54,7 @@ func (s *sampler) tick(l *Line, now time.Duration) {
 func (s *sampler) sendRound(l *Line, now time.Duration) {
 	s.sent = now
 	s.failed = false
-	samples, bytes := l.Mirror.Samples(now), 0
+	samples, bytes := l.Mirror.NextSamples(now), 0
 	for range samples {
 		s.next %= len(samples)
 		s.send(l, samples[s.next], now)

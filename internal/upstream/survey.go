@@ -111,11 +111,9 @@ func lacks(reply resp.Reply) bool {
 // judgeSurvey takes in the replies. BUSY or LOADING settles nothing: the next tick tries again.
 func (l *Line) judgeSurvey(replies []resp.Reply, track bool, now time.Duration) {
 	a, m, n := l.account, l.Mirror, l.node
-	m.Server = coherence.Server{
-		Ordered:   n.Ordered(),
-		InCluster: n.InCluster(),
-		FieldTTLs: !isUnknownCommand(replies[askHPTTL]) || !isUnknownCommand(replies[askHEXPIRE]),
-	}
+	// safeguard: field-ttls
+	fieldTTLs := !isUnknownCommand(replies[askHPTTL]) || !isUnknownCommand(replies[askHEXPIRE])
+	m.Server = coherence.Server{Ordered: n.Ordered(), InCluster: n.InCluster(), FieldTTLs: fieldTTLs}
 	tracks := track && !replies[askTracking].IsError()
 	if replies[askPing].HasCode("BUSY") || replies[askPing].HasCode("LOADING") {
 		m.Tracking, l.resurvey = m.Tracking && track, now

@@ -21,10 +21,10 @@ const (
 // would otherwise evict first the keys that it never sees read. Each round takes
 // the first distinct keys to hit, so a key's chance follows its rate.
 type warmKeys struct {
-	room   atomic.Int32
-	seen   [512]atomic.Uint64 // one bit for each key of this round
-	next   time.Duration
-	denied bool // the ACL refused a TOUCH of the latest round
+	room    atomic.Int32
+	seen    [512]atomic.Uint64 // one bit for each key of this round
+	next    time.Duration
+	denials int // rounds in a row of which the ACL has refused a TOUCH
 
 	mu    sync.Mutex // between hits
 	names []byte     // as bulk strings
@@ -83,17 +83,17 @@ func (w *warmKeys) touch(l *Line, now time.Duration) {
 	w.room.Store(int32(room))
 }
 
-// answered takes a round's replies. Only the first of several rounds that the ACL refuses tells
-// of a change: the user may be one who reads those keys, and may not TOUCH them.
+// answered takes a round's replies. A user whom the ACL refuses round after round is one who may
+// read those keys and not TOUCH them, and then a refusal tells of no change.
 func (w *warmKeys) answered(l *Line, replies []resp.Reply) {
-	wasDenied := w.denied
-	w.denied = false
+	const maxDenials = 3
 	i := slices.IndexFunc(replies, resp.Reply.IsError)
-	if i < 0 {
-		return
+	if i >= 0 && replies[i].HasCode("NOPERM") {
+		w.denials++
+	} else {
+		w.denials = 0
 	}
-	w.denied = replies[i].HasCode("NOPERM")
-	if !w.denied || !wasDenied {
+	if i >= 0 && w.denials <= maxDenials {
 		l.HeardOwn(replies[i])
 	}
 }

@@ -33,7 +33,7 @@ var mutants = []mutant{
 		caughtBy("TestNoHashFieldIsServedPastItsDeadline", newRedis),
 	remove("fills: a whole hash ends with its earliest field", always("hash-ttl")).
 		caughtBy("TestNoHashFieldIsServedPastItsDeadline", newRedis),
-	remove("fills: hashes are forwarded where HPTTL is missing", never("no-hashes")).
+	remove("fills: hashes are forwarded where HPTTL is missing", never("field-ttls", 1)).
 		caughtBy("TestHashesAreNotCachedWhereFieldsExpireUnseen", newRedis),
 
 	remove("writes: the reply waits for its invalidation",
@@ -118,7 +118,7 @@ var mutants = []mutant{
 		caughtBy("TestWritesAreSeenOnAServerWhosePushesComeLate", newRedis),
 	remove("unknown server: hashes are forwarded", never("foreign-hash")).
 		caughtBy("TestAnUnknownServerIsNotTrustedWithStrictReadsOrHashes", newRedis),
-	remove("unknown server: strict reads are forwarded", never("foreign-strict")).
+	remove("unknown server: strict reads are forwarded", always("strict-not-relaxed", 1, 0)).
 		caughtBy("TestAnUnknownServerIsNotTrustedWithStrictReadsOrHashes", newRedis),
 
 	remove("cluster: a deciding reply orders the other nodes", skip("other-nodes")).
