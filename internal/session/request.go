@@ -235,7 +235,9 @@ func (e *request) Released() {
 // again has it sent anew, once all else in flight has settled. Redis cannot have
 // carried it out, or it is a read.
 func (e *request) again() {
-	e.reply, e.fetch = e.reply[:0], nil
+	e.reply = e.reply[:0]
+	e.fetch = nil
+	e.provisional = false
 	if e.tx != nil {
 		e.tx.step, e.tx.verdict = 0, nil
 	}

@@ -191,3 +191,15 @@ func TestAFillIsNotKeptIfRedisRefusedToTrackIt(t *testing.T) {
 	s.sleep(time.Millisecond)
 	c.warm("GET k", "new")
 }
+
+func TestANewClientWhoseReadIsLostGetsTheErrorUnderStaleIfError(t *testing.T) {
+	s := newStaleScript(t)
+	s.dial("SET k v").warm("GET k", "v")
+	s.primary.machine.Freeze(10 * time.Millisecond)
+	c := s.dial()
+	c.send("GET other")
+	s.sleep(time.Millisecond)
+	s.killRedis()
+	c.expect(unreachable)
+	c.want("GET k", "v")
+}

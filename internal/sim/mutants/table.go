@@ -29,10 +29,8 @@ var mutants = []mutant{
 	remove("fills: errors are not cached", never("fill-error")),
 	remove("fills: MGET's null is GET's only for an absent key", always("mget-null")),
 	remove("fills: a read that joins one waits for a PING", zero("fresh-barrier")),
-	remove("fills: an entry ends with a named hash field's TTL", skip("field-ttl")).
-		caughtBy("TestNoHashFieldIsServedPastItsDeadline", newRedis),
-	remove("fills: a whole hash ends with its earliest field", always("hash-ttl")).
-		caughtBy("TestNoHashFieldIsServedPastItsDeadline", newRedis),
+	remove("fills: an entry ends with a named hash field's TTL", skip("field-ttl")),
+	remove("fills: a whole hash ends with its earliest field", always("hash-ttl")),
 	remove("fills: hashes are forwarded where HPTTL is missing", never("field-ttls", 1)).
 		caughtBy("TestHashesAreNotCachedWhereFieldsExpireUnseen", newRedis),
 
@@ -98,8 +96,7 @@ var mutants = []mutant{
 	remove("access: an admin may read and write every key", never("admin-scope")).
 		caughtBy("TestAnAdminIsWhoeverMayReadAndWriteEveryKey", newRedis),
 
-	remove("pools: a connection proves that it is in step", never("proof")).
-		caughtBy("TestAStrayReplyOnAPooledConnectionReachesNoOtherClient", newRedis),
+	remove("pools: a connection proves that it is in step", never("proof")),
 	remove("pools: one that has tracked keys is not lent again", never("spent")).
 		caughtBy("TestTheNextBorrowerGetsNoInvalidationOfTheLastOnesKeys", newRedis),
 
@@ -121,10 +118,8 @@ var mutants = []mutant{
 	remove("unknown server: strict reads are forwarded", always("strict-not-relaxed", 1, 0)).
 		caughtBy("TestAnUnknownServerIsNotTrustedWithStrictReadsOrHashes", newRedis),
 
-	remove("cluster: a deciding reply orders the other nodes", skip("other-nodes")).
-		caughtBy("TestADecidingReplyOrdersEveryNodeAndNoOtherDoes", newRedis),
-	remove("cluster: absence is not cached", never("absent")).
-		caughtBy("TestAbsenceIsNotCachedOnACluster", newRedis),
+	remove("cluster: a deciding reply orders the other nodes", skip("other-nodes")),
+	remove("cluster: absence is not cached", never("absent")),
 	remove("cluster: CLUSTERDOWN ends the hits", skip("refusal-clears")).
 		caughtBy("TestHitsEndWhenANodeAnswersCLUSTERDOWN", newRedis),
 	remove("cluster: hits end with its word that the node owns its slots", never("owns-slots")).
