@@ -109,3 +109,15 @@ func TestAnAbsentKeyIsNotServedOnceItsSlotMoves(t *testing.T) {
 	c.want("LPOP "+jobs, "first")
 	c.want("GET "+data, "new")
 }
+
+func TestAStrictReadSeesAKeyThatAppearsInAMovingSlotUnderOrderNone(t *testing.T) {
+	key := keyOn(0, "k")
+	s := newClusterScript(t, "order: none", "consistency: strict")
+	c := s.dial()
+	for range 3 {
+		c.want("GET "+key, "nil")
+	}
+	s.beginMigration(key, 1).open()
+	newCast(s, s.direct).play("SET " + key + " new")
+	c.want("GET "+key, "new")
+}

@@ -94,3 +94,16 @@ func TestAFrozenProxyAppliesTheInvalidationsInItsSocketBeforeAHit(t *testing.T) 
 		c.want("GET k", "new")
 	}
 }
+
+func TestATimedHashIsNotKeptUnderTheTTLsOfLaterFields(t *testing.T) {
+	where := scriptSetting([]string{"consistency: timed"})
+	where.FieldTTLs = true
+	s := newScriptIn(t, where)
+	c := s.dial("HSET h f old", "HPEXPIRE h 20 FIELDS 1 f", "GET other")
+	c.send("HGETALL h")
+	s.within(patience, func() bool { return s.primary.Calls("hgetall") > 0 })
+	s.do("HSET h f new") // which has no TTL by the time that HPTTL could ask
+	c.expect("[f old]")
+	s.sleep(25 * time.Millisecond)
+	c.want("HGETALL h", "[f new]")
+}

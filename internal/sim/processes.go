@@ -31,7 +31,7 @@ func (st *stage) launch(n *node, machine *world.Machine) *process {
 	machine.Do(func() {
 		p.Proxy = st.start(machine, st.config())
 		if st.Sentinel {
-			st.sentinels.watch(p, n.judge)
+			st.sentinels.watch(p, n)
 		}
 	})
 	st.processes = append(st.processes, p)

@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"github.com/nearside/nearside/internal/discovery"
-	"github.com/nearside/nearside/internal/sim/check"
 )
 
 const (
@@ -82,7 +81,7 @@ func (g *sentinels) isKnownToMost() bool {
 }
 
 // watch has a process follow the sentinels from now on. It is one of its callbacks.
-func (g *sentinels) watch(p *process, judge *check.Proxy) {
+func (g *sentinels) watch(p *process, n *node) {
 	var follower discovery.Follower
 	var followed string
 	var poll func()
@@ -93,8 +92,8 @@ func (g *sentinels) watch(p *process, judge *check.Proxy) {
 			g.note(p.machine.Name + " follows " + address)
 			p.Follow(address)
 		}
-		if g.isKnownToMost() {
-			judge.Told()
+		if g.isKnownToMost() && !n.changing { // the node's other process may not have asked yet
+			n.judge.Told()
 		}
 		p.machine.After(g.world.Between(0, sentinelPoll), poll)
 	}

@@ -41,7 +41,13 @@ func (h *history) oldest(r *request, step int, at time.Duration) int {
 
 // precedes reports whether promise 3 puts the write before a request that is being answered.
 func (w *write) precedes(r *request) bool {
-	return w.answered != 0 && w.session.proxy == r.session.proxy && (w.answered < r.sent || w.session == r.session)
+	switch {
+	case w.answered == 0, w.session.proxy != r.session.proxy:
+		return false
+	case w.session == r.session:
+		return true
+	}
+	return w.answered < r.sent && !r.session.proxy.isDivided(r.sent)
 }
 
 // heldUntil returns the last moment, up to now, at which Redis can have read version i.

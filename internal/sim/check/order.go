@@ -153,7 +153,7 @@ func (s *Session) showRun(r *request, keys [][]byte, step, node int) {
 // own node of a Cluster.
 func (r *request) decidesNothing() bool {
 	switch string(r.args[0]) {
-	case "INFO", "SETEX", "MSET", "PUBLISH":
+	case "INFO", "PING", "SETEX", "MSET", "PUBLISH":
 		return true
 	case "EXPIRE", "PEXPIRE":
 		return len(r.args) == 3

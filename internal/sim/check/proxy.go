@@ -18,6 +18,7 @@ type Proxy struct {
 	shown horizon
 
 	misledFrom, misledUntil time.Duration // by a failover
+	overlapUntil            time.Duration // an upgrade has had two processes serve its clients
 }
 
 // contact is whether a proxy's process is known to have reached Redis.
@@ -50,10 +51,22 @@ func (t *Truth) Direct() *Proxy {
 
 // Changing notes that the proxy's process is being replaced. A reply may then come from
 // either one, and so does not show that the new one has reached Redis.
-func (p *Proxy) Changing() { p.contact = changing }
+func (p *Proxy) Changing() {
+	p.contact = changing
+	p.overlapUntil = never
+}
 
 // Changed notes that only the new process is left.
-func (p *Proxy) Changed() { p.contact = unreached }
+func (p *Proxy) Changed() {
+	p.contact = unreached
+	p.overlapUntil = min(p.overlapUntil, p.truth.now())
+}
+
+// isDivided reports whether a request may have been taken by one of two processes that
+// disagree about the primary. Each keeps order, but only among its own clients.
+func (p *Proxy) isDivided(sent time.Duration) bool {
+	return sent <= p.overlapUntil && sent <= p.misledUntil
+}
 
 func (p *Proxy) noteReply() {
 	if p.contact == unreached {
@@ -77,6 +90,7 @@ func (p *Proxy) Told() {
 // whether promise 4 holds for it.
 func (p *Proxy) freshness(h *history, sent time.Duration) (since time.Duration, ordered bool) {
 	t, faults := p.truth, sent < p.truth.FaultsUntil
+	divided := p.isDivided(sent)
 	if sent <= p.misledUntil {
 		sent = min(sent, p.misledFrom)
 	}
@@ -84,6 +98,8 @@ func (p *Proxy) freshness(h *history, sent time.Duration) (since time.Duration, 
 	switch consistency := h.treatment.Consistency; {
 	case p.direct:
 		return sent, true
+	case divided:
+		return sent - max(t.cache.MaxStaleness, h.treatment.StaleIfError), false
 	case swapped != never:
 		return min(sent, swapped) - t.cache.MaxStaleness, false
 	case consistency == config.Strict:
