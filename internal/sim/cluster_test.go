@@ -1,8 +1,12 @@
 package sim
 
 import (
+	"bytes"
 	"testing"
 	"time"
+
+	"github.com/nearside/nearside/internal/resp"
+	"github.com/nearside/nearside/internal/sim/world"
 )
 
 // On a Cluster, a client's state is on one node's connection, and its next commands may
@@ -21,11 +25,27 @@ func TestATransactionBehindAWatchedOneRunsWholeOnItsOwnNode(t *testing.T) {
 	watched := keyOn(1, "k")
 	other := keyOn(2, "k")
 	s := newClusterScript(t)
-	c := s.dial("GET "+other, "WATCH "+watched, "MULTI", "SET "+watched+" 1")
-	c.send("EXEC", "GET "+watched)
-	s.sleep(s.Link.Delay)
+	c := s.dial("SET "+other+" 1", "WATCH "+watched, "GET "+watched, "MULTI", "SET "+watched+" 1")
+	var held []*world.Pipe
+	for _, conn := range s.world.Conns() {
+		if conn.Peer().Machine() == s.shards[1].machine {
+			conn.In().Hold()
+			held = append(held, conn.In())
+		}
+	}
+	c.send("EXEC")
+	s.sleep(time.Millisecond)
+	for _, pipe := range held {
+		if bytes.HasPrefix(pipe.Unread(), []byte(resp.OK)) {
+			pipe.Pass(len(resp.OK)) // which leaves that connection inside MULTI
+		}
+	}
 	c.send("MULTI", "SET "+other+" 2", "GET "+other, "EXEC")
-	c.expect("[OK]", "1", "OK", "QUEUED", "QUEUED", "[OK 2]")
+	s.sleep(time.Millisecond)
+	for _, pipe := range held {
+		pipe.Release()
+	}
+	c.expect("[OK]", "OK", "QUEUED", "QUEUED", "[OK 2]")
 }
 
 func TestATransactionOnANodeThatIsDownEndsInCLUSTERDOWN(t *testing.T) {

@@ -52,6 +52,7 @@ var faults = map[string]fault{
 	"two-replies":   {anything, anywhere, (*saboteur).answerTwice},
 	"stop":          {disconnects, anywhere, func(s *saboteur, d time.Duration) { s.stop(pick(s.stage, s.nodes), d/4) }},
 	"upgrade":       {harmless, anywhere, func(s *saboteur, d time.Duration) { s.upgrade(pick(s.stage, s.nodes), d/4) }},
+	"user-off":      {anything, outsideACluster, (*saboteur).switchOff},
 	"failover":      {anything, outsideACluster, (*saboteur).failover},
 	"lone-sentinel": {harmless, underSentinel, (*saboteur).isolateSentinel},
 	"new-epochs":    {harmless, underSentinel, (*saboteur).restartEpochs},
@@ -140,6 +141,22 @@ func (s *saboteur) busy(d time.Duration) {
 		srv.Busy = true
 		s.machine.After(d, func() { srv.Busy = false })
 	}
+}
+
+// switchOff has Redis refuse a user's logins for a time. Its open connections go on working.
+func (s *saboteur) switchOff(d time.Duration) {
+	user := pick(s.stage, users[1:])
+	s.setUser(user, "off")
+	s.machine.After(d, func() { s.setUser(user, "on") })
+}
+
+// setUser changes a user on the primary, as soon as that takes commands.
+func (s *saboteur) setUser(user, rule string) {
+	if s.primary.Busy {
+		s.machine.After(time.Millisecond, func() { s.setUser(user, rule) })
+		return
+	}
+	s.do("ACL SETUSER " + user + " " + rule)
 }
 
 // succeed puts a new process with a primary's data in its place.

@@ -116,6 +116,7 @@ func (sc *Scenario) fit() {
 	}
 	if slices.Contains(sc.Faults, "failover") { // a replica has users of its own
 		sc.Features &^= grants
+		sc.Faults = slices.DeleteFunc(sc.Faults, func(name string) bool { return name == "user-off" })
 	}
 }
 

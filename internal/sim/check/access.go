@@ -1,6 +1,7 @@
 package check
 
 import (
+	"slices"
 	"time"
 
 	"github.com/nearside/nearside/internal/resp"
@@ -24,6 +25,44 @@ func (r *request) loginAfter(l login) login {
 		l.db = int(db)
 	}
 	return l
+}
+
+// noteLogin remembers when the session first tried to log in as a user.
+func (s *Session) noteLogin(r *request) {
+	user, password, given := r.credentials()
+	if !given {
+		return
+	}
+	attempt := credentials{user: user, password: password}
+	_, tried := s.tried[attempt]
+	if !tried {
+		s.tried[attempt] = r.sent
+	}
+}
+
+type credentials struct{ user, password string }
+
+// checkLogin fails if a write has run as a user, although Redis would have refused each of
+// the session's logins as that user at every moment since it was sent.
+func (s *Session) checkLogin(w *write) {
+	if w.call.User == "default" { // who needs no login
+		return
+	}
+	versions := s.truth.user(w.call.User).versions
+	for attempt, sent := range s.tried {
+		if attempt.user != w.call.User {
+			continue
+		}
+		for _, v := range slices.Backward(versions) {
+			if v.user != nil && v.user.Accepts(attempt.password) {
+				return
+			}
+			if v.at < sent {
+				break
+			}
+		}
+	}
+	s.truth.Fail(NoNewAccess, "%s ran %s as %s, with a login that Redis would have refused", s.name, Describe([]byte(w.request)), w.call.User)
 }
 
 // earliestRules returns the oldest of the user's rules that may decide the request and

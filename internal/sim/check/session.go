@@ -28,6 +28,7 @@ type Session struct {
 	watchSent time.Duration // of the first of those
 	heard     map[string]*subscription
 
+	tried map[credentials]time.Duration // when each was first sent
 	lanes map[*slot]*lane
 
 	parser  resp.Parser
@@ -53,7 +54,7 @@ func (p *Proxy) Session(name string) *Session {
 	if p.direct { // its connections may reach different servers
 		p = p.truth.Direct()
 	}
-	s := &Session{name: name, truth: p.truth, proxy: p, heard: map[string]*subscription{}, lanes: map[*slot]*lane{}}
+	s := &Session{name: name, truth: p.truth, proxy: p, heard: map[string]*subscription{}, lanes: map[*slot]*lane{}, tried: map[credentials]time.Duration{}}
 	s.become(login{user: "default"})
 	return s
 }
@@ -109,6 +110,8 @@ func (s *Session) Sent(raw []byte) {
 			}
 			s.expectWrite(r, all, r.keys())
 		}
+	case r.kind == auth || r.kind == hello:
+		s.noteLogin(r)
 	default:
 		s.truth.expectRun(r)
 	}

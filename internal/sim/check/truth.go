@@ -241,6 +241,7 @@ func (t *Truth) Ran(s *model.Server, c model.Call) {
 		w.call = model.Call{Reply: bytes.Clone(c.Reply), User: c.User, DB: c.DB}
 		w.node = s.Node()
 		t.checkJob(w)
+		w.session.checkLogin(w)
 	}
 	for _, h := range t.changed {
 		h.newest().by = w
