@@ -185,3 +185,21 @@ func TestKvrocksCursorsThatAreTextGiveAnErrorRatherThanFewerKeys(t *testing.T) {
 	_, p, _ := setUpKvrocks(t, "redis-cursor-compatible no")
 	p.dial().Want("SCAN 0 COUNT 1", "-ERR nearside: a node's SCAN cursor is not a number…")
 }
+
+func TestKvrocksNamespacesStayApart(t *testing.T) {
+	t.Parallel()
+	server := redistest.StartKvrocks(t, "requirepass admin")
+	redistest.Dial(t, server.Addr).Run("AUTH admin", "NAMESPACE ADD one token1", "NAMESPACE ADD two token2")
+	for _, settings := range []string{"", "consistency: timed"} {
+		p := startProxy(t, upstreamAt(server.Addr, "password: admin"), cacheWith(settings))
+		one, two := p.dial("AUTH token1", "SET k one"), p.dial("AUTH token2", "SET k two")
+		for range 3 {
+			one.Want("GET k", "one")
+			two.Want("GET k", "two")
+			p.dial("AUTH token1", "WATCH k").Want("GET k", "one")
+			p.dial("AUTH token2", "WATCH k").Want("GET k", "two")
+		}
+		two.Want("NEARSIDE HOTKEYS", "-NOPERM…")
+		p.dial("AUTH admin", "NEARSIDE HOTKEYS").Want("GET k", "nil")
+	}
+}

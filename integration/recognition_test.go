@@ -167,6 +167,7 @@ func TestAClusterIsRecognisedWithoutHelloOrTheProbe(t *testing.T) {
 		"without HELLO":           {`rename-command HELLO ""`},
 		"without EXISTS":          {"user default on nopass ~* &* +@all -exists"},
 		"without HELLO or EXISTS": {`rename-command HELLO ""`, "user default on nopass ~* &* +@all -exists"},
+		"without INFO either":     {`rename-command HELLO ""`, "user default on nopass ~* &* +@all -exists -info"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

@@ -59,7 +59,7 @@ func (m *Mirror) mayServe(r *Read, turn Turn, now time.Duration) bool {
 	// safeguard: behind
 	case turn == AtOnce && m.Behind():
 		return false // promises 3 and 4: a reply has gone out that the line may be behind
-	case m.lease.paid < r.Due:
+	case !m.passed(r.Due):
 		return false // likewise, since its barrier got only errors
 	// safeguard: sample-life
 	case !m.isSampled(r, now):

@@ -117,6 +117,7 @@ func (s Stamp) follows(other Stamp) bool {
 type lease struct {
 	renewed time.Duration // when the newest request that was answered well was sent
 	paid    uint64        // that request's mark
+	owned   uint64        // the mark of the latest that has shown a Cluster's node still to own its slots
 	stamp   Stamp         // the latest
 	excused uint64        // the latest news from which it was excused
 	due     uint64        // the latest before that from which it was not
@@ -133,10 +134,22 @@ func (m *Mirror) dueOnNode() uint64 {
 func (m *Mirror) Due() uint64 { return max(m.dueOnNode(), m.ledger.dueFromOtherNodes()) }
 
 // Behind reports whether such a barrier has yet to return.
-func (m *Mirror) Behind() bool { return m.lease.paid < m.Due() }
+func (m *Mirror) Behind() bool { return m.lease.paid < m.dueOnNode() || m.BehindOtherNodes() }
 
 // BehindOtherNodes reports whether a reply from another node is a reason for that.
-func (m *Mirror) BehindOtherNodes() bool { return m.lease.paid < m.ledger.dueFromOtherNodes() }
+func (m *Mirror) BehindOtherNodes() bool { return m.lease.owned < m.ledger.dueFromOtherNodes() }
+
+// StillOwns records that the batch in hand has shown the node to have lost no slot. Only such a
+// batch is a barrier on a Cluster: a key that has moved may have been written where it is now.
+func (m *Mirror) StillOwns() { m.lease.owned = m.lease.paid }
+
+// passed reports whether a barrier with that mark has returned.
+func (m *Mirror) passed(mark uint64) bool {
+	if m.Server.InCluster {
+		return m.lease.owned >= mark
+	}
+	return m.lease.paid >= mark
+}
 
 // Owe takes back an excuse.
 func (m *Mirror) Owe(mark uint64) { m.lease.due = max(m.lease.due, mark) }

@@ -49,6 +49,12 @@ func Version(hello resp.Reply) []int {
 	return version
 }
 
+// MigratesAtomically reports whether a node of a Cluster can hand a slot over before it has
+// announced the slot's keys.
+func MigratesAtomically(hello resp.Reply) bool {
+	return HelloField(hello, "server") == "redis" && slices.Compare(Version(hello), []int{8, 4, 0}) >= 0
+}
+
 // TopologyProbe is a request with keys of two hash slots. Only a Cluster minds that.
 var TopologyProbe = []string{"EXISTS", "nearside:topology:1", "nearside:topology:2"}
 

@@ -36,7 +36,8 @@ func TestTheMessageDoesNotChangeUnnoticed(t *testing.T) {
 	const want = "nearside hand-over 1\n{PID int, NodeKeys []string, LastID int64, Overrides []{Name string, InFile string, InForce string}, " +
 		"Outage bool, Confirms bool, " +
 		"Clients []{ID int64, Age int64, Trusted bool, Login " + login + ", Greeted bool, Locked bool, Lent bool, Wrote bool, Unparsed []uint8, " +
-		"Tether {Conn {Node string, Login " + login + ", ID int64, Ignored int, Unread []uint8}, Subscriptions []int64, Owed [][]uint8, " +
+		"Tether {Conn {Node string, Login " + login + ", ID int64, Ignored int, Unread []uint8, " +
+		"Process {Address string, RunID string, Peer string}}, Subscriptions []int64, Owed [][]uint8, " +
 		"Sliced bool, SliceLeft int64, TimeoutLeft int64, " +
 		"Tracking bool, Sticky bool, Irreplaceable bool, RanScript bool, Prefixed bool}, " +
 		"Confirmed bool, Unconfirmed []{Address string, RunID string, Peer string}, WrittenKey []uint8, " +

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/nearside/nearside/internal/dialect"
 	"github.com/nearside/nearside/internal/resp"
 )
 
@@ -27,6 +28,7 @@ const sampling = "until then, such a change shows only by sampling: one cached k
 
 var (
 	toTrack   = grant{"+client|tracking", "CLIENT TRACKING ON", Fail, toCache}
+	forEpochs = grant{"+cluster|info", "CLUSTER INFO", Warn, "to notice at once that a slot has been migrated atomically"}
 	forHashes = []grant{
 		{"+hpttl", "HPTTL nearside:probe FIELDS 1 f", Warn, "to cache hashes, whose fields can expire on this server"},
 		{"+hkeys", "HKEYS nearside:probe", Warn, "to cache reads of a whole hash"},
@@ -85,6 +87,9 @@ func (n *node) tryApplication(s session) {
 	grants := forApplications
 	if s.serverHas("HPTTL") {
 		grants = slices.Concat(grants, forHashes)
+	}
+	if n.inCluster && dialect.MigratesAtomically(n.hello) {
+		grants = append(slices.Clone(grants), forEpochs)
 	}
 	if n.hello != nil {
 		_, err := s.Do(strings.Fields(toTrack.try)...)

@@ -43,6 +43,24 @@ func NewRouter(env *upstream.Env) *Router {
 
 // Restart closes every connection, and looks for Redis where the settings now say.
 func (r *Router) Restart() {
+	r.env.SeenRedirect = false
+	r.start()
+}
+
+// TakeForCluster starts again after a MOVED from what was taken for a single server, as it is
+// if no user may ask it or try it. It reports whether commands will now follow redirects.
+func (r *Router) TakeForCluster() bool {
+	if r.env.Config.Upstream.Sentinel.Name != "" {
+		return false
+	}
+	if !r.env.SeenRedirect {
+		r.env.SeenRedirect = true
+		r.env.Host.After(0, r.start)
+	}
+	return true
+}
+
+func (r *Router) start() {
 	r.Close()
 	r.env.Reached = false
 	*r = Router{OnCluster: r.OnCluster, env: r.env, waiters: r.waiters}

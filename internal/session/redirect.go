@@ -36,6 +36,21 @@ func (e *request) follow(from *upstream.Node, to route.Redirect) bool {
 	return true
 }
 
+// retryOnCluster follows a MOVED from a server that was not known to be in a Cluster. It reports
+// whether the request is to be sent again.
+func (e *request) retryOnCluster() bool {
+	const settling = 10 * time.Millisecond
+	if e.isScript() || e.private != nil { // a script can return any error, and a transaction may be open
+		return false
+	}
+	retry := e.s.hub.router.TakeForCluster()
+	if retry {
+		e.retry.pause = settling
+		e.again()
+	}
+	return retry
+}
+
 // reroute has it sent again, and the later reads of its slot behind it.
 func (e *request) reroute() {
 	e.s.queue.slots.redirect(e.place.Slot)

@@ -275,6 +275,9 @@ func (e *request) answered(node *upstream.Node) bool {
 		e.reply = append(e.reply[:0], verdict...) // cluster clients retry that, and take EXECABORT as final
 	}
 	to, redirected := route.ParseRedirect(verdict, e.place.Slot)
+	if to.Moved && redirected && !node.InCluster() && e.isData() {
+		return !e.retryOnCluster()
+	}
 	switch {
 	case !redirected || !node.InCluster():
 		return true

@@ -137,6 +137,7 @@ func (t *seat) read(e *request) {
 		t.waitFenced(e)
 	default:
 		t.forward(e, r)
+		t.line.CatchUpBeside(s.now)
 	}
 }
 
@@ -156,8 +157,11 @@ func (t *seat) waitInTurn(e *request) {
 	m := t.line.Mirror
 	first := t.head == nil
 	e.turn = coherence.InTurn
-	// safeguard: due
-	e.due = m.Due()
+	e.due = 0
+	if m.Behind() {
+		// safeguard: due
+		e.due = m.Due()
+	}
 	e.behind = first
 	if first && m.BehindOtherNodes() {
 		t.s.hub.blameOrder(t.line.Node(), t.s.now)

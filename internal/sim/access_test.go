@@ -87,7 +87,7 @@ func TestAnACLChangeThroughTheProxyEndsRememberedLogins(t *testing.T) {
 }
 
 func TestAProvisionalLoginGetsNothingButHits(t *testing.T) {
-	for command, name := range map[string]string{"DEL k": "del", "BLPOP q 0": "blpop", "GET uncached": ""} {
+	for command, name := range map[string]string{"DEL k": "del", "BLPOP q 1": "blpop", "GET uncached": ""} {
 		t.Run(command, func(t *testing.T) {
 			s := newScript(t)
 			c := s.dial("AUTH bob pw", "SET k v", "RPUSH q job", "WATCH k")

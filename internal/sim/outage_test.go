@@ -203,3 +203,15 @@ func TestANewClientWhoseReadIsLostGetsTheErrorUnderStaleIfError(t *testing.T) {
 	c.expect(unreachable)
 	c.want("GET k", "v")
 }
+
+func TestAClientOfADeposedPrimaryDoesNotStayThereThroughAnUpgrade(t *testing.T) {
+	s := newScript(t)
+	c := s.dial("SET k old", "SUBSCRIBE news")
+	old := s.moveAddress()
+	old.machine.Do(old.Demote)
+	n := s.nodes[0]
+	s.upgrade(n, time.Millisecond)
+	s.within(patience, func() bool { return !n.changing })
+	s.dial("SET k new")
+	c.expectClosed() // or it would hear no message again, and read old values
+}

@@ -39,16 +39,32 @@ type Account struct {
 
 // accounts is a node's, in a fixed order.
 type accounts struct {
-	all    []*Account
-	byName map[string]*Account
+	all   []*Account
+	byKey map[accountKey]*Account
 }
+
+// accountKey tells a node's users apart.
+type accountKey struct{ user, password string }
+
+// keyOf takes the password for a part of the name on a server where it may choose the tenant,
+// as it chooses the namespace on Kvrocks.
+func (n *Node) keyOf(c Credentials) accountKey {
+	if n.server.foreign && c.UserName() == "default" {
+		return accountKey{user: "default", password: c.Password}
+	}
+	return accountKey{user: c.UserName()}
+}
+
+// AccountOf returns the account of a user who has been let in, or nil.
+func (n *Node) AccountOf(c Credentials) *Account { return n.accounts.byKey[n.keyOf(c)] }
 
 // account returns the account of credentials that Redis has just accepted.
 func (n *Node) account(c Credentials) *Account {
-	a := n.accounts.byName[c.UserName()]
+	a := n.AccountOf(c)
 	if a == nil {
 		a = &Account{node: n, name: c.UserName(), lines: map[int]*Line{}, probeWaiters: map[string][]func(){}, needed: n.env.Host.Now()}
-		n.accounts.all, n.accounts.byName[a.name] = append(n.accounts.all, a), a
+		n.accounts.all = append(n.accounts.all, a)
+		n.accounts.byKey[n.keyOf(c)] = a
 	}
 	if a.links == 0 {
 		a.credentials = c
@@ -56,12 +72,22 @@ func (n *Node) account(c Credentials) *Account {
 	return a
 }
 
+// indexAccounts follows a change of the accounts, or of what tells them apart.
+func (n *Node) indexAccounts() {
+	clear(n.accounts.byKey)
+	for _, a := range n.accounts.all {
+		n.accounts.byKey[n.keyOf(a.credentials)] = a
+	}
+}
+
 // pooledPerAccount is how many connections an account in use keeps: one shows if its user is
 // killed, and the other serves a client while that one is on an errand.
 const pooledPerAccount = 2
 
-func (as *accounts) tend(now time.Duration) {
+func (n *Node) tendAccounts(now time.Duration) {
 	const neededFor = time.Minute
+	as := &n.accounts
+	before := len(as.all)
 	as.all = slices.DeleteFunc(as.all, func(a *Account) bool {
 		if a.passes > 0 || len(a.lines) > 0 {
 			a.needed = now
@@ -71,12 +97,11 @@ func (as *accounts) tend(now time.Duration) {
 			keep = 0
 		}
 		a.pool.tend(keep, now)
-		gone := keep == 0 && a.links == 0
-		if gone {
-			delete(as.byName, a.credentials.UserName())
-		}
-		return gone
+		return keep == 0 && a.links == 0
 	})
+	if len(as.all) < before {
+		n.indexAccounts()
+	}
 }
 
 // Pass shows that a node has accepted a client's credentials. It stands until the

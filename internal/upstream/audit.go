@@ -124,7 +124,7 @@ func (au *auditor) try(users []*Account, logins []Credentials, left [chores]bool
 		return
 	}
 	n.ask(e, func(o outcome) {
-		by := n.accounts.byName[e.login.UserName()]
+		by := n.AccountOf(e.login.Credentials)
 		replies, unsure := o.replies, o.err != nil && (!Denied(o.err) || (!doubted && by != nil && by.links > 0))
 		if own := n.env.Housekeeper(); e.login.Credentials == own && own.Auth && !unsure {
 			au.denial = o.err

@@ -1,40 +1,101 @@
 package upstream
 
 import (
-	"cmp"
-	"slices"
 	"time"
+
+	"github.com/nearside/nearside/internal/dialect"
+	"github.com/nearside/nearside/internal/resp"
+	"github.com/nearside/nearside/internal/status"
 )
 
 // A barrier is any batch that was sent after the news which a line is behind. A read waits
 // for one that is already in flight if it can, and hot lines send one as soon as they fall
 // behind, so that most reads find it back.
+//
+// On a Cluster a barrier also asks whether the node still owns its slots. A primary that has
+// been replaced, or has handed a slot over in one step, announces nothing in time.
 
 const (
 	// maxCatchUps bounds the barriers that a line sends for nobody, from one read to the next.
 	maxCatchUps = 32
-	// catchUpDepth is how many batches may be in flight ahead of such a barrier.
-	catchUpDepth = 2
+	// maxCatchingUp is how many barriers may be in flight ahead of such a one.
+	maxCatchingUp = 2
 )
 
-// Barrier has a call done once a batch that carries the mark, or a later one, has been applied.
+var clusterInfoRequest = resp.Command("CLUSTER", "INFO")
+
+// ownership is what a line of a Cluster knows of its node's slots.
+type ownership struct {
+	asking     int           // barriers that have asked, and are in flight
+	besideMiss time.Duration // when the latest went with a miss
+	epoch      string        // in the latest CLUSTER INFO; empty unless barriers ask that
+}
+
+// Barrier has a call done once a barrier that carries the mark, or a later one, has been applied.
 // That is before any request that is sent afterwards.
 func (l *Line) Barrier(c Call, mark uint64) {
-	if b := l.inFlightWith(mark); b != nil && l.Open() {
+	if b := l.barrierInFlight(mark); b != nil && l.Open() {
 		b.barriers = append(b.barriers, c)
 		return
 	}
+	l.askOwnership()
 	l.Send(c, Load{}, nil, nil)
 }
 
-// inFlightWith returns the first batch in flight that carries the mark or a later one, or nil.
-func (l *Line) inFlightWith(mark uint64) *batch {
+// barrierInFlight returns the first that carries the mark or a later one, or nil.
+func (l *Line) barrierInFlight(mark uint64) (first *batch) {
 	batches := l.writer.batches.All()
-	first, _ := slices.BinarySearchFunc(batches, mark, func(b batch, mark uint64) int { return cmp.Compare(b.mark, mark) })
-	if first == len(batches) {
-		return nil
+	for i := len(batches) - 1; i >= 0 && batches[i].mark >= mark; i-- {
+		if batches[i].asksOwnership || !l.Mirror.Server.InCluster {
+			first = &batches[i]
+		}
 	}
-	return &batches[first]
+	return first
+}
+
+// askOwnership makes the next batch a barrier of a Cluster's.
+func (l *Line) askOwnership() {
+	if !l.Mirror.Server.InCluster || l.writer.next.asksOwnership {
+		return
+	}
+	requests, count := resp.Command("HELLO", protocolOf(l.link.login)), 1
+	if l.node.server.noHello {
+		requests = pingRequest
+	}
+	if l.ownership.epoch != "" {
+		requests = append(requests, clusterInfoRequest...)
+		count++
+	}
+	l.writer.next.asksOwnership = true
+	l.ownership.asking++
+	l.Go(requests, count, func(replies []resp.Reply, err error) {
+		l.ownership.asking--
+		if err == nil {
+			l.judgeOwnership(replies)
+		}
+	})
+}
+
+func (l *Line) judgeOwnership(replies []resp.Reply) {
+	// safeguard: demoted
+	lost := dialect.HelloField(replies[0], "role") == "replica"
+	if len(replies) > 1 {
+		epoch := epochIn(replies[1])
+		migrating := dialect.InfoField(replies[1], "cluster_slot_migration_active_tasks") != "0"
+		// safeguard: new-epoch
+		lost = lost || migrating || epoch != l.ownership.epoch
+		if epoch != "" || lasting(replies[1]) {
+			l.ownership.epoch = epoch
+		}
+	}
+	if lost {
+		l.Mirror.Clear(status.CauseTopology)
+	}
+	l.Mirror.StillOwns()
+}
+
+func epochIn(clusterInfo resp.Reply) string {
+	return dialect.InfoField(clusterInfo, "cluster_current_epoch")
 }
 
 // Refusing reports whether Redis is answering the line's PINGs with errors, so that a
@@ -44,18 +105,33 @@ func (l *Line) Refusing() bool { return l.reader.refusing }
 // CatchUp sends a barrier on each hot line that is behind another node.
 func (n *Node) CatchUp(now time.Duration) {
 	for _, l := range n.order.hotLines(now) {
-		l.catchUp(now)
+		l.catchUpIfHot(now)
 	}
 }
 
-func (l *Line) catchUp(now time.Duration) {
-	switch {
-	case !l.Mirror.BehindOtherNodes() || !l.needsOrder():
-	case now-l.heat.read > hotFor || l.heat.catchUps >= maxCatchUps:
-	case l.Refusing() || l.writer.batches.Len() >= catchUpDepth:
-	case l.writer.wanted || l.inFlightWith(l.Mirror.Due()) != nil:
-	default:
+func (l *Line) catchUpIfHot(now time.Duration) {
+	if l.needsCatchUp() && now-l.heat.read <= hotFor && l.heat.catchUps < maxCatchUps {
 		l.heat.catchUps++
-		l.writer.touch()
+		l.askOwnership()
 	}
+}
+
+// CatchUpBeside lets a barrier go with a miss, so that the client's next read need not wait for one.
+func (l *Line) CatchUpBeside(now time.Duration) {
+	const spacing = 2 * time.Millisecond
+	if l.needsCatchUp() && now-l.ownership.besideMiss > spacing {
+		l.ownership.besideMiss = now
+		l.askOwnership()
+	}
+}
+
+// needsCatchUp reports whether the line is behind another node, with no barrier on its way.
+func (l *Line) needsCatchUp() bool {
+	switch {
+	case !l.Mirror.BehindOtherNodes() || !l.needsOrder() || !l.Open():
+		return false
+	case l.Refusing() || l.ownership.asking >= maxCatchingUp:
+		return false
+	}
+	return !l.writer.next.asksOwnership && l.barrierInFlight(l.Mirror.Due()) == nil
 }

@@ -11,13 +11,17 @@ import (
 // with each. The periodic ones go on.
 const maxUnneeded = 64
 
+// maxChecks is how many checks of one login may be out at once.
+const maxChecks = 8
+
 // checks is the requests that have Redis judge one set of credentials.
 type checks struct {
 	out    int
 	newest *loginCheck // nil once it has ended
 	next   *loginCheck // starts when one of those ends; nil if none is wanted
 
-	unneeded int // logins since the last whose client needed more than hits
+	dialling bool // a connection is being opened, so that more can be out at once
+	unneeded int  // logins since the last whose client needed more than hits
 }
 
 // loginCheck is one of them.
@@ -32,11 +36,24 @@ func (n *Node) Verify(c Credentials, since time.Duration, done func(*Account, er
 	if v.last == 0 {
 		v.note(n.env.Host.Now())
 	}
-	// A second check at once is worth a connection that is idle, but not a dial.
-	hurry := v.account != nil && v.account.pool.hasQuiet()
 	joined := v.join(since)
 	joined.waiters = append(joined.waiters, done)
-	n.logins.startNext(v, hurry)
+	if v.next != nil && v.newest != nil && v.account != nil && v.out < maxChecks {
+		n.logins.hurry(v)
+	}
+	n.logins.startNext(v)
+}
+
+// hurry starts the next check beside those that are out. A dial would take longer than waiting
+// for them, so without an idle connection it only provides one for the next time.
+func (ls *logins) hurry(v *verdict) {
+	switch {
+	case v.account.pool.hasQuiet():
+		ls.check(v, nil)
+	case !v.dialling:
+		v.dialling = true
+		ls.node.ask(&errand{login: Login{Credentials: v.account.credentials}, dial: true, client: true}, func(outcome) { v.dialling = false })
+	}
 }
 
 // Anticipate starts a check for a client that is being let in from memory, so that its first
@@ -49,7 +66,7 @@ func (n *Node) Anticipate(c Credentials, since time.Duration) {
 	v.unneeded++
 	if v.unneeded <= maxUnneeded && v.accepted < since {
 		v.join(since)
-		n.logins.startNext(v, false)
+		n.logins.startNext(v)
 	}
 }
 
@@ -78,8 +95,8 @@ func (cs *checks) join(since time.Duration) *loginCheck {
 	return cs.next
 }
 
-func (ls *logins) startNext(v *verdict, besideOthers bool) {
-	if v.next != nil && (v.newest == nil || besideOthers) {
+func (ls *logins) startNext(v *verdict) {
+	if v.next != nil && v.newest == nil {
 		ls.check(v, nil)
 	}
 }
@@ -114,7 +131,7 @@ func (ls *logins) check(v *verdict, greetings []*greeting) {
 		for _, done := range c.waiters {
 			done(a, o.err)
 		}
-		ls.startNext(v, false)
+		ls.startNext(v)
 	})
 }
 

@@ -41,6 +41,8 @@ type Env struct {
 	OnLoading func()
 	// Reached says that a node has answered since the settings last named another Redis.
 	Reached bool
+	// SeenRedirect says that it has answered MOVED since then, and so is a Cluster whatever it says.
+	SeenRedirect bool
 
 	warned       map[string]bool
 	unlikelyName string // for scopeProbes; it stays the same, so that the ACL LOG counts their refusals together

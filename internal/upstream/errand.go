@@ -60,7 +60,7 @@ var ErrNoConnection = errors.New("no new connection can be opened")
 var errNodeClosed = fmt.Errorf("%w: its server is no longer in use", ErrUndialable)
 
 func (n *Node) run(e *errand) {
-	a, now := n.accounts.byName[e.login.UserName()], n.env.Host.Now()
+	a, now := n.AccountOf(e.login.Credentials), n.env.Host.Now()
 	if !e.started {
 		if e.started, e.as = true, e.login.Credentials; a != nil && a.links > 0 && !e.verify {
 			e.as = a.credentials
@@ -164,7 +164,7 @@ func (h *handshake) add(s step, requests []byte, count int) {
 }
 
 func (n *Node) handshakeFor(e *errand, l *link) (h handshake) {
-	logsIn := e.verify || l.account == nil || l.account != n.accounts.byName[e.as.UserName()]
+	logsIn := e.verify || l.account == nil || l.account != n.AccountOf(e.as)
 	as := *l
 	switch {
 	case e.auth != nil:
@@ -194,7 +194,7 @@ func (n *Node) handshakeFor(e *errand, l *link) (h handshake) {
 	if !e.anyDB && as.login.DB != e.login.DB {
 		h.add(stepSelect, resp.Command("SELECT", strconv.Itoa(e.login.DB)), 1)
 	}
-	if a := n.accounts.byName[e.as.UserName()]; !l.placed && (a == nil || !a.noInfo) {
+	if a := n.AccountOf(e.as); !l.placed && (a == nil || !a.noInfo) {
 		h.add(stepInfo, resp.Command("INFO", "server"), 1)
 	}
 	if !n.server.met && !n.announced {
@@ -210,7 +210,7 @@ func (n *Node) handshakeFor(e *errand, l *link) (h handshake) {
 
 // proofRequest is link.requestFor, for a link that is about to log in.
 func (n *Node) proofRequest(e *errand, t *token) []byte {
-	if a := n.accounts.byName[e.as.UserName()]; a != nil && !a.noPing {
+	if a := n.AccountOf(e.as); a != nil && !a.noPing {
 		return t.appendPing(nil)
 	}
 	return t.appendUnknown(nil)
@@ -381,7 +381,7 @@ func (n *Node) denied(e *errand, l *link, reply resp.Reply, byCertificate bool) 
 	default:
 		l.release()
 	}
-	switch a := n.accounts.byName[e.login.UserName()]; {
+	switch a := n.AccountOf(e.login.Credentials); {
 	case e.as != e.login.Credentials && e.auth == nil:
 		e.as = e.login.Credentials
 		n.run(e)

@@ -32,11 +32,14 @@ type keyScope struct {
 	waiters []func()
 }
 
-// AccountOf returns the account of a user who has been let in, or nil.
-func (n *Node) AccountOf(c Credentials) *Account { return n.accounts.byName[c.UserName()] }
-
 // KeyScope returns what Redis last said of the user.
-func (a *Account) KeyScope() KeyScope { return a.keyScope.scope }
+func (a *Account) KeyScope() KeyScope {
+	password := a.node.keyOf(a.credentials).password
+	if password != "" && password != a.node.env.Housekeeper().Password {
+		return SomeKeys // the password may choose a tenant, all of whose keys are still only some
+	}
+	return a.keyScope.scope
+}
 
 // KnowsKeyScope reports whether that is recent.
 func (a *Account) KnowsKeyScope(now time.Duration) bool {

@@ -53,11 +53,12 @@ type Line struct {
 	surveying bool          // another is out
 	resurvey  time.Duration // when one is due; 0 if none is
 
-	writer  lineWriter
-	reader  lineReader
-	heat    heat
-	warm    warmKeys
-	sampler sampler
+	writer    lineWriter
+	reader    lineReader
+	heat      heat
+	warm      warmKeys
+	sampler   sampler
+	ownership ownership
 
 	latestHold *Hold // of its own replies; nil if there has been none
 }
@@ -176,6 +177,9 @@ func (l *Line) tick(now time.Duration) {
 		beat = quietBeat
 	case !l.Mirror.Tracking && !l.node.env.Config.Cache.AnyStale():
 		beat = keepAliveAfter
+	}
+	if l.needsCatchUp() && l.beats(now) {
+		l.askOwnership()
 	}
 	if request := l.link.renewal(); request != nil {
 		l.Go(request, 1, func([]resp.Reply, error) {})

@@ -136,7 +136,7 @@ func (r *lineReader) count(reply resp.Reply, now time.Duration) {
 			l.link.asked = 0
 		}
 		l.node.order.review(l)
-		l.catchUp(now)
+		l.catchUpIfHot(now)
 	case b.check == byNothing || (b.check == byPing && reply.IsError()):
 		// safeguard: token-at-once
 		if r.unproven() {

@@ -56,7 +56,8 @@ type batch struct {
 	sent  time.Duration
 	mark  uint64
 
-	barriers []Call // that have joined it in flight
+	asksOwnership bool
+	barriers      []Call // that have joined it in flight
 }
 
 func (b *batch) endBarriers(err error) {

@@ -11,8 +11,9 @@ type Moved struct {
 	Node    string // its Key
 	Login   Login
 	ID      int64
-	Ignored int    // replies that nobody waits for
-	Unread  []byte // the start of a frame
+	Ignored int     // replies that nobody waits for
+	Unread  []byte  // the start of a frame
+	Process Process // that it leads to; release 0.2.0 does not say
 }
 
 // Key is the same in two processes that reach a node in the same way.
@@ -32,7 +33,7 @@ func (n *Node) Key(inCluster bool) string {
 // Describe returns the connection as it is between two calls of its borrower.
 func (p *Private) Describe(inCluster bool) Moved {
 	l := p.link
-	return Moved{Node: l.node.Key(inCluster), Login: l.login, ID: l.id, Ignored: l.ignored, Unread: bytes.Clone(l.in.Bytes())}
+	return Moved{Node: l.node.Key(inCluster), Login: l.login, ID: l.id, Ignored: l.ignored, Unread: bytes.Clone(l.in.Bytes()), Process: l.node.Process()}
 }
 
 // Adopt lends a connection that another process has logged in, and returns its handler.
@@ -42,5 +43,30 @@ func (n *Node) Adopt(conn wire.Conn, m Moved, b Borrower) (*Private, wire.Handle
 	l.in.Keep()
 	l.join(n.account(m.Login.Credentials))
 	n.links = append(n.links, l)
+	if m.Process != (Process{}) {
+		n.adopted = append(n.adopted, adoptedLink{l, m.Process})
+		n.env.Host.Soon(n.checkAdopted)
+	}
 	return lend(l, b), l
+}
+
+// adoptedLink is a link whose server has yet to be compared with the node's.
+type adoptedLink struct {
+	link    *link
+	process Process
+}
+
+// checkAdopted lets go of the adopted links that lead to a server which has since been
+// replaced. The other process may not have noticed that.
+func (n *Node) checkAdopted() {
+	if !n.server.met {
+		return
+	}
+	adopted := n.adopted
+	n.adopted = nil
+	for _, a := range adopted {
+		if !a.process.MayBe(n.Process()) {
+			a.link.leaveServer(n.server.replica)
+		}
+	}
 }

@@ -39,6 +39,7 @@ type Node struct {
 	lent     int     // links
 	unplaced int     // links that Redis has yet to let in, and may turn away
 	blank    pool
+	adopted  []adoptedLink
 	accounts accounts
 	logins   logins
 	server   server
@@ -52,7 +53,8 @@ type Node struct {
 // NewNode starts to look after a server, which need not be up.
 func NewNode(env *Env, address config.Address, inCluster bool) *Node {
 	n := &Node{Address: address, Ledger: env.Store.NewLedger(inCluster), announced: inCluster, Share: 1, env: env, log: env.Log.With(zap.String("node", address.Addr))}
-	n.accounts.byName, n.logins.byCredentials = map[string]*Account{}, map[Credentials]*verdict{}
+	n.accounts.byKey = map[accountKey]*Account{}
+	n.logins.byCredentials = map[Credentials]*verdict{}
 	n.logins.node, n.health.node, n.auditor.node, n.order.node = n, n, n, n
 	n.table = table{maxKeys: tracking.DefaultMaxKeys, warned: map[string]time.Duration{}}
 	n.timer = env.Host.After(0, n.tick)
@@ -73,7 +75,7 @@ func (n *Node) tick() {
 		l.tick(now)
 	}
 	n.blank.tend(1, now)
-	n.accounts.tend(now)
+	n.tendAccounts(now)
 	n.logins.tend(now)
 	n.auditor.tick(now)
 	n.health.watch(now)
@@ -207,7 +209,7 @@ func (n *Node) Unreachable(now time.Duration) bool {
 // have closed.
 func (n *Node) LineFor(login *Login) *Line {
 	for _, l := range slices.Concat(n.lines, n.stranded) {
-		if l.db == login.DB && l.account.credentials.UserName() == login.UserName() {
+		if l.db == login.DB && n.keyOf(l.account.credentials) == n.keyOf(login.Credentials) {
 			return l
 		}
 	}

@@ -97,7 +97,7 @@ func (n *Node) redial() {
 	}
 	r.dialling = true
 	e := &errand{login: Login{Credentials: n.redialLogin()}, dial: true, probe: true}
-	if a := n.accounts.byName[e.login.UserName()]; a == nil || !a.noPing {
+	if a := n.AccountOf(e.login.Credentials); a == nil || !a.noPing {
 		e.requests = pingRequest // which shows whether Redis is loading
 		e.count = 1
 	}

@@ -31,6 +31,7 @@ type server struct {
 	met                bool
 	product, mode      string
 	inCluster          bool
+	atomicMoves        bool   // its slots may move in one step
 	foreign            bool   // it is known not to be Redis or Valkey
 	disorder           string // how it has shown that its pushes come late, if it has
 	version            []int
@@ -92,12 +93,13 @@ func (n *Node) place(l *link, hello, info, probe resp.Reply, e *errand) bool {
 		}
 		mode, inCluster := dialect.Mode(hello, info), s.inCluster
 		if !replaced || mode != s.mode {
-			inCluster = n.announced || dialect.InCluster(probe, hello, info)
+			inCluster = n.announced || n.env.SeenRedirect || dialect.InCluster(probe, hello, info)
 		}
 		*s = server{
-			met: true, mode: mode, inCluster: inCluster, version: dialect.Version(hello),
+			met: true, mode: mode, inCluster: inCluster, atomicMoves: inCluster && dialect.MigratesAtomically(hello), version: dialect.Version(hello),
 			noHello: noHello, noReset: s.noReset, primary: primary, replica: role == "replica", peer: peerOf(l), trialOut: s.trialOut, tried: n.env.Host.Now(),
 		}
+		n.indexAccounts()
 		n.identify(hello, info)
 		if replaced {
 			n.leaveServer(wasReplica)
@@ -111,7 +113,10 @@ func (n *Node) place(l *link, hello, info, probe resp.Reply, e *errand) bool {
 		s.runID = runID
 	}
 	n.unplaced--
-	l.placed, s.highestID, s.demoted = true, max(s.highestID, l.id), s.demoted && !primary
+	l.placed = true
+	s.highestID = max(s.highestID, l.id)
+	s.demoted = s.demoted && !primary
+	n.checkAdopted()
 	return true
 }
 
@@ -120,13 +125,17 @@ func (n *Node) place(l *link, hello, info, probe resp.Reply, e *errand) bool {
 // subscribed or blocked on one stays there, as it would directly.
 func (n *Node) leaveServer(wasReplica bool) {
 	for _, old := range slices.Clone(n.links) {
-		switch {
-		case !old.placed:
-		case wasReplica && old.isLent():
-			old.superseded = true
-		default:
-			old.close(fmt.Errorf("%w: its server has been replaced", errClosed))
+		if old.placed {
+			old.leaveServer(wasReplica)
 		}
+	}
+}
+
+func (l *link) leaveServer(wasReplica bool) {
+	if wasReplica && l.isLent() {
+		l.superseded = true
+	} else {
+		l.close(fmt.Errorf("%w: its server has been replaced", errClosed))
 	}
 }
 

@@ -2,6 +2,7 @@ package upstream
 
 import (
 	"bytes"
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -64,6 +65,7 @@ const (
 	askHKEYS
 	askHEXPIRE
 	askExists
+	askEpoch
 	askTracking // behind the reads, so that Redis does not track the probe's key
 	askMulti
 	askExec
@@ -82,6 +84,7 @@ var surveyed = [...]struct {
 	askHKEYS:    {[]string{"HKEYS", probeKey}, "+hkeys", "hashes are not cached"},
 	askHEXPIRE:  {request: []string{"HEXPIRE"}},          // with no arguments, it only shows whether the server has it
 	askExists:   {request: []string{"EXISTS", probeKey}}, // which only saves Redis some work
+	askEpoch:    {[]string{"CLUSTER", "INFO"}, "+cluster|info", "a key can be stale for a moment after its slot has been migrated atomically"},
 	askTracking: {[]string{"CLIENT", "TRACKING", "ON"}, "+client|tracking", "nothing is cached by tracking"},
 	askMulti:    {[]string{"MULTI"}, "+multi", "transactions go to Redis on private connections"},
 	askExec:     {[]string{"EXEC"}, "+exec", "transactions go to Redis on private connections"},
@@ -94,7 +97,7 @@ func (l *Line) surveyRequests(track bool) (requests []byte, count int) {
 			requests = resp.AppendCommand(requests, "CLIENT", "TRACKING", "OFF")
 		case i == askTracking && !track, i >= askMulti && l.account.stuckInMulti:
 			requests = append(requests, pingRequest...)
-		case i == askHEXPIRE && l.node.server.hasFieldTTLs():
+		case i == askHEXPIRE && l.node.server.hasFieldTTLs(), i == askEpoch && !l.node.server.atomicMoves:
 			requests = append(requests, pingRequest...)
 		default:
 			requests = resp.AppendCommand(requests, s.request...)
@@ -126,8 +129,10 @@ func (l *Line) judgeSurvey(replies []resp.Reply, track bool, now time.Duration) 
 		lacking[i] = lacks(reply) && (m.Server.FieldTTLs || (i != askHPTTL && i != askHKEYS))
 	}
 	lacking[askExec] = a.stuckInMulti || (replies[askExec].IsError() && !lacking[askMulti])
+	lacking[askEpoch] = lacking[askEpoch] && n.server.atomicMoves // or it was only a PING
 	a.noPing, a.noTouch, a.noTime = lacking[askPing], lacking[askTouch], lacking[askTime]
 	a.grants.NoFills, a.grants.NoHashes = a.noPing || lacking[askPTTL], lacking[askHPTTL] || lacking[askHKEYS]
+	l.ownership.epoch = cmp.Or(l.ownership.epoch, epochIn(replies[askEpoch]))
 	a.exists = abilityIf(!lacking[askExists])
 	a.transactions = abilityIf(!lacking[askMulti] && !lacking[askExec])
 	if m.Tracking && !tracks {

@@ -27,6 +27,7 @@ func (n *Node) identify(hello, info resp.Reply) {
 	// safeguard: foreign
 	if !known {
 		s.foreign = true
+		n.indexAccounts()
 		n.followTrust()
 	}
 }

@@ -119,6 +119,10 @@ var mutants = []mutant{
 		caughtBy("TestAnUnknownServerIsNotTrustedWithStrictReadsOrHashes", newRedis),
 
 	remove("cluster: a deciding reply orders the other nodes", skip("other-nodes")),
+	remove("cluster: a barrier shows a primary that has been replaced", never("demoted")).
+		caughtBy("TestAJobDoesNotOutrunItsDataThroughAFailover", newRedis),
+	remove("cluster: and a slot that has been migrated atomically", never("new-epoch")).
+		caughtBy("TestAJobDoesNotOutrunItsDataThroughAnAtomicMigration", newRedis),
 	remove("cluster: absence is not cached", never("absent")),
 	remove("cluster: CLUSTERDOWN ends the hits", skip("refusal-clears")).
 		caughtBy("TestHitsEndWhenANodeAnswersCLUSTERDOWN", newRedis),
