@@ -107,3 +107,31 @@ func TestATimedHashIsNotKeptUnderTheTTLsOfLaterFields(t *testing.T) {
 	s.sleep(25 * time.Millisecond)
 	c.want("HGETALL h", "[f new]")
 }
+
+// A fill that is not tracked cannot see a write between its PTTL and its read. The checker
+// allows for that, and for no longer than max-staleness.
+func TestATimedValueOutlivesItsTTLOnlyWithinMaxStaleness(t *testing.T) {
+	s := newScript(t, "consistency: timed", "max-staleness: 200ms")
+	c := s.dial("SET k old", "GET other")
+	for _, conn := range s.upstreams() {
+		conn.Out().Hold()
+	}
+	c.send("GET k")
+	s.sleep(time.Millisecond)
+	for _, conn := range s.upstreams() {
+		if len(conn.Out().Unread()) > 0 {
+			conn.Out().Pass(s.awaitHeld(conn.Out(), "PTTL\r\n$1\r\nk\r\n"))
+		}
+	}
+	s.sleep(time.Millisecond)
+	s.do("SET k new PX 20")
+	for _, conn := range s.upstreams() {
+		conn.Out().Release()
+	}
+	c.expect("new")
+	s.sleep(25 * time.Millisecond)
+	c.send("GET k")
+	c.next()
+	s.sleep(200 * time.Millisecond)
+	c.want("GET k", "nil")
+}

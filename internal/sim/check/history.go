@@ -9,6 +9,7 @@ import (
 
 // history is all that one key has held, or all the rules that one user has had.
 type history struct {
+	name      string // of a key
 	treatment config.Treatment
 	order     config.Order
 	slot      *slot
@@ -23,6 +24,9 @@ type version struct {
 	at       time.Duration
 	by       *write // nil if no session made it
 	stranded bool   // a deposed primary keeps it for ever
+	// raced says that it was written between the PTTL and the read of a fill that is not
+	// tracked. A proxy then keeps it under the TTL of the version before.
+	raced bool
 }
 
 func (h *history) newest() *version { return &h.versions[len(h.versions)-1] }

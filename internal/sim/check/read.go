@@ -114,6 +114,9 @@ func (g *reading) says(x *sight, v *model.Value, sent time.Duration) bool {
 // shows reports whether a sight fits version i of its key, for a read sent at that time.
 func (g *reading) shows(x *sight, i int, sent time.Duration) bool {
 	v := &x.key.versions[i].Value
+	if x.key.versions[i].raced {
+		sent = min(sent, x.key.versions[i].at)
+	}
 	if x.kind == hget || x.kind == hgetall { // the simulator's hashes have no TTL of their own
 		return g.saysOfHash(x, v, fieldWindow{from: sent, to: x.key.heldUntil(i, g.session.truth.now())})
 	}

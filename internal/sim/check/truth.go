@@ -176,7 +176,7 @@ func (t *Truth) stepOf(s *model.Server) int {
 func (t *Truth) key(db int, name []byte) *history {
 	h := t.keys[db][string(name)]
 	if h == nil {
-		h = &history{treatment: t.cache.For(name), order: t.cache.OrderFor(name), slot: t.slot(hashslot.Of(name)), versions: []version{{}}}
+		h = &history{name: string(name), treatment: t.cache.For(name), order: t.cache.OrderFor(name), slot: t.slot(hashslot.Of(name)), versions: []version{{}}}
 		t.keys[db][string(name)] = h
 	}
 	return h
@@ -245,6 +245,7 @@ func (t *Truth) Ran(s *model.Server, c model.Call) {
 	}
 	for _, h := range t.changed {
 		h.newest().by = w
+		h.newest().raced = h.treatment.Consistency == config.Timed && s.IsProbed(h.name)
 	}
 	t.changed = t.changed[:0]
 	switch request := resp.Reply(c.Request); {

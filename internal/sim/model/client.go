@@ -29,6 +29,7 @@ type client struct {
 	optIn    bool // no read is tracked, since the model has no CLIENT CACHING
 	asking   bool // ASKING has let its next command, or transaction, into a slot that is being imported
 	channels []string
+	probed   []string // the keys whose TTLs it has asked for since its last other command
 	transaction
 	wait *wait // the BLPOP that it is blocked in
 
@@ -180,10 +181,21 @@ func (c *client) refusal(cmd *command, args [][]byte) string {
 func (c *client) call(cmd *command, args [][]byte) {
 	cmd.run(c, args)
 	c.server.calls[cmd.index]++
+	c.noteProbe(cmd, args)
 	if c.tracking && !c.optIn && cmd.is(reads) {
 		for key := range cmd.keys(args) {
 			c.server.track(c, key)
 		}
+	}
+}
+
+func (c *client) noteProbe(cmd *command, args [][]byte) {
+	switch cmd.name {
+	case "pttl", "hpttl":
+		c.probed = append(c.probed, string(args[1]))
+	case "asking":
+	default:
+		c.probed = c.probed[:0]
 	}
 }
 

@@ -160,6 +160,11 @@ func (s *Server) Tracks(conn wire.Conn) bool {
 	return slices.ContainsFunc(s.clients, func(c *client) bool { return c.conn == conn && c.tracking })
 }
 
+// IsProbed reports whether a client has asked for a key's TTL, and has yet to read the key.
+func (s *Server) IsProbed(key string) bool {
+	return slices.ContainsFunc(s.clients, func(c *client) bool { return slices.Contains(c.probed, key) })
+}
+
 // User returns a user's present rules, or nil.
 func (s *Server) User(name string) *User { return s.users[name] }
 
