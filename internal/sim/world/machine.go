@@ -94,8 +94,16 @@ func (m *Machine) After(d time.Duration, f func()) wire.Timer {
 	return t
 }
 
-// Soon implements wire.Host.
-func (m *Machine) Soon(f func()) { m.soon = append(m.soon, f) }
+// maxSoon is far more calls of Soon than one turn needs.
+const maxSoon = 100_000
+
+// Soon implements wire.Host. It panics if the calls never end, so that the stack shows why.
+func (m *Machine) Soon(f func()) {
+	if len(m.soon) == maxSoon {
+		panic(m.Name + " spins: its calls of Soon never end")
+	}
+	m.soon = append(m.soon, f)
+}
 
 func (m *Machine) machine() *Machine { return m }
 
