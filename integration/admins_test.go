@@ -110,3 +110,9 @@ func TestAUserWithAllButSomeKeysIsNoAdmin(t *testing.T) {
 		}
 	}
 }
+
+func TestNobodyIsAnAdminBeforeRedisHasBeenReached(t *testing.T) {
+	t.Parallel()
+	p := startProxy(t, upstreamAt(redistest.Loopback(redistest.FreePort())), "admin: {users: [default]}")
+	p.dial().Want("NEARSIDE CONFIG SET order none", "-NOPERM…")
+}

@@ -15,8 +15,8 @@ import (
 func jobAfterMove(t *testing.T, p *nearside, cluster *redistest.Cluster, from, to *redistest.Server, move func()) {
 	t.Helper()
 	key, queue := cluster.Key(dataNode, "data:"), cluster.Key(signalNode, "jobs:")
-	worker := p.dial("BLPOP " + queue + " 0.01")
 	equal(t, "the first write", from.Do("SET", key, "old").String(), "OK")
+	worker := p.dial("BLPOP " + queue + " 0.01") // whose reply orders the reads behind that write
 	p.warm(worker, "GET "+key, "old")
 	move()
 	eventually(t, "the slot has moved", func() bool { return from.Do("EXISTS", key).IsError() })

@@ -41,7 +41,7 @@ func (o orderAdvice) addTo(r *Report) {
 		r.Recommendation += " NEARSIDE ADVISE gives the rule with order: node that would spare them. " + orderCaveat
 		return
 	}
-	r.Recommendation += " The setting with order: node would spare them. " + orderCaveat
+	r.Recommendation += " The setting below, with order: node, would spare them. " + orderCaveat
 	r.YAML = cmp.Or(r.YAML, "cache:\n") + o.yaml()
 }
 

@@ -8,7 +8,8 @@ import (
 // Promises 3 and 4 need this: once a reply has been delivered, no hit comes from a
 // line that has yet to apply what Redis did before that reply. Each reply that may show
 // something of the data is *news*, and takes the next sequence number. Every other line is
-// then *behind* until a barrier returns, which is any request sent on it afterwards.
+// then *behind* until a barrier returns, which is a request sent on it afterwards: any, on a
+// single server, and on a Cluster one that shows the node still to own its slots.
 //
 // A line of the same node may be excused, if it is known to have caught up: it carried the
 // reply itself, or has a later stamp of Redis's clock. Across a Cluster's nodes, clocks
@@ -139,8 +140,7 @@ func (m *Mirror) Behind() bool { return m.lease.paid < m.dueOnNode() || m.Behind
 // BehindOtherNodes reports whether a reply from another node is a reason for that.
 func (m *Mirror) BehindOtherNodes() bool { return m.lease.owned < m.ledger.dueFromOtherNodes() }
 
-// StillOwns records that the batch in hand has shown the node to have lost no slot. Only such a
-// batch is a barrier on a Cluster: a key that has moved may have been written where it is now.
+// StillOwns records that the batch in hand has shown the node to have lost no slot. A key that has moved may have been written where it is now.
 func (m *Mirror) StillOwns() { m.lease.owned = m.lease.paid }
 
 // passed reports whether a barrier with that mark has returned.

@@ -51,9 +51,12 @@ type Grants struct {
 	NoFills, NoHashes bool
 }
 
+// Polled reports whether ACL GETUSER has ever worked for the user.
+func (g *Grants) Polled() bool { return g.Until != 0 }
+
 func (g *Grants) hold(now time.Duration) bool {
 	switch {
-	case g.Until == 0:
+	case !g.Polled():
 		return true // samples stand in for the check
 	// safeguard: grants-failed
 	case g.Failed:

@@ -17,10 +17,14 @@ import (
 // package upstream sends them.
 
 const (
-	// These bound a line's patterns, so that ids which look like words cannot crowd out the rest.
+	// These bound the patterns that are in every round, so that ids which look like words cannot crowd out the rest.
 	maxPatterns     = 128
 	maxPerNamespace = 32 // with the same first segment
 	maxSiblings     = 8  // that differ only in the first segment or the last
+
+	// The patterns past those bounds take turns.
+	maxOverflow      = 256
+	overflowPerRound = 16
 
 	maxCandidates = 8 // of one pattern
 	maxRecentHits = 8 // in one round
@@ -49,26 +53,35 @@ type patternSamples struct {
 // samples is a mirror's.
 type samples struct {
 	patterns []patternSamples
+	overflow []patternSamples
+	turn     int           // of the overflow
 	hits     []Sample      // since the latest round
 	checked  time.Duration // when the latest round that found nothing wrong was sent
 }
 
 func (s *samples) forget() {
 	s.patterns = nil
+	s.overflow = nil
 	s.hits = nil
 }
 
 // NeedsSamples reports whether the line has to take samples.
 func (m *Mirror) NeedsSamples() bool { return m.lacksPolls() || m.Server.InCluster }
 
-func (m *Mirror) lacksPolls() bool { return m.Grants.Until == 0 || m.ledger.polled == 0 }
+func (m *Mirror) lacksPolls() bool { return !m.Grants.Polled() || m.ledger.polled == 0 }
 
 // NextSamples returns the reads of a new round.
 func (m *Mirror) NextSamples(now time.Duration) (round []Sample) {
 	s := &m.samples
-	s.patterns = slices.DeleteFunc(s.patterns, func(p patternSamples) bool { return p.until <= now })
+	ended := func(p patternSamples) bool { return p.until <= now }
+	s.patterns = slices.DeleteFunc(s.patterns, ended)
+	s.overflow = slices.DeleteFunc(s.overflow, ended)
 	for i := range s.patterns {
 		round = append(round, m.choose(&s.patterns[i], now))
+	}
+	for range min(len(s.overflow), overflowPerRound) {
+		s.turn = (s.turn + 1) % len(s.overflow)
+		round = append(round, m.choose(&s.overflow[s.turn], now))
 	}
 	for _, hit := range s.hits {
 		if !slices.ContainsFunc(round, hit.equals) {
@@ -76,8 +89,8 @@ func (m *Mirror) NextSamples(now time.Duration) (round []Sample) {
 		}
 	}
 	s.hits = nil
-	if !m.lacksPolls() {
-		return round[:min(len(round), 1)] // any key shows CLUSTERDOWN
+	if !m.lacksPolls() && len(round) > 1 { // any key shows CLUSTERDOWN
+		return []Sample{slices.MinFunc(round, func(a, b Sample) int { return a.Size - b.Size })}
 	}
 	return round
 }
@@ -172,11 +185,20 @@ func (s *samples) placeFor(pattern keyPattern) *patternSamples {
 			siblings++
 		}
 	}
-	if len(s.patterns) >= maxPatterns || inNamespace >= maxPerNamespace || siblings >= maxSiblings {
-		return nil
+	for i := range s.overflow {
+		if s.overflow[i].pattern == pattern {
+			return &s.overflow[i]
+		}
 	}
-	s.patterns = append(s.patterns, patternSamples{pattern: pattern})
-	return &s.patterns[len(s.patterns)-1]
+	switch {
+	case len(s.patterns) < maxPatterns && inNamespace < maxPerNamespace && siblings < maxSiblings:
+		s.patterns = append(s.patterns, patternSamples{pattern: pattern})
+		return &s.patterns[len(s.patterns)-1]
+	case len(s.overflow) < maxOverflow:
+		s.overflow = append(s.overflow, patternSamples{pattern: pattern})
+		return &s.overflow[len(s.overflow)-1]
+	}
+	return nil
 }
 
 // keyPattern is hashes of a command with parts of a key's name, such as tenant7:post:42:title.

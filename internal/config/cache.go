@@ -20,6 +20,9 @@ func (c Consistency) String() string { return [...]string{"inherit", "tracked", 
 
 func (o Order) String() string { return [...]string{"inherit", "all", "node", "none"}[o] }
 
+// Safer returns the one of two orders that covers more.
+func (o Order) Safer(other Order) Order { return min(o, other) }
+
 // CoversNode reports whether a reply orders the reads of its own node.
 func (o Order) CoversNode() bool { return o != OrderNone }
 

@@ -21,6 +21,10 @@ func (s *Session) admitAdmin(e *request, subcommand string) wait {
 		return refuse("see admin.users")
 	}
 
+	if !s.hub.env.Reached {
+		return refuse("Redis has not been reached yet, so nothing shows who this client is")
+	}
+
 	// While Redis cannot be reached, its last word counts.
 	var node *upstream.Node
 	var account *upstream.Account
@@ -46,7 +50,7 @@ func (s *Session) admitAdmin(e *request, subcommand string) wait {
 		return s.waiter.await(e, forProbe, nil, func(done func(error)) { account.ProbeKeyScope(func() { done(nil) }) })
 	// safeguard: admin-scope
 	case scope == upstream.SomeKeys:
-		return refuse("it is for users who may read and write every key, or those in admin.users")
+		return refuse("it is for users who may GET and SET every key, or those in admin.users")
 	case scope == upstream.UnknownScope:
 		return refuse("Redis cannot be asked whether it may read and write every key; admin.users would not need that")
 	}

@@ -58,7 +58,7 @@ func (o *ordering) of(e *request, inCluster bool) config.Order {
 		order = o.configured(e.spec, e.args)
 	} else {
 		for _, c := range e.tx.commands {
-			order = min(order, o.configured(c.spec, c.args))
+			order = order.Safer(o.configured(c.spec, c.args))
 		}
 		if len(e.tx.commands) == 0 {
 			order = o.cache.Order
@@ -79,12 +79,12 @@ func (o *ordering) configured(spec *command.Spec, args [][]byte) config.Order {
 			order = config.OrderNone
 		}
 		for _, key := range o.keys {
-			order = min(order, o.cache.OrderFor(key))
+			order = order.Safer(o.cache.OrderFor(key))
 		}
 		clear(o.keys)
 	}
 	if spec.ChangesData() {
-		return min(order, config.OrderNode) // promise 3 holds under any order
+		return order.Safer(config.OrderNode) // promise 3 holds under any order
 	}
 	return order
 }
@@ -122,7 +122,9 @@ func (h *Hub) catchUp() {
 func (o *ordering) noteCause(source *upstream.Node, e *request, now time.Duration) {
 	const longestKey = 256
 	if o.latest.node != source {
-		o.latest, o.previous = o.previous, o.latest
+		spare := o.previous.key
+		o.previous = o.latest
+		o.latest.key = spare
 	}
 	o.latest = orderCause{node: source, at: now, command: "message", key: o.latest.key[:0]}
 	if e == nil {
@@ -173,7 +175,8 @@ func (s *Session) holdFor(e *request, node *upstream.Node, hold *upstream.Hold) 
 // noteSwap keeps the client's later commands behind a request that may swap databases, since
 // one of them could tell others of it.
 func (s *Session) noteSwap(e *request, effects *coherence.Effects) {
-	if effects.Flags&command.SwapsDB != 0 && s.hub.env.Config.Cache.Order.CoversNode() {
+	cache := &s.hub.env.Config.Cache
+	if effects.Flags&command.SwapsDB != 0 && (cache.AnyOrder(config.OrderAll) || cache.AnyOrder(config.OrderNode)) {
 		s.queue.swap = e
 	}
 }

@@ -411,7 +411,7 @@ func (p *private) noteNews(e *request) {
 	if e != nil {
 		order = e.order
 	} else if p.raw {
-		order = min(order, config.OrderNode) // it may be the reply to a write
+		order = order.Safer(config.OrderNode) // it may be the reply to a write
 	}
 	p.news.real = p.news.real || order.CoversNode()
 	if order.CoversCluster() {

@@ -150,7 +150,9 @@ func (ps *privates) settle() {
 	if ps.s.hub.endsPops() {
 		ps.endPops()
 	}
-	ps.releaseIdle(ps.s.who.login.Name == "")
+	if ps.s.waiter.reason != forConnection { // or the one that has just come would go back unused
+		ps.releaseIdle(ps.s.who.login.Name == "")
+	}
 }
 
 // releaseIdle gives back the connections that the client would not miss.

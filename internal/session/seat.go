@@ -117,7 +117,7 @@ func (t *seat) read(e *request) {
 		filling = m.Joinable(r)
 	}
 	if t.followsDecision() {
-		turn = coherence.Fenced
+		turn = coherence.Fenced // a Cluster client would send the read now, beside that command
 	}
 	if cached && r.Mode == config.ModeCache {
 		t.line.Heat(s.now)
@@ -130,11 +130,11 @@ func (t *seat) read(e *request) {
 	case r.Mode == config.ModeShadow:
 		t.shadowRead(e, r, cached && turn == coherence.InTurn, cached || filling)
 	case cached && needsBarrier && t.line.Refusing():
-		t.forward(e, r)
+		t.forward(e, r) // the barrier would get an error too, and the read a second trip
 	case cached && turn == coherence.InTurn:
-		t.waitInTurn(e)
+		t.waitInTurn(e) // for earlier commands, or for a barrier that may be on its way
 	case cached || filling:
-		t.waitFenced(e)
+		t.waitFenced(e) // it is strict, its lease has lapsed, or another client is fetching it
 	default:
 		t.forward(e, r)
 		t.line.CatchUpBeside(s.now)

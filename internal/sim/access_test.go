@@ -114,3 +114,26 @@ func TestAProvisionalLoginGetsNothingButHits(t *testing.T) {
 		})
 	}
 }
+
+func TestALoginAtStartUpIsNotBarredByTheProxysOwnRefusal(t *testing.T) {
+	for wait := range 8 { // the first audit, which has no password, ends somewhere among these
+		s := newScript(t)
+		s.do("ACL SETUSER default resetpass >pw")
+		s.sleep(time.Duration(wait) * 50 * time.Microsecond)
+		s.dial("AUTH pw").warm("GET k", "nil")
+	}
+}
+
+func TestAConnectionWhoseLoginWasRefusedIsNotPooledWithTrackingOn(t *testing.T) {
+	s := newScript(t)
+	alice := s.dial("AUTH alice pw")
+	s.sleep(time.Millisecond)
+	s.do("ACL SETUSER alice off")
+	alice.send("GET k") // her shared connection's AUTH is refused, and the rest runs as the default user
+	s.sleep(10 * time.Millisecond)
+	for range 4 { // each keeps the pooled connection that it is lent
+		c := s.dial("HELLO 3 AUTH bob pw", "WATCH w", "GET k")
+		s.do("SET k changed")
+		c.expectSilence()
+	}
+}

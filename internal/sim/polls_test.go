@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"fmt"
 	"testing"
 	"time"
 )
@@ -85,6 +86,16 @@ func TestAKeyThatHitsIsSampledWhateverItsPattern(t *testing.T) {
 	c.want("GET a:2", "v")
 	s.sleep(1500 * time.Millisecond)
 	c.want("GET a:2", "-NOPERM…")
+}
+
+func TestPatternsPastTheBoundsTakeTurns(t *testing.T) {
+	s, c := newHostedScript(t, "acl|getuser")
+	for tenant := range 20 {
+		c.want(fmt.Sprintf("GET tenant%d:cfg", tenant), "nil")
+	}
+	s.do("ACL SETUSER bob resetkeys ~tenant?:* ~tenant1[0-8]:*")
+	s.sleep(1500 * time.Millisecond)
+	c.want("GET tenant19:cfg", "-NOPERM…")
 }
 
 func TestWithoutGetUserARevokedPatternEndsItsHits(t *testing.T) {

@@ -106,11 +106,12 @@ const (
 	CauseTopology // a slot moved
 	CauseConfig   // settings changed under which entries were stored
 	CauseCommand  // NEARSIDE FLUSH
+	CauseMismatch // a sample or a self-check differed from Redis
 	Causes
 )
 
 func (c Cause) String() string {
-	return [Causes]string{"upstream", "disconnect", "swapdb", "acl", "topology", "config", "command"}[c]
+	return [Causes]string{"upstream", "disconnect", "swapdb", "acl", "topology", "config", "command", "mismatch"}[c]
 }
 
 // State is how a node last answered.

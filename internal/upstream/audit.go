@@ -198,7 +198,7 @@ func (au *auditor) finish(users []*Account, refused [chores]bool) {
 		n.table.budget.Blind()
 	}
 	for _, a := range users {
-		if refused[choreGrants] && a.grants.Until != 0 {
+		if refused[choreGrants] && a.grants.Polled() {
 			a.grantsFailed()
 		}
 		a.reviewed = au.started

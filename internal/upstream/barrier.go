@@ -8,17 +8,16 @@ import (
 	"github.com/nearside/nearside/internal/status"
 )
 
-// A barrier is any batch that was sent after the news which a line is behind. A read waits
-// for one that is already in flight if it can, and hot lines send one as soon as they fall
-// behind, so that most reads find it back.
+// coherence/ledger.go says what a barrier is. A read waits for one that is already in flight if
+// it can, and hot lines send one as soon as they fall behind, so that most reads find it back.
 //
-// On a Cluster a barrier also asks whether the node still owns its slots. A primary that has
+// On a Cluster a barrier asks whether the node still owns its slots. A primary that has
 // been replaced, or has handed a slot over in one step, announces nothing in time.
 
 const (
-	// maxCatchUps bounds the barriers that a line sends for nobody, from one read to the next.
+	// maxCatchUps bounds the barriers that no read waits for, from one read of the line to the next.
 	maxCatchUps = 32
-	// maxCatchingUp is how many barriers may be in flight ahead of such a one.
+	// maxCatchingUp is how many barriers in flight keep a line from sending another of those.
 	maxCatchingUp = 2
 )
 

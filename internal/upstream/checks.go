@@ -7,8 +7,8 @@ import (
 	"github.com/nearside/nearside/internal/resp"
 )
 
-// maxUnneeded is after how many logins in a row that got only hits a check no longer starts
-// with each. The periodic ones go on.
+// maxUnneeded bounds the checks for clients that get only hits. After so many of those in a row,
+// a new login starts no check of its own, and the periodic ones have to do.
 const maxUnneeded = 64
 
 // maxChecks is how many checks of one login may be out at once.
@@ -136,7 +136,8 @@ func (ls *logins) check(v *verdict, greetings []*greeting) {
 }
 
 // inPlaceOfReset returns a request that shows whether Redis still wants no password, where that
-// would otherwise take a new connection for want of RESET. Until it does, any password works.
+// would otherwise take a new connection for want of RESET. While the default user is nopass,
+// AUTH accepts any password for it.
 func (ls *logins) inPlaceOfReset(v *verdict) []byte {
 	n := ls.node
 	wasOpen := v.credentials == Credentials{} && v.account != nil

@@ -35,11 +35,12 @@ type errand struct {
 	// done gets the link, unless there is an error, and must release it or take it over.
 	done func(outcome)
 
-	as       Credentials // what it logs in with: the user's latest, or else the login's own
-	misses   int         // dials that have reached another process
-	started  bool
-	failures int           // of new connections
-	until    time.Duration // when it stops waiting for the node
+	as          Credentials // what it logs in with: the user's latest, or else the login's own
+	misses      int         // dials that have reached another process
+	started     bool
+	triedLatest bool          // of its user's credentials
+	failures    int           // of new connections
+	until       time.Duration // when it stops waiting for the node
 }
 
 // outcome is how an errand ended.
@@ -218,6 +219,7 @@ func (n *Node) proofRequest(e *errand, t *token) []byte {
 
 func (n *Node) shakeHands(e *errand, l *link) {
 	h, reused, sent := n.handshakeFor(e, l), l.used, n.env.Host.Now()
+	l.spent = l.spent || e.shared // its survey turns tracking on, even behind a login that is refused
 	if len(h.steps) == 0 {
 		e.done(outcome{link: l, sent: sent})
 		return
@@ -381,11 +383,19 @@ func (n *Node) denied(e *errand, l *link, reply resp.Reply, byCertificate bool) 
 	default:
 		l.release()
 	}
-	switch a := n.AccountOf(e.login.Credentials); {
+	a := n.AccountOf(e.login.Credentials)
+	hasLinks := a != nil && a.links > 0
+	e.triedLatest = e.triedLatest || (hasLinks && e.as == a.credentials)
+	switch {
 	case e.as != e.login.Credentials && e.auth == nil:
 		e.as = e.login.Credentials
 		n.run(e)
-	case e.client && err.credentials && a != nil && a.links > 0:
+	case e.client && err.credentials && hasLinks && !e.triedLatest:
+		// Its user has been accepted since it started.
+		e.as = a.credentials
+		e.triedLatest = true
+		n.run(e)
+	case e.client && err.credentials && hasLinks:
 		// Its password has changed. It carries on with the connections that are open.
 		a.barred, a.barredUntil = err, n.env.Host.Now()+barredFor
 		n.run(e)

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/nearside/nearside/internal/resp"
+	"github.com/nearside/nearside/internal/wire"
 )
 
 // KeyScope is which keys a user may both read and write.
@@ -30,6 +31,7 @@ type keyScope struct {
 	wanted  time.Duration // when it was last asked for, so that the audits cover the user for a while
 	probing bool
 	waiters []func()
+	timer   wire.Timer // tells those, if Redis is slow
 }
 
 // KeyScope returns what Redis last said of the user.
@@ -52,14 +54,16 @@ func (a *Account) ProbeKeyScope(done func()) {
 	k, host := &a.keyScope, a.node.env.Host
 	k.wanted = host.Now()
 	k.waiters = append(k.waiters, done)
-	timer := host.After(scopePatience, k.tell)
+	if len(k.waiters) == 1 {
+		k.timer = host.After(scopePatience, k.tell)
+	}
 	if k.probing {
 		return
 	}
 	k.probing = true
 	finish := func() {
 		k.probing = false
-		timer.Stop()
+		k.timer.Stop()
 		k.tell()
 	}
 	a.node.auditor.after(func() {

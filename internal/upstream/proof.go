@@ -8,10 +8,11 @@ import (
 	"github.com/nearside/nearside/internal/resp"
 )
 
-// Replies are matched to requests by position, and Redis may answer a client's request twice,
-// the second time late. So a link that has carried one proves that it is in step, with a token
-// that Redis has to send back. Whatever comes ahead of the token is dropped. The link may be lent
-// again meanwhile, since the next borrower's replies come behind it.
+// Replies are matched to requests by position, and a client's request may get two, the second late:
+// Redis 8.8.0 leaves line breaks in some errors, for example. So a link that has carried one proves
+// that it is in step, with a token that Redis has to send back. It may be lent again meanwhile,
+// since the next borrower's replies come behind the token. A frame ahead of the token reaches
+// nobody, and its link is closed, at once or when that borrower is done.
 
 // token is random text that no client can foretell.
 type token [16]byte

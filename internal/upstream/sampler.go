@@ -24,7 +24,7 @@ type sampler struct {
 	read     time.Duration // when a client last wanted something from the cache
 	sent     time.Duration // when the latest round was
 	inFlight int           // of that round's reads
-	failed   bool          // one of them has had an error
+	busy     bool          // one of them has been answered BUSY, which shows nothing
 	next     int           // the sample with which the next round starts
 }
 
@@ -53,7 +53,7 @@ func (s *sampler) tick(l *Line, now time.Duration) {
 
 func (s *sampler) sendRound(l *Line, now time.Duration) {
 	s.sent = now
-	s.failed = false
+	s.busy = false
 	samples, bytes := l.Mirror.NextSamples(now), 0
 	for range samples {
 		s.next %= len(samples)
@@ -104,8 +104,8 @@ func (c *sampleCall) Done(_ *Hold, err error) {
 	}
 	l.Compare(&c.fill, l.node.env.Host.Now())
 	l.HeardOwn(c.fill.Reply)
-	s.failed = s.failed || c.fill.Reply.HasCode("BUSY")
-	if s.inFlight == 0 && !s.failed {
+	s.busy = s.busy || c.fill.Reply.HasCode("BUSY")
+	if s.inFlight == 0 && !s.busy {
 		l.Mirror.Sampled(s.sent)
 	}
 }
@@ -123,7 +123,7 @@ func (l *Line) Compare(fill *coherence.Fill, now time.Duration) (cached bool) {
 	env.Log.Warn("the cache differed from Redis, and its entries were dropped",
 		zap.String("command", fill.Read.Spec.Name), zap.ByteString("key", key[:min(len(key), longestLogged)]))
 	// safeguard: mismatch
-	l.node.Clear(status.CauseSwapDB)
+	l.node.Clear(status.CauseMismatch)
 	return cached
 }
 
@@ -138,7 +138,7 @@ func (l *Line) HeardOwn(reply resp.Reply) {
 		// safeguard: refusal-clears
 		l.Mirror.Clear(status.CauseTopology)
 	// safeguard: own-read-refused
-	case l.account.grants.Until == 0: // or else ACL GETUSER tells what has changed
+	case !l.account.grants.Polled(): // or else ACL GETUSER tells what has changed
 		l.account.clear()
 		l.account.forgetAnswers()
 	}

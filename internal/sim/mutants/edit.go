@@ -106,6 +106,7 @@ func precede(marker, code string) change {
 }
 
 // never makes a statement's condition false, or with a path one of that condition's operands.
+// Operands count from 0, so in a && (b || c) the path 1, 0 leads to b.
 func never(marker string, path ...int) change {
 	return change{marker, operandAt(path), "(false && (", "))"}
 }
@@ -186,6 +187,7 @@ type insertion struct {
 }
 
 // mutate returns the files that some changes touch, by path, with the changes made.
+// Of two changes to one statement, only the first may wrap it.
 func mutate(sites map[string][]site, changes []change) (map[string]string, error) {
 	insertions := map[*sourceFile][]insertion{}
 	for _, c := range changes {
