@@ -370,7 +370,7 @@ func TestAUserWithoutAPasswordKeepsHouse(t *testing.T) {
 	t.Parallel()
 	for _, settings := range [][]string{nil, {"cluster-enabled yes"}} {
 		server := redistest.Start(t, append(settings, "requirepass secret", "user house on nopass +info +acl|getuser +cluster",
-			"user app on >pw ~* +@all -info -acl -cluster")...)
+			"user app on >pw ~* +@all -info -acl -cluster +cluster|info")...)
 		outsider := redistest.Dial(t, server.Addr)
 		if outsider.Run("AUTH secret"); settings != nil {
 			takeAllSlots(t, outsider)

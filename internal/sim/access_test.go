@@ -116,12 +116,19 @@ func TestAProvisionalLoginGetsNothingButHits(t *testing.T) {
 }
 
 func TestALoginAtStartUpIsNotBarredByTheProxysOwnRefusal(t *testing.T) {
-	for wait := range 8 { // the first audit, which has no password, ends somewhere among these
-		s := newScript(t)
-		s.do("ACL SETUSER default resetpass >pw")
-		s.sleep(time.Duration(wait) * 50 * time.Microsecond)
-		s.dial("AUTH pw").warm("GET k", "nil")
+	s := newScript(t)
+	s.do("ACL SETUSER default resetpass >pw")
+	s.sleep(250 * time.Microsecond)
+	first := s.upstreams() // the first audit's among them, which has no password
+	for _, conn := range first {
+		conn.In().Hold()
 	}
+	c := s.dial("AUTH pw")
+	for _, conn := range first {
+		conn.In().Release()
+	}
+	s.sleep(time.Millisecond)
+	c.warm("GET k", "nil")
 }
 
 func TestAConnectionWhoseLoginWasRefusedIsNotPooledWithTrackingOn(t *testing.T) {
