@@ -2,6 +2,7 @@ package sim
 
 import (
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -179,6 +180,9 @@ func (p *play) follow(path []fork) (_ []fork, whole bool) {
 // await returns the moves that may come next, and lets time pass while only timers can help.
 func (p *play) await() []move {
 	for limit := p.world.Now() + patience; ; p.world.Run(2 * time.Microsecond) {
+		if p.passToken() {
+			continue
+		}
 		if moves := p.moves(); len(moves) > 0 {
 			return append(moves, p.mishaps()...)
 		}
@@ -190,6 +194,24 @@ func (p *play) await() []move {
 			return nil
 		}
 	}
+}
+
+// tokenFrame is PING with a token, or its reply.
+var tokenFrame = regexp.MustCompile(`^(\*2\r\n\$4\r\nPING\r\n)?\$16\r\n[0-9a-f]{16}\r\n`)
+
+// passToken lets a pooled connection's token through, if one is next, and reports whether it has.
+// It touches no key, and its orders would multiply all the others.
+func (p *play) passToken() bool {
+	for _, c := range p.upstream {
+		for _, pipe := range []*world.Pipe{c.Out(), c.In()} {
+			frame := tokenFrame.Find(pipe.Unread())
+			if frame != nil && !c.HasPriority() {
+				pipe.Pass(len(frame))
+				return true
+			}
+		}
+	}
+	return false
 }
 
 func (p *play) moves() (moves []move) {

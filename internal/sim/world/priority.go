@@ -22,3 +22,6 @@ func (m *Machine) readUrgent() {
 		p.handOver() // the end of a stream comes apart from its last bytes
 	}
 }
+
+// HasPriority reports whether the connection was dialled so.
+func (c *Conn) HasPriority() bool { return slices.Contains(c.owner.urgent, c) }
