@@ -1,13 +1,11 @@
 package session
 
 import (
-	"bytes"
 	"slices"
 	"time"
 
 	"github.com/nearside/nearside/internal/coherence"
 	"github.com/nearside/nearside/internal/command"
-	"github.com/nearside/nearside/internal/config"
 	"github.com/nearside/nearside/internal/fifo"
 	"github.com/nearside/nearside/internal/resp"
 	"github.com/nearside/nearside/internal/status"
@@ -93,15 +91,6 @@ const (
 	marks  // it is WAIT's marker
 	probes // it is a script's redirect probe
 )
-
-// news is what one read from the connection has brought.
-type news struct {
-	ripe     []*request
-	messages *request // takes further frames that nothing has asked for
-	real     bool     // it orders later reads of its node
-	unbidden bool
-	stamp    coherence.Stamp
-}
 
 func (p *private) idle() bool { return p.expected.Len() == 0 }
 
@@ -331,14 +320,6 @@ func (p *private) takesOwnCommands() bool {
 		(!p.subscriptions.any() || p.s.who.login.RESP3)
 }
 
-// stamp sends TIME behind the commands so far, if that saves a hot line its debt.
-func (p *private) stamp() {
-	if p.unstamped && p.takesOwnCommands() && !p.subscriptions.any() && p.conn.WantsStamp(p.s.now) {
-		p.sendOwn(timeRequest, expectation{purpose: stamps, small: true, sent: p.s.now})
-	}
-	p.unstamped = false
-}
-
 // throttle stops reading while the client is behind, which leaves the rest for Redis to keep.
 func (p *private) throttle() {
 	s := p.s
@@ -370,53 +351,6 @@ func (p *private) Receive(now time.Duration) {
 	}
 	p.deliver(now)
 	s.advance()
-}
-
-// deliver lets what has arrived go out, once no line can be behind it.
-func (p *private) deliver(now time.Duration) {
-	n := p.news
-	var hold *upstream.Hold
-	if n.real {
-		hold = p.conn.Node().Announce(nil, n.stamp, n.unbidden, now)
-	}
-	for _, e := range n.ripe {
-		e.await(p.s.holdFor(e, p.conn.Node(), hold))
-	}
-	clear(n.ripe)
-	p.news = news{ripe: n.ripe[:0]}
-}
-
-// relay passes on a frame that no request has asked for, behind the connection's earlier replies.
-func (p *private) relay(frame resp.Reply) {
-	s, n := p.s, &p.news
-	if n.messages == nil {
-		e := s.hub.spare.request()
-		e.s, e.state, e.private, e.place.Slot = s, sent, p, -1
-		s.queue.insert(e, p.last)
-		n.messages, n.ripe, p.last = e, append(n.ripe, e), e
-	}
-	n.messages.reply = p.conn.Append(n.messages.reply, frame)
-	n.unbidden = true
-	// A barrier for MONITOR's report of a PING would be reported in its turn, without end.
-	reportsPing := frame[0] == resp.Status && bytes.HasSuffix(frame, []byte("] \"PING\"\r\n"))
-	// safeguard: message-news
-	if !reportsPing {
-		p.noteNews(nil)
-	}
-}
-
-// noteNews has a request's reply, or with nil a message, order later reads.
-func (p *private) noteNews(e *request) {
-	order := p.s.hub.env.Config.Cache.Order
-	if e != nil {
-		order = e.order
-	} else if p.raw {
-		order = order.Safer(config.OrderNode) // it may be the reply to a write
-	}
-	p.news.real = p.news.real || order.CoversNode()
-	if order.CoversCluster() {
-		p.s.hub.orderOtherNodes(p.conn.Node(), e)
-	}
 }
 
 // Drained implements upstream.Borrower.

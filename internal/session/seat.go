@@ -31,16 +31,6 @@ type seat struct {
 	real       int    // those that cache mode would have outstanding at all
 }
 
-// shadowRole is what cache mode would have done with a request. In shadow mode every
-// read is sent, and compared with the cache when its reply arrives.
-type shadowRole uint8
-
-const (
-	shadowSent    shadowRole = iota // and every request outside shadow mode
-	shadowHit                       // answered at once
-	shadowWaiting                   // left to wait its turn
-)
-
 // keySet may hold a key that was never added.
 type keySet [4]uint64
 
@@ -183,28 +173,6 @@ func (t *seat) waitFenced(e *request) {
 	e.due = t.line.Node().Ledger.NextMark()
 	t.enter(e, waiting)
 	t.line.Barrier(t.s.hub.newFetch(t.line, e), e.due)
-}
-
-// shadowRead sends a read, and notes what cache mode would have done with it.
-func (t *seat) shadowRead(e *request, r *coherence.Read, wouldHit, wouldWait bool) {
-	s, node := t.s, t.line.Node()
-	if wouldHit && t.real == 0 {
-		// No barrier is sent in shadow mode. One would have taken a trip.
-		cause := s.hub.order.causeFor(node)
-		e.behind = cause.node != nil && s.now-cause.at < node.Trip()
-	}
-	switch {
-	case e.behind:
-		s.hub.blameOrder(node, s.now)
-		e.shadow = shadowWaiting
-		t.shadows++
-	case wouldHit && t.real == 0:
-		e.shadow = shadowHit
-	case wouldWait:
-		e.shadow = shadowWaiting
-		t.shadows++
-	}
-	t.forward(e, r)
 }
 
 // send sends a read, as a fill if that can pay.
@@ -417,14 +385,4 @@ func (t *seat) relieve(now time.Duration) {
 		}
 	}
 	t.recall(true)
-}
-
-// demoteShadows is shadow mode's sendWaiting.
-func (t *seat) demoteShadows() {
-	for e := t.head; t.shadows > 0; e = e.nextInSeat {
-		if e.shadow == shadowWaiting {
-			e.shadow = shadowSent
-			t.shadows--
-		}
-	}
 }
