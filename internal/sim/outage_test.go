@@ -215,3 +215,19 @@ func TestAClientOfADeposedPrimaryDoesNotStayThereThroughAnUpgrade(t *testing.T) 
 	s.dial("SET k new")
 	c.expectClosed() // or it would hear no message again, and read old values
 }
+
+func TestAnErrorInPlaceOfAFillsValueIsNotKept(t *testing.T) {
+	s := newScript(t)
+	c := s.dial("SET k v", "GET other")
+	line := s.line()
+	line.Out().Hold()
+	c.send("GET k")
+	line.Out().Pass(s.awaitHeld(line.Out(), "PTTL\r\n$1\r\nk\r\n"))
+	s.sleep(time.Millisecond)
+	s.primary.Busy = true
+	line.Out().Release()
+	c.expect("-BUSY…")
+	s.primary.Busy = false
+	s.sleep(300 * time.Millisecond)
+	c.warm("GET k", "v")
+}

@@ -48,10 +48,10 @@ func (w *write) precedes(r *request) bool {
 	switch {
 	case w.answered == 0, w.session.proxy != r.session.proxy:
 		return false
-	case w.session == r.session:
-		return true
+	case r.session.proxy.isDivided(r.sent):
+		return false
 	}
-	return w.answered < r.sent && !r.session.proxy.isDivided(r.sent)
+	return w.session == r.session || w.answered < r.sent
 }
 
 // heldUntil returns the last moment, up to now, at which Redis can have read version i.

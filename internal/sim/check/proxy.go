@@ -62,10 +62,10 @@ func (p *Proxy) Changed() {
 	p.overlapUntil = min(p.overlapUntil, p.truth.now())
 }
 
-// isDivided reports whether a request may have been taken by one of two processes that
-// disagree about the primary. Each keeps order, but only among its own clients.
+// isDivided reports whether a request may follow one that another process took, which knew
+// of a failover before this one did. Each keeps order, but only among what it has answered itself.
 func (p *Proxy) isDivided(sent time.Duration) bool {
-	return sent <= p.overlapUntil && sent <= p.misledUntil
+	return p.overlapUntil >= p.misledFrom && sent <= p.misledUntil
 }
 
 func (p *Proxy) noteReply() {
