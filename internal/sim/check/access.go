@@ -91,6 +91,10 @@ func (s *Session) judgeAccess(r, command *request, reply resp.Reply) (allowed bo
 	if reply.HasCode("NOPERM") {
 		refusal = reply.Text()
 	}
+	// While Redis is BUSY a WATCH may be acknowledged unasked, and its EXEC then fails.
+	if refusal == nil && command.kind == watch && r.sent < s.truth.FaultsUntil {
+		return true
+	}
 	rules := s.earliestRules(r, s.grants, func(u *model.User) bool { return u != nil && u.Refusal(command.args) == string(refusal) })
 	switch {
 	case rules == nil && refusal == nil:
