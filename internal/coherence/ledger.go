@@ -140,7 +140,8 @@ func (m *Mirror) Behind() bool { return m.lease.paid < m.dueOnNode() || m.Behind
 // BehindOtherNodes reports whether a reply from another node is a reason for that.
 func (m *Mirror) BehindOtherNodes() bool { return m.lease.owned < m.ledger.dueFromOtherNodes() }
 
-// StillOwns records that the batch in hand has shown the node to have lost no slot. A key that has moved may have been written where it is now.
+// StillOwns records that the batch in hand has shown the node to have lost no slot.
+// A key that has moved may have been written where it is now.
 func (m *Mirror) StillOwns() { m.lease.owned = m.lease.paid }
 
 // passed reports whether a barrier with that mark has returned.

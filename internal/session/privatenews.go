@@ -21,7 +21,7 @@ type news struct {
 	stamp    coherence.Stamp
 }
 
-// stamp sends TIME behind the commands so far, if that saves a hot line its debt.
+// stamp sends TIME behind the commands so far, if that keeps a hot line from falling behind.
 func (p *private) stamp() {
 	if p.unstamped && p.takesOwnCommands() && !p.subscriptions.any() && p.conn.WantsStamp(p.s.now) {
 		p.sendOwn(timeRequest, expectation{purpose: stamps, small: true, sent: p.s.now})

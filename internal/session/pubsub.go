@@ -70,6 +70,10 @@ func (p *private) bringsNotification(message resp.Reply) bool {
 		p.s.privates.find(func(main *private) bool { return !main.mirror && main.subscriptions.any() }) != nil
 }
 
+func (p *private) hasUnshardedSubscriptions() bool {
+	return p.subscriptions[channels]+p.subscriptions[patterns] > 0
+}
+
 // confirm takes in a confirmation. One that is not awaited comes when a Cluster
 // moves a shard channel away.
 func (p *private) confirm(frame resp.Reply, f family, awaited bool) {

@@ -15,19 +15,19 @@ const (
 // shadowRead sends a read, and notes what cache mode would have done with it.
 func (t *seat) shadowRead(e *request, r *coherence.Read, wouldHit, wouldWait bool) {
 	s, node := t.s, t.line.Node()
-	if wouldHit && t.real == 0 {
+	atOnce := wouldHit && t.real == 0
+	if atOnce {
 		// No barrier is sent in shadow mode. One would have taken a trip.
 		cause := s.hub.order.causeFor(node)
 		e.behind = cause.node != nil && s.now-cause.at < node.Trip()
 	}
-	switch {
-	case e.behind:
+	if e.behind {
 		s.hub.blameOrder(node, s.now)
-		e.shadow = shadowWaiting
-		t.shadows++
-	case wouldHit && t.real == 0:
+	}
+	switch {
+	case atOnce && !e.behind:
 		e.shadow = shadowHit
-	case wouldWait:
+	case e.behind || wouldWait:
 		e.shadow = shadowWaiting
 		t.shadows++
 	}

@@ -177,7 +177,7 @@ func (sp *spreader) subscribe(e *request) {
 		sp.notifying = nil // its earlier subscriptions have ended
 	}
 	e.place = route.On(s.who.defaultNode())
-	if p := s.privates.find(func(p *private) bool { return !p.mirror && p.subscriptions[channels]+p.subscriptions[patterns] > 0 }); p != nil {
+	if p := s.privates.find(func(p *private) bool { return !p.mirror && p.hasUnshardedSubscriptions() }); p != nil {
 		e.place = route.On(p.conn.Node())
 	}
 	var parts []route.Part
@@ -210,7 +210,7 @@ func (sp *spreader) followPrimaries() {
 	if sp.notifying == nil || t == nil {
 		return
 	}
-	subscribed := s.privates.find(func(p *private) bool { return p.subscriptions[channels]+p.subscriptions[patterns] > 0 })
+	subscribed := s.privates.find((*private).hasUnshardedSubscriptions)
 	unheard := slices.ContainsFunc(t.Primaries, func(n *upstream.Node) bool { return !slices.Contains(sp.notifying, n) })
 	if subscribed != nil && unheard {
 		s.lose("the Cluster has a new primary, whose keyspace notifications it would miss")
