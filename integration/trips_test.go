@@ -40,6 +40,8 @@ func TestNoRequestWaitsForMoreTripsThanOnRedis(t *testing.T) {
 		{"a waiting job", "out: LPUSH jobs a", "BRPOP jobs 0", 1, 1},
 		{"a wake-up", "", "BRPOP jobs 0 & | blocked | out: LPUSH jobs a | <", 1, 1},
 		{"a message", "SUBSCRIBE news", "out: PUBLISH news a | <", 0, 0},
+		{"a new client's INFO", "", "connect | AUTH ann pw | INFO server", 3, 3},
+		{"a new client's NUMSUB", "", "connect | AUTH secret | PUBSUB NUMSUB news", 3, 2},
 		{"INFO", "connect | AUTH ann pw | PING", "INFO server", 1, 1},
 		{"NUMSUB", "connect | AUTH secret | PING", "PUBSUB NUMSUB news", 1, 1},
 		{"a handshake", "", "connect | AUTH secret; CLIENT SETINFO lib-name a; CLIENT SETINFO lib-ver 1; SELECT 2; CLIENT SETNAME a", 2, 1},

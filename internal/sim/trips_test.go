@@ -54,6 +54,8 @@ func TestNoRequestWaitsForMoreTripsThanOnRedis(t *testing.T) {
 		{"a waiting job", "out: RPUSH jobs a", "BLPOP jobs 0", 1, 1, 1},
 		{"a wake-up", "", "BLPOP jobs 0 & | blocked | out: RPUSH jobs a | <", 1, 1, 1},
 		{"a message", "SUBSCRIBE news", "out: PUBLISH news a | <", 0.5, 0.5, 0.5},
+		{"a new client's INFO", "", "connect | AUTH bob pw | INFO server", 3, 2, 2},
+		{"a new client's ROLE", "", "connect | AUTH alice pw | ROLE", 3, 2, 2},
 		{"INFO", "connect | AUTH bob pw | PING", "INFO server", 1, 1, 1},
 		{"ROLE", "connect | AUTH alice pw | PING", "ROLE", 1, 1, 1},
 		{"a handshake", "", "connect | AUTH alice pw; CLIENT SETNAME a; SELECT 2; CLIENT SETNAME b", 2, 0, 1},
