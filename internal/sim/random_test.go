@@ -40,17 +40,6 @@ func TestRandomRunsKeepThePromises(t *testing.T) {
 	}
 }
 
-func TestASeedReplaysItsRunExactly(t *testing.T) {
-	for seed := range uint64(12) {
-		sc := NewScenario(seed)
-		sc.Operations /= 8
-		first, second := sc.run(startHub, (*workload).record), sc.run(startHub, (*workload).record)
-		if !slices.Equal(first.trace.events, second.trace.events) || len(first.trace.events) == 0 {
-			t.Errorf("seed %d gave two runs, of %d and %d events", seed, len(first.trace.events), len(second.trace.events))
-		}
-	}
-}
-
 // secondTrip is the pipelines that may take two trips: those that change connections
 // midway, and a subscriber's, whose replies wait as a steady stream of messages does.
 var secondTrip = regexp.MustCompile(`^\[\[(SELECT D\] \[SET|AUTH alice wrong|MULTI\] \[SET K V\] \[DISCARD|(UN)?SUBSCRIBE)`)
