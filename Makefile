@@ -20,7 +20,7 @@ run: build
 test:
 	@scripts/need.sh redis-server
 	CGO_ENABLED=1 go test -race -count=1 -parallel 4 ./...
-	go test -count=1 -run 'HitAllocatesNothing' ./internal/session ./proxy
+	go test -count=1 -run 'HitAllocatesNothing' ./proxy/internal/session ./proxy
 
 test-compat:
 	@scripts/need.sh redis-server
@@ -47,12 +47,12 @@ test-dist:
 	scripts/test-dist.sh
 
 test-mutants:
-	go run ./internal/sim/mutants "$(MUTANTS)"
+	go run ./proxy/internal/sim/mutants "$(MUTANTS)"
 
 # OPERATIONS=1 replays one random run, and nothing else.
 sim:
-	test $(OPERATIONS) = 1 || go test ./internal/sim -count=1 -v -timeout 0 -run '^TestEveryOrder' -programs
-	go test ./internal/sim -count=1 -v -timeout 0 -run '^TestRandomRuns' -seed $(SEED) -operations $(OPERATIONS) -for $(FOR)
+	test $(OPERATIONS) = 1 || go test ./proxy/internal/sim -count=1 -v -timeout 0 -run '^TestEveryOrder' -programs
+	go test ./proxy/internal/sim -count=1 -v -timeout 0 -run '^TestRandomRuns' -seed $(SEED) -operations $(OPERATIONS) -for $(FOR)
 
 soak:
 	@scripts/need.sh redis-server

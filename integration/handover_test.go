@@ -6,8 +6,8 @@ import (
 	"testing"
 
 	"github.com/nearside/nearside/internal/bridge"
+	"github.com/nearside/nearside/internal/clientstate"
 	"github.com/nearside/nearside/internal/redistest"
-	"github.com/nearside/nearside/internal/session"
 	"github.com/nearside/nearside/internal/wire"
 )
 
@@ -18,7 +18,7 @@ func TestAMovedClientIsServedBeforeAnySentinelHasNamedThePrimary(t *testing.T) {
 	p := startProxy(t, fmt.Sprintf("upstream: {sentinel: {name: unknown, addresses: ['%s']}}", sentinel.Addr), cacheWith())
 	parts := bridge.PartsOf(p.Server)
 	moved := func() *conn {
-		c := redistest.Over(t, parts.Driver.Pipe(parts.Hub.Import(session.State{Greeted: true, Trusted: true, Wrote: true})))
+		c := redistest.Over(t, parts.Driver.Pipe(parts.Frontend.Import(clientstate.Client{Greeted: true, Trusted: true, Wrote: true})))
 		t.Cleanup(c.Close)
 		return c
 	}
@@ -50,8 +50,8 @@ func TestAClientIsNotOfferedInTheMiddleOfALargeRequest(t *testing.T) {
 	parts, c := bridge.PartsOf(p.Server), p.dial("PING")
 	offered := func() (count int) {
 		parts.Driver.Do(func() {
-			parts.Hub.Export(func(wire.Conn, session.State) bool { count++; return false })
-			parts.Hub.Resume()
+			parts.Frontend.Export(func(wire.Conn, clientstate.Client) bool { count++; return false })
+			parts.Frontend.Resume()
 		})
 		return count
 	}

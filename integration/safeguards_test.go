@@ -11,7 +11,7 @@ import (
 
 // Each test here forces the race that one safeguard is for, by holding a line's
 // bytes in a relay. Heartbeats are too rare to get in the way unless it says so.
-// Those that wait to see that nothing arrives are in internal/sim.
+// Those that wait to see that nothing arrives are in proxy/internal/sim.
 
 const invalidation = "invalidate\r\n"
 

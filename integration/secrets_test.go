@@ -1,6 +1,7 @@
 package integration
 
 import (
+	"context"
 	"encoding/json"
 	"fmt"
 	"net"
@@ -12,14 +13,12 @@ import (
 	"testing"
 	"time"
 
-	"go.uber.org/zap"
-
+	"github.com/nearside/nearside/internal/bridge"
 	"github.com/nearside/nearside/internal/config"
-	"github.com/nearside/nearside/internal/front"
 	"github.com/nearside/nearside/internal/redistest"
-	"github.com/nearside/nearside/internal/session"
 	"github.com/nearside/nearside/internal/status"
 	"github.com/nearside/nearside/internal/wire"
+	"github.com/nearside/nearside/proxy"
 )
 
 // Passwords change, and some are the proxy's alone.
@@ -244,21 +243,26 @@ func TestLoginClientsLendsTheCertificate(t *testing.T) {
 	equal(t, "what is degraded", p.Status().Degraded, "")
 }
 
-// remoteClients starts a proxy whose clients count as being on another host.
-func remoteClients(t *testing.T, lines ...string) (dial func() *conn) {
+// unboundProxy starts a proxy that does not listen, and returns its inside.
+func unboundProxy(t *testing.T, lines ...string) bridge.Parts {
 	t.Helper()
 	cfg, err := config.Parse("test.yaml", []byte(strings.Join(lines, "\n")))
 	equal(t, "the config's error", err, nil)
-	driver := front.New(zap.NewNop())
-	var hub *session.Hub
-	driver.Do(func() { hub = session.NewHub(driver, cfg, zap.NewNop()) })
+	srv := proxy.New(cfg, nil)
 	t.Cleanup(func() {
-		driver.Do(hub.Close)
-		driver.Close()
+		atOnce, cancel := context.WithCancel(context.Background())
+		cancel()
+		srv.Shutdown(atOnce)
 	})
-	return func() *conn {
-		return redistest.Over(t, driver.Pipe(func(c wire.Conn, _ wire.Peer) wire.Handler { return hub.Accept(c, wire.Peer{}) }))
-	}
+	return bridge.PartsOf(srv)
+}
+
+// remoteClients starts a proxy whose clients count as being on another host.
+func remoteClients(t *testing.T, lines ...string) (dial func() *conn) {
+	t.Helper()
+	parts := unboundProxy(t, lines...)
+	remote := func(c wire.Conn, _ wire.Peer) wire.Handler { return parts.Frontend.Accept(c, wire.Peer{}) }
+	return func() *conn { return redistest.Over(t, parts.Driver.Pipe(remote)) }
 }
 
 func TestProtectedModeGuardsTheLentLogin(t *testing.T) {

@@ -7,12 +7,11 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
-	"go.uber.org/zap"
 
-	"github.com/nearside/nearside/internal/config"
-	"github.com/nearside/nearside/internal/front"
+	"github.com/nearside/nearside/internal/bridge"
+	"github.com/nearside/nearside/internal/clientstate"
+	"github.com/nearside/nearside/internal/netio"
 	"github.com/nearside/nearside/internal/redistest"
-	"github.com/nearside/nearside/internal/session"
 	"github.com/nearside/nearside/internal/wire"
 )
 
@@ -152,30 +151,23 @@ func TestALoginThatRedisCouldNotJudgeGetsDiscoveryAlone(t *testing.T) {
 	c.ExpectClosed()
 }
 
-// hubOver returns a proxy that has been told the primary, and a way to connect to it with any acceptor.
-func hubOver(t *testing.T, primary *redistest.Server) (*front.Driver, *session.Hub, func(wire.Acceptor) *conn) {
+// frontendOver returns a proxy that has been told the primary, and a way to connect to it with any acceptor.
+func frontendOver(t *testing.T, primary *redistest.Server) (*netio.Driver, bridge.Frontend, func(wire.Acceptor) *conn) {
 	t.Helper()
-	cfg, err := config.Parse("test.yaml", []byte("announce: proxy:1\nupstream: {sentinel: {name: main, password: watch, addresses: 'never-dialled:1'}}"))
-	equal(t, "the config's error", err, nil)
-	driver := front.New(zap.NewNop())
-	var hub *session.Hub
-	driver.Do(func() {
-		hub = session.NewHub(driver, cfg, zap.NewNop())
-		hub.Router().Follow(primary.Addr)
-	})
-	t.Cleanup(func() {
-		driver.Do(hub.Close)
-		driver.Close()
-	})
-	return driver, hub, func(accept wire.Acceptor) *conn { return redistest.Over(t, driver.Pipe(accept)) }
+	noSentinel := redistest.Loopback(redistest.FreePort())
+	parts := unboundProxy(t, "announce: proxy:1", "upstream: {sentinel: {name: main, password: watch, addresses: '"+noSentinel+"'}}")
+	parts.Driver.Do(func() { parts.Frontend.Router().Follow(primary.Addr) })
+	return parts.Driver, parts.Frontend, func(accept wire.Acceptor) *conn { return redistest.Over(t, parts.Driver.Pipe(accept)) }
 }
 
 func TestDiscoveryIsNoWayAroundProtectedMode(t *testing.T) {
 	t.Parallel()
 	for _, password := range []string{"", "data"} {
-		_, hub, connect := hubOver(t, redistest.Start(t, fmt.Sprintf("requirepass %q", password)))
+		_, frontend, connect := frontendOver(t, redistest.Start(t, fmt.Sprintf("requirepass %q", password)))
 		for _, first := range []string{whereIsMain, "AUTH watch", "HELLO 3 AUTH default watch", "SUBSCRIBE +switch-master"} {
-			c := connect(func(conn wire.Conn, _ wire.Peer) wire.Handler { return hub.Accept(conn, wire.Peer{Trusted: false}) })
+			c := connect(func(conn wire.Conn, _ wire.Peer) wire.Handler {
+				return frontend.Accept(conn, wire.Peer{Trusted: false})
+			})
 			if password == "" {
 				c.Want(first, "-DENIED…")
 				c.ExpectClosed()
@@ -189,11 +181,11 @@ func TestDiscoveryIsNoWayAroundProtectedMode(t *testing.T) {
 
 func TestAClientStaysConfinedToDiscoveryAcrossAHandOver(t *testing.T) {
 	t.Parallel()
-	driver, hub, connect := hubOver(t, redistest.Start(t))
-	connect(hub.Accept).Run("AUTH watch", "SUBSCRIBE +switch-master")
-	var state session.State
-	driver.Do(func() { hub.Export(func(_ wire.Conn, s session.State) bool { state = s; return false }) })
-	c := connect(hub.Import(state))
+	driver, frontend, connect := frontendOver(t, redistest.Start(t))
+	connect(frontend.Accept).Run("AUTH watch", "SUBSCRIBE +switch-master")
+	var state clientstate.Client
+	driver.Do(func() { frontend.Export(func(_ wire.Conn, s clientstate.Client) bool { state = s; return false }) })
+	c := connect(frontend.Import(state))
 	c.Want("UNSUBSCRIBE", "[unsubscribe +switch-master 0]")
 	c.Want("GET k", "-ERR AUTH…")
 }

@@ -12,7 +12,7 @@ import (
 
 // On real servers, trips are counted over a slow network, and each figure is the median of
 // a fixed number of tries. So neither a stall nor a piece of luck decides a test.
-// internal/sim counts the same trips exactly.
+// proxy/internal/sim counts the same trips exactly.
 
 const (
 	// longTrip is far more than a busy machine adds to most requests. It has to stay under

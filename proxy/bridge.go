@@ -9,7 +9,7 @@ func init() {
 	bridge.PartsOf = func(s bridge.Server) bridge.Parts {
 		srv := s.(*Server)
 		return bridge.Parts{
-			Driver: srv.driver, Hub: srv.hub, Serve: srv.serve, StopAccepting: srv.stopAccepting,
+			Driver: srv.driver, Frontend: srv.frontend, Serve: srv.serve, StopAccepting: srv.stopAccepting,
 			FromFile: func() config.Cache { return srv.lastRead },
 		}
 	}

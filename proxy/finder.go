@@ -7,11 +7,11 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/nearside/nearside/internal/config"
-	"github.com/nearside/nearside/internal/discovery"
-	"github.com/nearside/nearside/internal/route"
+	"github.com/nearside/nearside/upstream/discovery"
+	"github.com/nearside/nearside/upstream/topology"
 )
 
-// finder joins package discovery's goroutines to the hub's router.
+// finder joins package discovery's goroutines to the frontend's router.
 type finder struct {
 	cancel context.CancelFunc
 }
@@ -24,7 +24,7 @@ func (f *finder) start(srv *Server) {
 	}
 	var ctx context.Context
 	ctx, f.cancel = context.WithCancel(srv.ctx)
-	router := srv.hub.Router()
+	router := srv.frontend.Router()
 	tell := func(news func()) {
 		srv.driver.Do(func() {
 			if ctx.Err() == nil {
@@ -37,7 +37,7 @@ func (f *finder) start(srv *Server) {
 			tell(func() { logins = loginsOf(router) })
 			return logins
 		}
-		return discovery.FollowCluster(ctx, srv.config.Load, srv.log, logins, func(v route.View) { tell(func() { router.Learn(v) }) })
+		return discovery.FollowCluster(ctx, srv.config.Load, srv.log, logins, func(v topology.View) { tell(func() { router.Learn(v) }) })
 	}
 	if srv.config.Load().Upstream.Sentinel.Name != "" {
 		discovery.FollowSentinels(ctx, srv.config.Load, srv.log, func(p discovery.Primary) {
@@ -50,7 +50,7 @@ func (f *finder) start(srv *Server) {
 	}
 }
 
-func loginsOf(router *route.Router) (logins []discovery.Login) {
+func loginsOf(router *topology.Router) (logins []discovery.Login) {
 	seen := map[discovery.Login]bool{}
 	for _, node := range router.Nodes() {
 		for _, c := range node.Logins() {
@@ -95,12 +95,12 @@ func (srv *Server) watchSecrets() {
 		if password != u.Password || sentinels != u.Sentinel.Password {
 			srv.log.Info("a password file has changed")
 			srv.driver.Do(func() {
-				if srv.hub.Config() != cfg { // a reload may have named other files
+				if srv.frontend.Config() != cfg { // a reload may have named other files
 					return
 				}
 				next := *cfg
 				next.Upstream.Password, next.Upstream.Sentinel.Password = password, sentinels
-				srv.hub.Configure(next)
+				srv.frontend.Configure(next)
 			})
 		}
 	}

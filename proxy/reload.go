@@ -8,7 +8,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/nearside/nearside/internal/config"
-	"github.com/nearside/nearside/internal/upstream"
+	"github.com/nearside/nearside/upstream"
 )
 
 // quietWithin is how long a change of upstream waits for the commands in flight. It
@@ -26,7 +26,7 @@ func (srv *Server) Reload(cfg config.Config) (needRestart []string) {
 	srv.driver.Do(func() { moves = srv.leadsElsewhere(&cfg.Upstream) })
 	for done, end := false, time.Now().Add(quietWithin); !done; time.Sleep(time.Millisecond) {
 		srv.driver.Do(func() {
-			if done = !moves || srv.hub.Quiet() || time.Now().After(end); done {
+			if done = !moves || srv.frontend.Quiet() || time.Now().After(end); done {
 				needRestart = srv.apply(cfg, moves)
 			}
 		})
@@ -36,7 +36,7 @@ func (srv *Server) Reload(cfg config.Config) (needRestart []string) {
 
 // apply is a callback.
 func (srv *Server) apply(cfg config.Config, moves bool) (needRestart []string) {
-	read, running := cfg.Cache, srv.hub.Config()
+	read, running := cfg.Cache, srv.frontend.Config()
 	if kept := cfg.Cache.KeepOverrides(srv.lastRead, running.Cache); kept != nil {
 		srv.log.Warn("these settings keep the values from NEARSIDE CONFIG SET, since the file has not changed them", zap.Strings("keys", kept))
 	}
@@ -44,14 +44,14 @@ func (srv *Server) apply(cfg config.Config, moves bool) (needRestart []string) {
 	srv.lastRead = read
 	if moves {
 		srv.log.Info("the upstream has changed, so its connections are closed and the cache starts empty")
-		srv.hub.Router().Close() // or the old server would be sent the new one's password
+		srv.frontend.Router().Close() // or the old server would be sent the new one's password
 	}
-	srv.hub.Configure(next)
+	srv.frontend.Configure(next)
 	if moves {
-		srv.hub.Router().Restart()
-		srv.hub.Resume()
+		srv.frontend.Router().Restart()
+		srv.frontend.Resume()
 	}
-	for _, node := range srv.hub.Router().Nodes() {
+	for _, node := range srv.frontend.Router().Nodes() {
 		node.Reprobe() // a grant may have been added that nothing else would show
 	}
 	if moves || !sameSentinels(&running.Upstream.Sentinel, &next.Upstream.Sentinel) {
@@ -63,7 +63,7 @@ func (srv *Server) apply(cfg config.Config, moves bool) (needRestart []string) {
 // leadsElsewhere reports whether the connections to Redis must go under new settings.
 // Other sentinels may name the same primary, and other seeds the same Cluster. It is a callback.
 func (srv *Server) leadsElsewhere(is *config.Upstream) bool {
-	was, router := &srv.hub.Config().Upstream, srv.hub.Router()
+	was, router := &srv.frontend.Config().Upstream, srv.frontend.Router()
 	switch {
 	case (was.TLS == nil) != (is.TLS == nil), !maps.Equal(was.AddressMap, is.AddressMap), was.Sentinel.Name != is.Sentinel.Name:
 		return true

@@ -19,9 +19,9 @@ import (
 	"github.com/nearside/nearside/internal/advice"
 	"github.com/nearside/nearside/internal/clock"
 	"github.com/nearside/nearside/internal/config"
-	"github.com/nearside/nearside/internal/front"
-	"github.com/nearside/nearside/internal/session"
+	"github.com/nearside/nearside/internal/netio"
 	"github.com/nearside/nearside/internal/status"
+	"github.com/nearside/nearside/proxy/internal/session"
 )
 
 const (
@@ -38,13 +38,13 @@ func ParseConfig(yaml []byte) (Config, error) { return config.Parse("config", ya
 // Server is one proxy. Its methods are safe for concurrent use.
 type Server struct {
 	log    *zap.Logger
-	config atomic.Pointer[config.Config] // the hub's, for other goroutines
-	driver *front.Driver
+	config atomic.Pointer[config.Config] // the frontend's, for other goroutines
+	driver *netio.Driver
 	ctx    context.Context // ends the background work
 	cancel context.CancelFunc
 
 	// These belong to the driver's callbacks.
-	hub      *session.Hub
+	frontend *session.Hub
 	finder   finder
 	lastRead config.Cache // as the file had it
 
@@ -62,14 +62,14 @@ func New(cfg config.Config, log *zap.Logger) *Server {
 	if log == nil {
 		log = zap.NewNop()
 	}
-	srv := &Server{log: log, driver: front.New(log), lastRead: cfg.Cache}
+	srv := &Server{log: log, driver: netio.New(log), lastRead: cfg.Cache}
 	srv.ctx, srv.cancel = context.WithCancel(context.Background())
 	srv.config.Store(&cfg)
 	srv.warn(&cfg)
 	srv.driver.Do(func() {
-		srv.hub = session.NewHub(srv.driver, cfg, log)
-		srv.hub.OnConfig = srv.config.Store
-		srv.config.Store(srv.hub.Config()) // the hub has its own copy, and watchSecrets compares the two
+		srv.frontend = session.NewHub(srv.driver, cfg, log)
+		srv.frontend.OnConfig = srv.config.Store
+		srv.config.Store(srv.frontend.Config()) // the frontend has its own copy, and watchSecrets compares the two
 		srv.finder.start(srv)
 	})
 	go srv.maintain()
@@ -95,7 +95,7 @@ func (srv *Server) maintain() {
 		}
 		for start, spent := clock.Now(), time.Duration(0); spent < maintainBudget; {
 			now := clock.Now()
-			if !srv.hub.Cache().Maintain(now) || now-start > maintainEvery {
+			if !srv.frontend.Cache().Maintain(now) || now-start > maintainEvery {
 				break
 			}
 			spent += clock.Now() - now
@@ -111,7 +111,7 @@ func (srv *Server) Start() error {
 	cfg := srv.config.Load()
 	var listeners []net.Listener
 	for _, address := range cfg.Listen {
-		listener, err := front.Listen(address.Network, address.Addr, cfg.SocketMode)
+		listener, err := netio.Listen(address.Network, address.Addr, cfg.SocketMode)
 		if err != nil {
 			for _, open := range listeners {
 				_ = open.Close()
@@ -133,7 +133,7 @@ func (srv *Server) serve(listener net.Listener) {
 	}
 	srv.mu.Lock()
 	defer srv.mu.Unlock()
-	srv.listeners, srv.stops = append(srv.listeners, listener), append(srv.stops, srv.driver.Serve(listener, secure, srv.hub.Accept))
+	srv.listeners, srv.stops = append(srv.listeners, listener), append(srv.stops, srv.driver.Serve(listener, secure, srv.frontend.Accept))
 }
 
 func (srv *Server) stopAccepting() {
@@ -174,7 +174,7 @@ func (srv *Server) DialContext(ctx context.Context, _, _ string) (net.Conn, erro
 	if !srv.driver.Accepting() {
 		return nil, &net.OpError{Op: "dial", Net: "pipe", Err: fmt.Errorf("nearside: Redis is unreachable: %w", syscall.ECONNREFUSED)}
 	}
-	return srv.driver.Pipe(srv.hub.Accept), nil
+	return srv.driver.Pipe(srv.frontend.Accept), nil
 }
 
 // Config returns the configuration in force.
@@ -182,15 +182,15 @@ func (srv *Server) Config() config.Config { return *srv.config.Load() }
 
 // Status returns the proxy's counters and health.
 func (srv *Server) Status() (s status.Snapshot) {
-	srv.driver.Do(func() { s = srv.hub.Status() })
+	srv.driver.Do(func() { s = srv.frontend.Status() })
 	return s
 }
 
 // HotKeys returns the n keys that have lately been read most.
-func (srv *Server) HotKeys(n int) []advice.HotKey { return srv.hub.Advisor().HotKeys(n) }
+func (srv *Server) HotKeys(n int) []advice.HotKey { return srv.frontend.Advisor().HotKeys(n) }
 
 // Advice returns what the traffic so far says about the gain, the policy and the size.
-func (srv *Server) Advice() advice.Report { return srv.hub.Advisor().ReportWith(srv.Status()) }
+func (srv *Server) Advice() advice.Report { return srv.frontend.Advisor().ReportWith(srv.Status()) }
 
 // Shutdown fails readiness, stops accepting, lets the commands in flight finish and
 // their replies leave until ctx ends, and closes everything. It does not wait for a
@@ -206,12 +206,12 @@ func (srv *Server) Shutdown(ctx context.Context) {
 	}
 	srv.stopAccepting()
 	drained := make(chan struct{})
-	srv.driver.Do(func() { srv.hub.Drain(func() { close(drained) }) })
+	srv.driver.Do(func() { srv.frontend.Drain(func() { close(drained) }) })
 	select {
 	case <-drained:
 	case <-ctx.Done():
 	}
-	srv.driver.Do(srv.hub.Close)
+	srv.driver.Do(srv.frontend.Close)
 	srv.driver.Linger(ctx)
 	srv.driver.Close()
 	srv.cancel()

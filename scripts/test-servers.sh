@@ -17,7 +17,7 @@ for server in "$@"; do
 	[[ $server != *=* ]] || with=(scripts/with.sh "$server")
 	[[ $binary != */* ]] || binary=$(realpath "$binary")
 	${with[@]+"${with[@]}"} "$binary" --version
-	NEARSIDE_TEST_SERVER=$binary ${with[@]+"${with[@]}"} go test -count=1 -parallel 4 ./integration ./internal/session ./internal/sim/model || failed+=("$server")
+	NEARSIDE_TEST_SERVER=$binary ${with[@]+"${with[@]}"} go test -count=1 -parallel 4 ./integration ./proxy/internal/session ./proxy/internal/sim/model || failed+=("$server")
 done
 if ((${#failed[@]} > 0)); then
 	echo "test-servers: failed on ${failed[*]}" >&2

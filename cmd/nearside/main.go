@@ -17,8 +17,8 @@ import (
 
 	"github.com/nearside/nearside/internal/cgroup"
 	"github.com/nearside/nearside/internal/config"
-	"github.com/nearside/nearside/internal/discovery"
 	"github.com/nearside/nearside/internal/preflight"
+	"github.com/nearside/nearside/upstream/discovery"
 )
 
 // version is set by the linker in a release.

@@ -139,7 +139,7 @@ func (s *service) start() error {
 
 func (s *service) foundRedis() (found bool) {
 	parts := bridge.PartsOf(s.srv)
-	parts.Driver.Do(func() { found = parts.Hub.Status().Ready && parts.Hub.Router().Topology() != nil })
+	parts.Driver.Do(func() { found = parts.Frontend.Status().Ready && parts.Frontend.Router().Topology() != nil })
 	return found
 }
 

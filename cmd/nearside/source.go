@@ -14,7 +14,7 @@ type adminSource struct {
 }
 
 func newAdminSource(srv *proxy.Server) adminSource {
-	return adminSource{Server: srv, advisor: bridge.PartsOf(srv).Hub.Advisor()}
+	return adminSource{Server: srv, advisor: bridge.PartsOf(srv).Frontend.Advisor()}
 }
 
 func (s adminSource) HotPatterns(n int) []advice.HotKey { return s.advisor.HotPatterns(n) }

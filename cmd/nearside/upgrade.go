@@ -89,7 +89,7 @@ func (s *service) carryOn(ctx context.Context, failure error) bool {
 		return false
 	}
 	parts := bridge.PartsOf(s.srv)
-	parts.Driver.Do(func() { parts.Hub.Pause(false) })
+	parts.Driver.Do(func() { parts.Frontend.Pause(false) })
 	if address := s.srv.Config().Admin.Listen; address != "" {
 		err := retryBind(func() error {
 			web, err := net.Listen("tcp", address)

@@ -6,19 +6,51 @@ package bridge
 import (
 	"net"
 
+	"github.com/nearside/nearside/internal/advice"
+	"github.com/nearside/nearside/internal/clientstate"
 	"github.com/nearside/nearside/internal/config"
-	"github.com/nearside/nearside/internal/front"
-	"github.com/nearside/nearside/internal/session"
+	"github.com/nearside/nearside/internal/netio"
+	"github.com/nearside/nearside/internal/status"
+	"github.com/nearside/nearside/internal/wire"
+	"github.com/nearside/nearside/upstream/topology"
 )
 
 // Server is a *proxy.Server, which this package cannot name.
 type Server interface{ Config() config.Config }
 
+// Frontend is the proxy's clients, and their way to Redis. The methods are described in
+// proxy/internal/session, which only package proxy may import.
+type Frontend interface {
+	Accept(wire.Conn, wire.Peer) wire.Handler
+	Advisor() *advice.Advisor
+	Router() *topology.Router
+	Status() status.Snapshot
+	Config() *config.Config
+	Configure(config.Config)
+
+	// These are for both processes of an upgrade.
+	Pause(paused bool)
+
+	// These are for the old process.
+	Export(take func(wire.Conn, clientstate.Client) bool) (left int)
+	ExportWithConnections(nodeKeys []string, take func(client, redis wire.Conn, state clientstate.Client) bool)
+	Resume()
+	LastID() int64
+	InOutage() bool
+
+	// These are for the new process.
+	NodeKeys() []string
+	Import(clientstate.Client) wire.Acceptor
+	ImportWithConnection(clientstate.Client) clientstate.Import
+	SkipIDs(last int64)
+	InheritOutage()
+}
+
 // Parts is the inside of a Server.
 type Parts struct {
-	Driver *front.Driver
-	// Hub belongs to the driver's callbacks.
-	Hub *session.Hub
+	Driver *netio.Driver
+	// Frontend belongs to the driver's callbacks.
+	Frontend Frontend
 	// FromFile returns the cache settings as the file had them. It is for a callback.
 	FromFile func() config.Cache
 	// Serve accepts clients from a listener, in place of Start.

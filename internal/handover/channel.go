@@ -11,7 +11,7 @@ import (
 	"os"
 	"syscall"
 
-	"github.com/nearside/nearside/internal/session"
+	"github.com/nearside/nearside/internal/clientstate"
 )
 
 // greeting is the line with which the old process begins. Its number is the version of
@@ -32,7 +32,7 @@ type message struct {
 	Overrides []override
 	Outage    bool // the old process has lost Redis
 	Confirms  bool // the new process will send its second message
-	Clients   []session.State
+	Clients   []clientstate.Client
 	Sockets   int // how many came with it: in order, each client's and then its tether's
 }
 

@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/nearside/nearside/internal/bridge"
-	"github.com/nearside/nearside/internal/session"
+	"github.com/nearside/nearside/internal/clientstate"
 	"github.com/nearside/nearside/internal/wire"
 )
 
@@ -84,9 +84,9 @@ func (s *Successor) awaitConfirmation(answer <-chan error, unsent error) error {
 }
 
 func (s *Successor) sendClients(ctx context.Context, proxy bridge.Parts) (moved, left int, err error) {
-	proxy.Driver.Do(func() { proxy.Hub.Pause(true) })
+	proxy.Driver.Do(func() { proxy.Frontend.Pause(true) })
 	proxy.StopAccepting()
-	defer proxy.Driver.Do(proxy.Hub.Resume)
+	defer proxy.Driver.Do(proxy.Frontend.Resume)
 	allowOvertime := func() { _ = s.channel.conn.SetWriteDeadline(time.Now().Add(overtime)) }
 	defer context.AfterFunc(ctx, allowOvertime)()
 	var sent []override
@@ -94,7 +94,7 @@ func (s *Successor) sendClients(ctx context.Context, proxy bridge.Parts) (moved,
 		var m message
 		var sockets []*os.File
 		var full bool
-		take := func(state session.State, conns ...wire.Conn) bool {
+		take := func(state clientstate.Client, conns ...wire.Conn) bool {
 			if len(sockets)+len(conns) > maxSockets {
 				full = true
 				return false
@@ -106,10 +106,10 @@ func (s *Successor) sendClients(ctx context.Context, proxy bridge.Parts) (moved,
 			return detached != nil
 		}
 		proxy.Driver.Do(func() {
-			m.LastID, m.Overrides = proxy.Hub.LastID(), overrides(proxy)
-			m.Outage = proxy.Hub.InOutage()
-			proxy.Hub.ExportTethered(s.nodeKeys, func(client, redis wire.Conn, state session.State) bool { return take(state, client, redis) })
-			left = proxy.Hub.Export(func(client wire.Conn, state session.State) bool { return take(state, client) })
+			m.LastID, m.Overrides = proxy.Frontend.LastID(), overrides(proxy)
+			m.Outage = proxy.Frontend.InOutage()
+			proxy.Frontend.ExportWithConnections(s.nodeKeys, func(client, redis wire.Conn, state clientstate.Client) bool { return take(state, client, redis) })
+			left = proxy.Frontend.Export(func(client wire.Conn, state clientstate.Client) bool { return take(state, client) })
 		})
 		if ctx.Err() != nil {
 			allowOvertime()
@@ -137,7 +137,7 @@ func (s *Successor) sendClients(ctx context.Context, proxy bridge.Parts) (moved,
 func overrides(proxy bridge.Parts) (changed []override) {
 	file := proxy.FromFile()
 	inFile := file.Settings()
-	for i, s := range proxy.Hub.Config().Cache.Settings() {
+	for i, s := range proxy.Frontend.Config().Cache.Settings() {
 		if s != inFile[i] {
 			changed = append(changed, override{s.Name, inFile[i].Value, s.Value})
 		}

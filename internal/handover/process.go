@@ -29,7 +29,7 @@ import (
 	"github.com/cloudflare/tableflip"
 	"go.uber.org/zap"
 
-	"github.com/nearside/nearside/internal/front"
+	"github.com/nearside/nearside/internal/netio"
 )
 
 const (
@@ -76,7 +76,7 @@ func Open(log *zap.Logger) (*Process, error) {
 // Listen returns the old process's listener for an address, or else binds it.
 func (p *Process) Listen(network, addr string, mode fs.FileMode) (net.Listener, error) {
 	return p.upgrader.ListenWithCallback(network, addr, func(network, addr string) (net.Listener, error) {
-		return front.Listen(network, addr, mode)
+		return netio.Listen(network, addr, mode)
 	})
 }
 

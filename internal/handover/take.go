@@ -23,8 +23,8 @@ func (p *Process) TakeOver(proxy bridge.Parts) error {
 	}
 	ready := message{PID: p.pid, Confirms: true}
 	proxy.Driver.Do(func() {
-		proxy.Hub.Pause(true)
-		ready.NodeKeys = proxy.Hub.NodeKeys()
+		proxy.Frontend.Pause(true)
+		ready.NodeKeys = proxy.Frontend.NodeKeys()
 	})
 	if err := c.send(ready, nil); err != nil {
 		return err
@@ -46,7 +46,7 @@ func (p *Process) TakeOver(proxy bridge.Parts) error {
 		}
 		c.abandon()
 		_ = p.upgrader.WaitForParent(context.Background()) // an error also means that it has gone
-		proxy.Driver.Do(func() { proxy.Hub.Pause(false) })
+		proxy.Driver.Do(func() { proxy.Frontend.Pause(false) })
 		p.log.Info("the old process has gone, and hits are served again", zap.Int("clients", h.adopted))
 	}()
 	return nil
@@ -67,18 +67,18 @@ func (h *heir) takeNext() error {
 		return err
 	}
 	h.proxy.Driver.Do(func() {
-		h.proxy.Hub.SkipIDs(m.LastID)
+		h.proxy.Frontend.SkipIDs(m.LastID)
 		h.configure(m.Overrides)
 		if m.Outage {
-			h.proxy.Hub.InheritOutage()
+			h.proxy.Frontend.InheritOutage()
 		}
 	})
-	driver, hub := h.proxy.Driver, h.proxy.Hub
+	driver, frontend := h.proxy.Driver, h.proxy.Frontend
 	for _, state := range m.Clients {
 		if state.Tether == nil {
-			err, sockets = driver.Adopt(sockets[0], hub.Import(state)), sockets[1:]
+			err, sockets = driver.Adopt(sockets[0], frontend.Import(state)), sockets[1:]
 		} else {
-			arrival := hub.ImportTethered(state)
+			arrival := frontend.ImportWithConnection(state)
 			err, sockets = errors.Join(driver.Adopt(sockets[0], arrival.Client), driver.Adopt(sockets[1], arrival.Redis)), sockets[2:]
 			driver.Do(arrival.Finish)
 		}
@@ -97,7 +97,7 @@ func (h *heir) configure(overrides []override) {
 	if slices.Equal(overrides, h.overrides) {
 		return
 	}
-	next, file := *h.proxy.Hub.Config(), h.proxy.FromFile()
+	next, file := *h.proxy.Frontend.Config(), h.proxy.FromFile()
 	set := func(o override, value string) {
 		if !slices.Contains(file.Settings(), config.Setting{Name: o.Name, Value: o.InFile}) {
 			return
@@ -113,5 +113,5 @@ func (h *heir) configure(overrides []override) {
 		set(o, o.InForce)
 	}
 	h.overrides = overrides
-	h.proxy.Hub.Configure(next)
+	h.proxy.Frontend.Configure(next)
 }

@@ -13,9 +13,9 @@ import (
 	"github.com/dustin/go-humanize"
 
 	"github.com/nearside/nearside/internal/config"
-	"github.com/nearside/nearside/internal/discovery"
 	"github.com/nearside/nearside/internal/resp"
 	"github.com/nearside/nearside/internal/tracking"
+	"github.com/nearside/nearside/upstream/discovery"
 )
 
 // node is the examination of one server.

@@ -12,8 +12,8 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/nearside/nearside/internal/config"
-	"github.com/nearside/nearside/internal/discovery"
-	"github.com/nearside/nearside/internal/route"
+	"github.com/nearside/nearside/upstream/discovery"
+	"github.com/nearside/nearside/upstream/topology"
 )
 
 // run is one pass over an upstream.
@@ -130,20 +130,20 @@ func (r *run) examineCluster() {
 
 // awaitView follows the Cluster until it has been described twice, since the first
 // round asks only the configured addresses, or until it is clear why it is not.
-func (r *run) awaitView() route.View {
+func (r *run) awaitView() topology.View {
 	u := &r.config.Upstream
 	ctx, cancel := context.WithTimeout(r.ctx, 4*u.Timeout)
 	defer cancel()
-	views := make(chan route.View)
+	views := make(chan topology.View)
 	wake := discovery.FollowCluster(ctx, func() *config.Config { return r.config }, zap.NewNop(),
 		func() []discovery.Login { return slices.Concat([]discovery.Login{discovery.OwnLogin(u)}, r.users) },
-		func(v route.View) {
+		func(v topology.View) {
 			select {
 			case views <- v:
 			case <-ctx.Done():
 			}
 		})
-	best := route.View{Trouble: fmt.Sprintf("no node has answered CLUSTER NODES in %v", 4*u.Timeout)}
+	best := topology.View{Trouble: fmt.Sprintf("no node has answered CLUSTER NODES in %v", 4*u.Timeout)}
 	for {
 		select {
 		case v := <-views:

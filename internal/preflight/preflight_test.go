@@ -11,9 +11,9 @@ import (
 	"time"
 
 	"github.com/nearside/nearside/internal/config"
-	"github.com/nearside/nearside/internal/discovery"
 	"github.com/nearside/nearside/internal/redistest"
 	"github.com/nearside/nearside/internal/relay"
+	"github.com/nearside/nearside/upstream/discovery"
 )
 
 func upstreamAt(address string) config.Upstream {

@@ -1,5 +1,5 @@
 // Package wire is the boundary between the proxy's state machines and whatever
-// drives them: real sockets (internal/front) or the simulator (internal/sim).
+// drives them: real sockets (internal/netio) or the simulator (proxy/internal/sim).
 //
 // A driver runs one callback at a time, so the state machines take no lock. Quick
 // is the one exception. Every method of Host, Conn and Timer is called from inside

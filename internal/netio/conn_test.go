@@ -1,0 +1,296 @@
+package netio
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"go.uber.org/zap"
+	"go.uber.org/zap/zaptest/observer"
+
+	"github.com/nearside/nearside/internal/wire"
+)
+
+const beyondKernel = 12 << 20 // more bytes than a loopback socket buffers
+
+func TestWritesAndGiftsArriveInOrder(t *testing.T) {
+	want := digits(beyondKernel)
+	onEveryLink(t, func(r rig) {
+		client, s := r.connect(echo)
+		for rest, i := want, 1; len(rest) > 0; i++ {
+			piece := rest[:min(len(rest), i*i*i%100_003)]
+			rest = rest[len(piece):]
+			r.Do(func() {
+				if i%2 == 0 {
+					s.Give(piece)
+					return
+				}
+				lent := bytes.Clone(piece)
+				s.Write(lent)
+				clear(lent)
+			})
+		}
+		r.Do(s.Close)
+		r.expectLast(client, string(want))
+	})
+}
+
+func TestWhatAnswerLeavesGoesToReceive(t *testing.T) {
+	onEveryLink(t, func(r rig) {
+		client, s := r.connect(echo)
+		r.send(client, "qqq12")
+		r.expect(client, "QQQ12")
+		if !s.peer.Trusted || s.LocalAddr() == nil || s.RemoteAddr() == nil {
+			r.Errorf("a local client is %+v, from %v to %v", s.peer, s.RemoteAddr(), s.LocalAddr())
+		}
+		if r.kind == "tcp" && (s.RemoteAddr().String() != client.LocalAddr().String() || s.LocalAddr().String() != client.RemoteAddr().String()) {
+			r.Errorf("the client at %v is seen from %v to %v", client.LocalAddr(), s.RemoteAddr(), s.LocalAddr())
+		}
+	})
+}
+
+func TestCallbacksRunOneAtATime(t *testing.T) {
+	onEveryLink(t, func(r rig) {
+		const clients, requests = 6, 200
+		count := 0
+		var all sync.WaitGroup
+		for range clients {
+			client, _ := r.connect(func(s *script, _ []byte) {
+				r.Soon(func() { r.After(0, func() { count++; s.Write([]byte("1")) }) })
+			})
+			all.Go(func() {
+				for range requests {
+					r.send(client, "q0")
+					r.expect(client, "Q1")
+				}
+			})
+		}
+		all.Wait()
+		r.Do(func() {
+			if count != clients*requests {
+				r.Errorf("counted %d requests", count)
+			}
+		})
+	})
+}
+
+func TestBackPressureBoundsTheBacklog(t *testing.T) {
+	want := digits(beyondKernel)
+	onEveryLink(t, func(r rig) {
+		most := 0
+		client, s := r.connect(func(s *script, p []byte) {
+			s.Write(p)
+			most = max(most, s.Backlog())
+			s.SetReading(false)
+			s.AwaitDrain()
+		})
+		r.Do(func() {
+			s.drained = func(s *script) {
+				if s.Backlog() != 0 {
+					r.Errorf("drained with %d bytes left", s.Backlog())
+				}
+				s.SetReading(true)
+			}
+		})
+		go func() { _, _ = client.Write(want) }()
+		r.expect(client, string(want))
+		r.Do(func() {
+			if most > 2*readSize {
+				r.Errorf("the backlog reached %d bytes", most)
+			}
+		})
+	})
+}
+
+func TestAPeerThatHasFinishedWritingStillGetsReplies(t *testing.T) {
+	on(t, func(r rig) {
+		client, s := r.connect(echo)
+		r.send(client, "1")
+		r.check(client.(interface{ CloseWrite() error }).CloseWrite())
+		if err := next(r, s.ended); !errors.Is(err, io.EOF) {
+			r.Fatalf("ended with %v", err)
+		}
+		r.Do(func() { s.Write([]byte("2")); s.Close() })
+		r.expectLast(client, "12")
+		r.eventually("release", func() bool { return len(r.all()) == 0 })
+	}, "tcp", "unix", "tls")
+}
+
+func TestAFailedWriteEndsTheConnectionOnceMore(t *testing.T) {
+	onEveryLink(t, func(r rig) {
+		client, s := r.connect(echo)
+		r.send(client, "1")
+		r.expect(client, "1")
+		r.check(client.Close())
+		first := next(r, s.ended)
+		r.eventually("a failed write", func() bool {
+			r.Do(func() { s.Write([]byte("2")) })
+			return len(s.ended) > 0
+		})
+		if second := <-s.ended; !errors.Is(first, io.EOF) || errors.Is(second, io.EOF) || len(r.all()) > 0 {
+			r.Errorf("ended with %v, then %v, leaving %d connections", first, second, len(r.all()))
+		}
+	})
+}
+
+func TestCloseWriteLeavesTheOtherDirectionOpen(t *testing.T) {
+	onEveryLink(t, func(r rig) {
+		got := make(chan string, 1)
+		client, s := r.connect(func(_ *script, p []byte) { got <- string(p) })
+		r.Do(func() { s.Write([]byte("1")); s.CloseWrite() })
+		r.expectLast(client, "1")
+		if r.send(client, "2"); next(r, got) != "2" {
+			r.Error("the input changed")
+		}
+	})
+}
+
+func TestUnreadInputDoesNotCostTheLastReply(t *testing.T) {
+	want := digits(1 << 20)
+	onEveryLink(t, func(r rig) {
+		client, s := r.connect(func(s *script, _ []byte) { s.SetReading(false); s.Give(want); s.Close() })
+		r.send(client, string(digits(beyondKernel)))
+		r.expectLast(client, string(want))
+		r.check(client.Close())
+		if r.eventually("release", func() bool { return len(r.all()) == 0 }); len(s.ended) > 0 {
+			r.Error("the handler was called after Close")
+		}
+	})
+}
+
+func TestCloseGivesUpOnAPeerThatDoesNotRead(t *testing.T) {
+	onEveryLink(t, func(r rig) {
+		r.patience = 10 * time.Millisecond
+		_, s := r.connect(echo)
+		r.Do(func() { s.Give(digits(beyondKernel)); s.Close() })
+		r.eventually("release", func() bool { return len(r.all()) == 0 })
+	})
+}
+
+func TestAbortDropsTheBacklog(t *testing.T) {
+	onEveryLink(t, func(r rig) {
+		client, s := r.connect(echo)
+		r.Do(func() { s.Give(digits(beyondKernel)); s.Abort() })
+		// A write that was under way may take the first bytes.
+		if got, _ := io.Copy(io.Discard, client); got >= beyondKernel {
+			r.Errorf("all %d bytes arrived", got)
+		}
+	})
+}
+
+func TestAPanicEndsOnlyItsConnectionAndIsLoggedWithoutItsValue(t *testing.T) {
+	onEveryLink(t, func(r rig) {
+		core, logs := observer.New(zap.ErrorLevel)
+		r.Do(func() { r.log = zap.New(core) })
+		neighbour, _ := r.connect(echo)
+		for _, request := range []string{"!", "1"} { // in Answer, then in Receive
+			client, s := r.connect(func(*script, []byte) { panic("secret") })
+			if r.send(client, request); !errors.Is(next(r, s.ended), wire.ErrPanic) {
+				r.Error("the handler was not told")
+			}
+			r.expectLast(client, "")
+		}
+		r.Do(func() { r.Soon(func() { panic("secret") }) })
+		r.send(neighbour, "1")
+		r.expect(neighbour, "1")
+		if text := fmt.Sprint(logs.All()); logs.Len() != 3 || strings.Contains(text, "secret") {
+			r.Errorf("logged %s", text)
+		}
+	})
+}
+
+func TestAClientThatNeverPausesDoesNotStarveAnother(t *testing.T) {
+	onBothDrivers(t, func(r rig) {
+		flood := digits(readSize)
+		for range 4 {
+			client, s := r.connect(func(*script, []byte) {})
+			r.Do(func() {
+				s.drained = func(s *script) { s.Give(flood); s.AwaitDrain() }
+				s.AwaitDrain()
+			})
+			go func() { _, _ = io.Copy(io.Discard, client) }()
+			go func() {
+				for err := error(nil); err == nil; {
+					_, err = client.Write(flood)
+				}
+			}()
+		}
+		client, _ := r.connect(echo)
+		for range 5 {
+			r.send(client, "1")
+			r.expect(client, "1")
+		}
+	})
+}
+
+func TestAConnectionMovesBetweenDriversWithoutLosingAByte(t *testing.T) {
+	want := digits(1 << 20)
+	on(t, func(r rig) {
+		other := New(zap.NewNop())
+		defer other.Close()
+		client, s := r.connect(echo)
+		from, to := r.Driver, other
+		for piece := range bytes.Lines(bytes.ReplaceAll(want[:20_000], []byte("00"), []byte("\n"))) {
+			go func() { _, _ = client.Write(piece) }()
+			accepted := make(chan *script, 1)
+			r.eventually("Detach", func() (ok bool) {
+				var adopt func() error
+				from.Do(func() {
+					f, detached := from.Detach(s.Conn)
+					ok, adopt = detached, func() error { return to.Adopt(f, acceptor(echo, accepted)) }
+				})
+				if ok {
+					r.check(adopt())
+				}
+				return ok
+			})
+			r.expect(client, string(piece))
+			if len(s.ended) > 0 {
+				r.Fatal(<-s.ended)
+			}
+			s, from, to = <-accepted, to, from
+		}
+	}, "tcp", "unix")
+}
+
+func TestDetachRefusesWhatCannotMove(t *testing.T) {
+	onEveryLink(t, func(r rig) {
+		client, _ := r.connect(func(s *script, p []byte) {
+			if r.kind == "tcp" || r.kind == "unix" {
+				s.Write([]byte("-")) // a backlog
+			}
+			if _, ok := r.Detach(s.Conn); ok {
+				r.Error("detached")
+			}
+			s.Write(p)
+		})
+		for range 2 {
+			r.send(client, "1")
+			r.expect(client, map[string]string{"tcp": "-", "unix": "-"}[r.kind]+"1")
+		}
+	})
+}
+
+func TestClosingTheDriverSendsLastRepliesAndEndsEveryone(t *testing.T) {
+	onEveryLink(t, func(r rig) {
+		idle, _ := r.connect(echo)
+		leaving, s := r.connect(echo)
+		var read sync.WaitGroup
+		read.Go(func() { r.expectLast(leaving, "1") })
+		r.Do(func() { s.Write([]byte("1")); s.Close() })
+		r.Close()
+		read.Wait()
+		r.expectLast(idle, "")
+		if r.kind != "pipe" {
+			if _, err := net.Dial(idle.RemoteAddr().Network(), idle.RemoteAddr().String()); err == nil {
+				r.Error("the listener is still open")
+			}
+		}
+	})
+}

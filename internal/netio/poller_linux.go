@@ -1,0 +1,52 @@
+package netio
+
+import (
+	"os"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+const queuedInputRequest = unix.SIOCINQ
+
+// poller says which of many descriptors are readable, at a cost that does not grow with their
+// number. Its owner locks it. The zero value is empty, and an empty one holds no descriptor.
+type poller struct {
+	epoll  int               // open while there are events
+	events []unix.EpollEvent // one for each descriptor, so that one call reports them all
+	ready  []int
+}
+
+func (p *poller) add(fd int) error {
+	if len(p.events) == 0 {
+		epoll, err := unix.EpollCreate1(unix.EPOLL_CLOEXEC)
+		if err != nil {
+			return os.NewSyscallError("epoll_create1", err)
+		}
+		p.epoll = epoll
+	}
+	p.events = append(p.events, unix.EpollEvent{})
+	err := unix.EpollCtl(p.epoll, unix.EPOLL_CTL_ADD, fd, &unix.EpollEvent{Events: unix.EPOLLIN, Fd: int32(fd)})
+	if err != nil {
+		p.remove(fd)
+	}
+	return os.NewSyscallError("epoll_ctl", err)
+}
+
+func (p *poller) remove(fd int) {
+	_ = unix.EpollCtl(p.epoll, unix.EPOLL_CTL_DEL, fd, nil) // fails only if add has
+	p.events = p.events[:len(p.events)-1]
+	if len(p.events) == 0 {
+		_ = unix.Close(p.epoll)
+	}
+}
+
+// readable does not wait. The poller must not be empty, and the result is lent until the next call.
+func (p *poller) readable() ([]int, error) {
+	n, err := rawCall(unix.SYS_EPOLL_PWAIT, p.epoll, unsafe.Pointer(&p.events[0]), uintptr(len(p.events)), 0)
+	p.ready = p.ready[:0]
+	for _, event := range p.events[:n] {
+		p.ready = append(p.ready, int(event.Fd))
+	}
+	return p.ready, err
+}
