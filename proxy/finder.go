@@ -53,7 +53,7 @@ func (f *finder) start(srv *Server) {
 func loginsOf(router *topology.Router) (logins []discovery.Login) {
 	seen := map[discovery.Login]bool{}
 	for _, node := range router.Nodes() {
-		for _, c := range node.Logins() {
+		for _, c := range node.PollCredentials() {
 			if login := (discovery.Login{User: c.User, Password: c.Password}); !seen[login] {
 				seen[login], logins = true, append(logins, login)
 			}

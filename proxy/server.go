@@ -44,7 +44,7 @@ type Server struct {
 	cancel context.CancelFunc
 
 	// These belong to the driver's callbacks.
-	frontend *session.Hub
+	frontend *session.Frontend
 	finder   finder
 	lastRead config.Cache // as the file had it
 
@@ -67,7 +67,7 @@ func New(cfg config.Config, log *zap.Logger) *Server {
 	srv.config.Store(&cfg)
 	srv.warn(&cfg)
 	srv.driver.Do(func() {
-		srv.frontend = session.NewHub(srv.driver, cfg, log)
+		srv.frontend = session.NewFrontend(srv.driver, cfg, log)
 		srv.frontend.OnConfig = srv.config.Store
 		srv.config.Store(srv.frontend.Config()) // the frontend has its own copy, and watchSecrets compares the two
 		srv.finder.start(srv)

@@ -9,12 +9,12 @@ import (
 	"github.com/nearside/nearside/internal/resp"
 )
 
-// Account is one user of a node, with the connections that are logged in as that user.
-type Account struct {
+// UserPool is one user of a node, with the connections that are logged in as that user.
+type UserPool struct {
 	node        *Node
 	name        string
 	credentials Credentials // the latest that Redis accepted
-	lines       map[int]*Line
+	lines       map[int]*SharedConn
 	pool        pool
 	links       int // of all kinds
 	passes      int
@@ -39,8 +39,8 @@ type Account struct {
 
 // accounts is a node's, in a fixed order.
 type accounts struct {
-	all   []*Account
-	byKey map[accountKey]*Account
+	all   []*UserPool
+	byKey map[accountKey]*UserPool
 }
 
 // accountKey tells a node's users apart.
@@ -55,14 +55,14 @@ func (n *Node) keyOf(c Credentials) accountKey {
 	return accountKey{user: c.UserName()}
 }
 
-// AccountOf returns the account of a user who has been let in, or nil.
-func (n *Node) AccountOf(c Credentials) *Account { return n.accounts.byKey[n.keyOf(c)] }
+// UserPoolOf returns the account of a user who has been let in, or nil.
+func (n *Node) UserPoolOf(c Credentials) *UserPool { return n.accounts.byKey[n.keyOf(c)] }
 
 // account returns the account of credentials that Redis has just accepted.
-func (n *Node) account(c Credentials) *Account {
-	a := n.AccountOf(c)
+func (n *Node) account(c Credentials) *UserPool {
+	a := n.UserPoolOf(c)
 	if a == nil {
-		a = &Account{node: n, name: c.UserName(), lines: map[int]*Line{}, probeWaiters: map[string][]func(){}, needed: n.env.Host.Now()}
+		a = &UserPool{node: n, name: c.UserName(), lines: map[int]*SharedConn{}, probeWaiters: map[string][]func(){}, needed: n.env.Host.Now()}
 		n.accounts.all = append(n.accounts.all, a)
 		n.accounts.byKey[n.keyOf(c)] = a
 	}
@@ -88,7 +88,7 @@ func (n *Node) tendAccounts(now time.Duration) {
 	const neededFor = time.Minute
 	as := &n.accounts
 	before := len(as.all)
-	as.all = slices.DeleteFunc(as.all, func(a *Account) bool {
+	as.all = slices.DeleteFunc(as.all, func(a *UserPool) bool {
 		if a.passes > 0 || len(a.lines) > 0 {
 			a.needed = now
 		}
@@ -104,37 +104,37 @@ func (n *Node) tendAccounts(now time.Duration) {
 	}
 }
 
-// Pass shows that a node has accepted a client's credentials. It stands until the
+// AuthGrant shows that a node has accepted a client's credentials. It stands until the
 // user's line, or its last connection, closes. So a client outlives a change of its
 // password, as on Redis, and killing the user's connections locks it out.
-type Pass struct {
-	account *Account
+type AuthGrant struct {
+	account *UserPool
 	epoch   uint64
-	line    *Line
+	line    *SharedConn
 }
 
-// NewPass returns a pass for credentials that Verify or Welcome has just accepted.
+// NewGrant returns a pass for credentials that Verify or Welcome has just accepted.
 // It must be dropped.
-func (a *Account) NewPass() Pass {
+func (a *UserPool) NewGrant() AuthGrant {
 	a.passes++
-	return Pass{account: a, epoch: a.epoch}
+	return AuthGrant{account: a, epoch: a.epoch}
 }
 
-// Stands reports whether the pass is valid. The zero Pass is not.
-func (p *Pass) Stands() bool { return p.account != nil && p.epoch == p.account.epoch }
+// Valid reports whether the pass is valid. The zero Pass is not.
+func (p *AuthGrant) Valid() bool { return p.account != nil && p.epoch == p.account.epoch }
 
-// Account returns the pass's account.
-func (p *Pass) Account() *Account { return p.account }
+// User returns the pass's account.
+func (p *AuthGrant) User() *UserPool { return p.account }
 
 // Drop gives the pass back.
-func (p *Pass) Drop() {
+func (p *AuthGrant) Drop() {
 	if p.join(nil); p.account != nil {
 		p.account.passes--
 	}
-	*p = Pass{}
+	*p = AuthGrant{}
 }
 
-func (p *Pass) join(l *Line) {
+func (p *AuthGrant) join(l *SharedConn) {
 	if p.line != nil {
 		p.line.clients--
 		p.line.left = p.account.node.env.Host.Now()
@@ -146,15 +146,15 @@ func (p *Pass) join(l *Line) {
 
 // Joined returns the line that the pass last used, if it is open and for that database.
 // It changes nothing.
-func (p *Pass) Joined(db int) *Line {
-	if l := p.line; l != nil && l.db == db && l.Open() && p.Stands() {
+func (p *AuthGrant) Joined(db int) *SharedConn {
+	if l := p.line; l != nil && l.db == db && l.Open() && p.Valid() {
 		return l
 	}
 	return nil
 }
 
-// Line returns the line for a database, or nil if it has yet to be opened.
-func (p *Pass) Line(db int) *Line {
+// SharedConn returns the line for a database, or nil if it has yet to be opened.
+func (p *AuthGrant) SharedConn(db int) *SharedConn {
 	if p.Joined(db) == nil {
 		if l := p.account.lines[db]; l != nil && l.Open() {
 			p.join(l)
@@ -171,12 +171,12 @@ const scriptProbe = `error('nearside\rprobe')`
 
 // Scripts reports whether a script's error is sure to be one frame, so that a line may
 // carry scripts, and whether ProbeScripts has found that out yet.
-func (a *Account) Scripts() (carries, known bool) { return a.scripts == able, a.scripts != untried }
+func (a *UserPool) Scripts() (carries, known bool) { return a.scripts == able, a.scripts != untried }
 
 // ProbeScripts asks the server. Any answer but a passing state, such as BUSY, settles
 // the matter. The probe is read-only if the script that needs it is, since CLIENT PAUSE
 // WRITE would hold up any other.
-func (a *Account) ProbeScripts(readOnly bool, done func()) {
+func (a *UserPool) ProbeScripts(readOnly bool, done func()) {
 	eval := "EVAL"
 	if readOnly {
 		eval = "EVAL_RO"
@@ -197,7 +197,7 @@ func (a *Account) ProbeScripts(readOnly bool, done func()) {
 }
 
 // TryQueued returns what Redis says to a request inside MULTI, which it does not carry out.
-func (a *Account) TryQueued(login Login, request []byte, done func(resp.Reply, error)) {
+func (a *UserPool) TryQueued(login Login, request []byte, done func(resp.Reply, error)) {
 	n := a.node
 	n.run(&errand{login: login, anyDB: true, client: true, requests: resp.Command("MULTI"), count: 1, done: func(o outcome) {
 		switch {
@@ -225,7 +225,7 @@ func (a *Account) TryQueued(login Login, request []byte, done func(resp.Reply, e
 }
 
 // TryLogin returns what Redis says to a login from a client of this user, and forgets it.
-func (a *Account) TryLogin(request []byte, done func(resp.Reply, error)) {
+func (a *UserPool) TryLogin(request []byte, done func(resp.Reply, error)) {
 	n := a.node
 	n.run(&errand{login: Login{Credentials: a.credentials}, anyDB: true, client: true, done: func(o outcome) {
 		if o.err != nil {

@@ -57,7 +57,7 @@ type auditor struct {
 	lacking [chores]bool
 	denial  error // of the credentials under upstream
 	calls   map[string]callStats
-	clock   coherence.Stamp // Redis's, in the latest INFO
+	clock   coherence.Timestamp // Redis's, in the latest INFO
 }
 
 func (au *auditor) tick(now time.Duration) {
@@ -79,9 +79,9 @@ func (au *auditor) start() {
 	}
 	n := au.node
 	au.running, au.started = true, n.env.Host.Now()
-	users := slices.DeleteFunc(slices.Clone(n.accounts.all), func(a *Account) bool { return len(a.lines) == 0 && !a.keyScope.isWanted(au.started) })
-	logins := n.Logins()
-	if own := n.env.Housekeeper(); au.denial != nil && au.started > au.refused[refusedChore{choreSwaps, own}] {
+	users := slices.DeleteFunc(slices.Clone(n.accounts.all), func(a *UserPool) bool { return len(a.lines) == 0 && !a.keyScope.isWanted(au.started) })
+	logins := n.PollCredentials()
+	if own := n.env.OwnCredentials(); au.denial != nil && au.started > au.refused[refusedChore{choreSwaps, own}] {
 		logins = slices.Insert(logins, 0, own)
 	}
 	tracks := len(users) > 0 && n.env.Config.Cache.AnyTracked()
@@ -95,7 +95,7 @@ func (au *auditor) start() {
 }
 
 // try has the first of the logins do the chores that are left, and goes on with the rest.
-func (au *auditor) try(users []*Account, logins []Credentials, left [chores]bool) {
+func (au *auditor) try(users []*UserPool, logins []Credentials, left [chores]bool) {
 	n, now := au.node, au.node.env.Host.Now()
 	if len(logins) == 0 || left == [chores]bool{} {
 		au.finish(users, left)
@@ -106,7 +106,7 @@ func (au *auditor) try(users []*Account, logins []Credentials, left [chores]bool
 		asks[c] = left[c] && now >= au.refused[refusedChore{c, logins[0]}]
 	}
 	// Otherwise the connections that are open will do, even if the password has changed.
-	doubted := au.denial != nil && logins[0] == n.env.Housekeeper()
+	doubted := au.denial != nil && logins[0] == n.env.OwnCredentials()
 	e := &errand{login: Login{Credentials: logins[0]}, verify: doubted, client: !doubted}
 	for c := range choreGrants {
 		if asks[c] {
@@ -124,9 +124,9 @@ func (au *auditor) try(users []*Account, logins []Credentials, left [chores]bool
 		return
 	}
 	n.ask(e, func(o outcome) {
-		by := n.AccountOf(e.login.Credentials)
+		by := n.UserPoolOf(e.login.Credentials)
 		replies, unsure := o.replies, o.err != nil && (!Denied(o.err) || (!doubted && by != nil && by.links > 0))
-		if own := n.env.Housekeeper(); e.login.Credentials == own && own.Auth && !unsure {
+		if own := n.env.OwnCredentials(); e.login.Credentials == own && own.Auth && !unsure {
 			au.denial = o.err
 		}
 		for c := range chores {
@@ -153,7 +153,7 @@ func (au *auditor) try(users []*Account, logins []Credentials, left [chores]bool
 }
 
 // review takes in the replies from a chore's own on.
-func (au *auditor) review(c chore, users []*Account, replies []resp.Reply, sent time.Duration) {
+func (au *auditor) review(c chore, users []*UserPool, replies []resp.Reply, sent time.Duration) {
 	switch {
 	case c == choreSwaps:
 		au.reviewCalls(replies[0], sent)
@@ -181,7 +181,7 @@ func (au *auditor) refuse(c chore, by Credentials, until time.Duration) {
 }
 
 // finish ends an audit, in which nobody was allowed to do the chores that are left.
-func (au *auditor) finish(users []*Account, refused [chores]bool) {
+func (au *auditor) finish(users []*UserPool, refused [chores]bool) {
 	n := au.node
 	for c := range chores {
 		if refused[c] && choreNotes[c] != "" && len(users) > 0 && !n.IsSentinel() {
@@ -191,7 +191,7 @@ func (au *auditor) finish(users []*Account, refused [chores]bool) {
 	}
 	if refused[choreSwaps] && au.calls != nil { // samples take over, from an empty cache
 		au.calls = nil
-		n.Ledger.Polled(0)
+		n.Coherence.Polled(0)
 		n.Clear(status.CauseSwapDB)
 	}
 	if refused[choreTable] {
@@ -220,7 +220,7 @@ func (au *auditor) finish(users []*Account, refused [chores]bool) {
 
 // grantsFailed ends a user's hits, since the check that used to work is refused. That one
 // check is tried again in a second, because nothing else would bring them back.
-func (a *Account) grantsFailed() {
+func (a *UserPool) grantsFailed() {
 	maps.DeleteFunc(a.node.auditor.refused, func(r refusedChore, _ time.Duration) bool { return r.chore == choreGrants })
 	if !a.grants.Failed {
 		a.grants.Failed = true
@@ -234,7 +234,7 @@ func (au *auditor) notes() (notes []string) {
 			notes = append(notes, choreNotes[c])
 		}
 	}
-	if slices.ContainsFunc(au.node.accounts.all, func(a *Account) bool { return a.grants.Failed && len(a.lines) > 0 }) {
+	if slices.ContainsFunc(au.node.accounts.all, func(a *UserPool) bool { return a.grants.Failed && len(a.lines) > 0 }) {
 		notes = append(notes, "hits have ended, because Redis has begun to refuse ACL GETUSER: grant +acl|getuser again, or restart the proxy")
 	}
 	return notes
@@ -281,7 +281,7 @@ func (au *auditor) reviewCalls(info resp.Reply, sent time.Duration) {
 	if len(calls) == 0 { // the server keeps no such figures
 		sent = 0
 	}
-	au.node.Ledger.Polled(sent)
+	au.node.Coherence.Polled(sent)
 }
 
 // reviewClock empties the mirrors if Redis's clock has jumped ahead. Keys have then expired
@@ -290,7 +290,7 @@ func (au *auditor) reviewClock(info resp.Reply, sent time.Duration) {
 	const drift = 5 * time.Millisecond
 	before := au.clock
 	micros, _ := resp.ParseInt([]byte(dialect.InfoField(info, "server_time_usec")))
-	au.clock = coherence.Stamp{Micros: micros, Sent: sent}
+	au.clock = coherence.Timestamp{Micros: micros, Sent: sent}
 	passedThere := time.Duration(micros-before.Micros) * time.Microsecond
 	passedAtMost := au.node.env.Host.Now() - before.Sent
 	if before.Micros != 0 && passedThere > passedAtMost+drift {
@@ -300,7 +300,7 @@ func (au *auditor) reviewClock(info resp.Reply, sent time.Duration) {
 
 // review takes in what ACL GETUSER says of the user. Any change in any field counts. A
 // user with selectors may run a command on some keys only, so nothing is derived for one.
-func (a *Account) review(reply resp.Reply, sent time.Duration) {
+func (a *UserPool) review(reply resp.Reply, sent time.Duration) {
 	if rules := string(reply); rules != a.rules || a.grants.Failed {
 		if a.rules != "" {
 			a.node.auditor.refused = nil
@@ -322,16 +322,16 @@ func (a *Account) review(reply resp.Reply, sent time.Duration) {
 	g.TTL = plain && allows(rules, "ttl", "@keyspace")
 }
 
-func (a *Account) clear() {
+func (a *UserPool) clear() {
 	for _, l := range a.node.lines {
 		if l.account == a {
-			l.Mirror.Clear(status.CauseACL)
+			l.Cache.Clear(status.CauseACL)
 		}
 	}
 }
 
 // forgetAnswers drops what Redis has said that the user may do, and asks again.
-func (a *Account) forgetAnswers() {
+func (a *UserPool) forgetAnswers() {
 	now := a.node.env.Host.Now()
 	a.greetings, a.noInfo = nil, false
 	a.unblocking.ability = untried

@@ -32,7 +32,7 @@ type ownership struct {
 
 // Barrier has a call done once a barrier that carries the mark, or a later one, has been applied.
 // That is before any request that is sent afterwards.
-func (l *Line) Barrier(c Call, mark uint64) {
+func (l *SharedConn) Barrier(c Call, mark uint64) {
 	if b := l.barrierInFlight(mark); b != nil && l.Open() {
 		b.barriers = append(b.barriers, c)
 		return
@@ -42,10 +42,10 @@ func (l *Line) Barrier(c Call, mark uint64) {
 }
 
 // barrierInFlight returns the first that carries the mark or a later one, or nil.
-func (l *Line) barrierInFlight(mark uint64) (first *batch) {
+func (l *SharedConn) barrierInFlight(mark uint64) (first *batch) {
 	batches := l.writer.batches.All()
 	for i := len(batches) - 1; i >= 0 && batches[i].mark >= mark; i-- {
-		if batches[i].asksOwnership || !l.Mirror.Server.InCluster {
+		if batches[i].asksOwnership || !l.Cache.Server.InCluster {
 			first = &batches[i]
 		}
 	}
@@ -53,8 +53,8 @@ func (l *Line) barrierInFlight(mark uint64) (first *batch) {
 }
 
 // askOwnership makes the next batch a barrier of a Cluster's.
-func (l *Line) askOwnership() {
-	if !l.Mirror.Server.InCluster || l.writer.next.asksOwnership {
+func (l *SharedConn) askOwnership() {
+	if !l.Cache.Server.InCluster || l.writer.next.asksOwnership {
 		return
 	}
 	requests, count := resp.Command("HELLO", protocolOf(l.link.login)), 1
@@ -67,7 +67,7 @@ func (l *Line) askOwnership() {
 	}
 	l.writer.next.asksOwnership = true
 	l.ownership.asking++
-	l.Go(requests, count, func(replies []resp.Reply, err error) {
+	l.SendOwn(requests, count, func(replies []resp.Reply, err error) {
 		l.ownership.asking--
 		if err == nil {
 			l.judgeOwnership(replies)
@@ -75,7 +75,7 @@ func (l *Line) askOwnership() {
 	})
 }
 
-func (l *Line) judgeOwnership(replies []resp.Reply) {
+func (l *SharedConn) judgeOwnership(replies []resp.Reply) {
 	// safeguard: demoted
 	lost := dialect.HelloField(replies[0], "role") == "replica"
 	if len(replies) > 1 {
@@ -88,9 +88,9 @@ func (l *Line) judgeOwnership(replies []resp.Reply) {
 		}
 	}
 	if lost {
-		l.Mirror.Clear(status.CauseTopology)
+		l.Cache.Clear(status.CauseTopology)
 	}
-	l.Mirror.StillOwns()
+	l.Cache.StillOwns()
 }
 
 func epochIn(clusterInfo resp.Reply) string {
@@ -99,7 +99,7 @@ func epochIn(clusterInfo resp.Reply) string {
 
 // Refusing reports whether Redis is answering the line's PINGs with errors, so that a
 // barrier would prove nothing.
-func (l *Line) Refusing() bool { return l.reader.refusing }
+func (l *SharedConn) Refusing() bool { return l.reader.refusing }
 
 // CatchUp sends a barrier on each hot line that is behind another node.
 func (n *Node) CatchUp(now time.Duration) {
@@ -108,7 +108,7 @@ func (n *Node) CatchUp(now time.Duration) {
 	}
 }
 
-func (l *Line) catchUpIfHot(now time.Duration) {
+func (l *SharedConn) catchUpIfHot(now time.Duration) {
 	if l.needsCatchUp() && now-l.heat.read <= hotFor && l.heat.catchUps < maxCatchUps {
 		l.heat.catchUps++
 		l.askOwnership()
@@ -116,7 +116,7 @@ func (l *Line) catchUpIfHot(now time.Duration) {
 }
 
 // CatchUpBeside lets a barrier go with a miss, so that the client's next read need not wait for one.
-func (l *Line) CatchUpBeside(now time.Duration) {
+func (l *SharedConn) CatchUpBeside(now time.Duration) {
 	const spacing = 2 * time.Millisecond
 	if l.needsCatchUp() && now-l.ownership.besideMiss > spacing {
 		l.ownership.besideMiss = now
@@ -125,12 +125,12 @@ func (l *Line) CatchUpBeside(now time.Duration) {
 }
 
 // needsCatchUp reports whether the line is behind another node, with no barrier on its way.
-func (l *Line) needsCatchUp() bool {
+func (l *SharedConn) needsCatchUp() bool {
 	switch {
-	case !l.Mirror.BehindOtherNodes() || !l.needsOrder() || !l.Open():
+	case !l.Cache.BehindOtherNodes() || !l.needsOrder() || !l.Open():
 		return false
 	case l.Refusing() || l.ownership.asking >= maxCatchingUp:
 		return false
 	}
-	return !l.writer.next.asksOwnership && l.barrierInFlight(l.Mirror.Due()) == nil
+	return !l.writer.next.asksOwnership && l.barrierInFlight(l.Cache.BarrierDue()) == nil
 }

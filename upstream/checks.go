@@ -27,11 +27,11 @@ type checks struct {
 // loginCheck is one of them.
 type loginCheck struct {
 	started time.Duration
-	waiters []func(*Account, error)
+	waiters []func(*UserPool, error)
 }
 
 // Verify has Redis judge credentials, in a check that starts no earlier than since.
-func (n *Node) Verify(c Credentials, since time.Duration, done func(*Account, error)) {
+func (n *Node) Verify(c Credentials, since time.Duration, done func(*UserPool, error)) {
 	v := n.logins.find(c)
 	if v.last == 0 {
 		v.note(n.env.Host.Now())
@@ -56,9 +56,9 @@ func (ls *logins) hurry(v *verdict) {
 	}
 }
 
-// Anticipate starts a check for a client that is being let in from memory, so that its first
+// VerifyAhead starts a check for a client that is being let in from memory, so that its first
 // write seldom waits.
-func (n *Node) Anticipate(c Credentials, since time.Duration) {
+func (n *Node) VerifyAhead(c Credentials, since time.Duration) {
 	v := n.logins.byCredentials[c]
 	if v == nil || v.account == nil || n.Down() {
 		return
@@ -70,8 +70,8 @@ func (n *Node) Anticipate(c Credentials, since time.Duration) {
 	}
 }
 
-// Needed notes that such a client has gone on to ask for more than hits.
-func (n *Node) Needed(c Credentials) {
+// NoteVerifyNeeded notes that such a client has gone on to ask for more than hits.
+func (n *Node) NoteVerifyNeeded(c Credentials) {
 	if v := n.logins.byCredentials[c]; v != nil {
 		v.unneeded = 0
 	}

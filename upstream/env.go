@@ -28,12 +28,12 @@ type Env struct {
 	Store   *coherence.Store
 	Latency status.Recorder
 
-	// OnMet is called when a node has first said what it is.
-	OnMet func(*Node)
+	// OnIdentified is called when a node has first said what it is.
+	OnIdentified func(*Node)
 	// OnRefused is called when a node refuses credentials that it used to accept.
 	OnRefused func(Credentials)
-	// OnPaid is called when an invalidation has dropped an entry that is worth reading again.
-	OnPaid func(l *Line, key localcache.Key, entry localcache.Info)
+	// OnRefillable is called when an invalidation has dropped an entry that is worth reading again.
+	OnRefillable func(l *SharedConn, key localcache.Key, entry localcache.Info)
 
 	// OnReach is called when a node has come up or gone down.
 	OnReach func()
@@ -48,8 +48,8 @@ type Env struct {
 	unlikelyName string // for scopeProbes; it stays the same, so that the ACL LOG counts their refusals together
 }
 
-// Housekeeper returns the credentials under upstream.
-func (env *Env) Housekeeper() Credentials {
+// OwnCredentials returns the credentials under upstream.
+func (env *Env) OwnCredentials() Credentials {
 	u := &env.Config.Upstream
 	own := Credentials{Auth: u.Username+u.Password != "", Named: u.Username != "", User: u.Username, Password: u.Password}
 	own.Certificate = !own.Auth && u.LoginClients && env.hasCertificate()

@@ -61,7 +61,7 @@ var ErrNoConnection = errors.New("no new connection can be opened")
 var errNodeClosed = fmt.Errorf("%w: its server is no longer in use", ErrUndialable)
 
 func (n *Node) run(e *errand) {
-	a, now := n.AccountOf(e.login.Credentials), n.env.Host.Now()
+	a, now := n.UserPoolOf(e.login.Credentials), n.env.Host.Now()
 	if !e.started {
 		if e.started, e.as = true, e.login.Credentials; a != nil && a.links > 0 && !e.verify {
 			e.as = a.credentials
@@ -101,7 +101,7 @@ func (n *Node) run(e *errand) {
 // housekeeping in case no more can be dialled.
 func (n *Node) hasSpare() bool { return len(n.links)-len(n.lines)-n.lent-n.unplaced > 1 }
 
-func (n *Node) pooledFor(e *errand, a *Account) (l *link) {
+func (n *Node) pooledFor(e *errand, a *UserPool) (l *link) {
 	if e.dial || (e.verify && e.isAnonymous() && n.server.noReset) {
 		return nil
 	}
@@ -165,7 +165,7 @@ func (h *handshake) add(s step, requests []byte, count int) {
 }
 
 func (n *Node) handshakeFor(e *errand, l *link) (h handshake) {
-	logsIn := e.verify || l.account == nil || l.account != n.AccountOf(e.as)
+	logsIn := e.verify || l.account == nil || l.account != n.UserPoolOf(e.as)
 	as := *l
 	switch {
 	case e.auth != nil:
@@ -195,7 +195,7 @@ func (n *Node) handshakeFor(e *errand, l *link) (h handshake) {
 	if !e.anyDB && as.login.DB != e.login.DB {
 		h.add(stepSelect, resp.Command("SELECT", strconv.Itoa(e.login.DB)), 1)
 	}
-	if a := n.AccountOf(e.as); !l.placed && (a == nil || !a.noInfo) {
+	if a := n.UserPoolOf(e.as); !l.placed && (a == nil || !a.noInfo) {
 		h.add(stepInfo, resp.Command("INFO", "server"), 1)
 	}
 	if !n.server.met && !n.announced {
@@ -211,7 +211,7 @@ func (n *Node) handshakeFor(e *errand, l *link) (h handshake) {
 
 // proofRequest is link.requestFor, for a link that is about to log in.
 func (n *Node) proofRequest(e *errand, t *token) []byte {
-	if a := n.AccountOf(e.as); a != nil && !a.noPing {
+	if a := n.UserPoolOf(e.as); a != nil && !a.noPing {
 		return t.appendPing(nil)
 	}
 	return t.appendUnknown(nil)
@@ -383,7 +383,7 @@ func (n *Node) denied(e *errand, l *link, reply resp.Reply, byCertificate bool) 
 	default:
 		l.release()
 	}
-	a := n.AccountOf(e.login.Credentials)
+	a := n.UserPoolOf(e.login.Credentials)
 	hasLinks := a != nil && a.links > 0
 	e.triedLatest = e.triedLatest || (hasLinks && e.as == a.credentials)
 	switch {

@@ -61,7 +61,7 @@ func isName(name []byte) bool {
 	return !slices.ContainsFunc(name, func(c byte) bool { return c < '!' || c > '~' })
 }
 
-func (a *Account) greeting(kind string, h Handshake) *greeting {
+func (a *UserPool) greeting(kind string, h Handshake) *greeting {
 	for _, g := range a.greetings {
 		if g.kind == kind && (!g.reply.IsError() || bytes.Equal(g.request, h.Raw)) {
 			return g
@@ -70,8 +70,8 @@ func (a *Account) greeting(kind string, h Handshake) *greeting {
 	return nil
 }
 
-// Recall returns what Redis has just answered the user for such a request, or nil.
-func (a *Account) Recall(h Handshake, now time.Duration) resp.Reply {
+// CachedHandshake returns what Redis has just answered the user for such a request, or nil.
+func (a *UserPool) CachedHandshake(h Handshake, now time.Duration) resp.Reply {
 	kind, _ := kindOf(h)
 	g := a.greeting(kind, h)
 	if g == nil {
@@ -81,7 +81,7 @@ func (a *Account) Recall(h Handshake, now time.Duration) resp.Reply {
 		return nil
 	}
 	switch {
-	case now-g.sent >= a.node.env.wordLife() && !a.node.Unreachable(now):
+	case now-g.sent >= a.node.env.wordLife() && !a.node.ServesStale(now):
 		return nil
 	case kind == "echo" && !g.reply.IsError():
 		return resp.AppendBulk(nil, h.Args[1])
@@ -89,8 +89,8 @@ func (a *Account) Recall(h Handshake, now time.Duration) resp.Reply {
 	return g.reply
 }
 
-// Remember keeps Redis's answer to a request that was sent at the given moment.
-func (a *Account) Remember(h Handshake, reply resp.Reply, sent time.Duration) {
+// CacheHandshake keeps Redis's answer to a request that was sent at the given moment.
+func (a *UserPool) CacheHandshake(h Handshake, reply resp.Reply, sent time.Duration) {
 	kind, request := kindOf(h)
 	if kind == "" || (reply.IsError() && (!lasting(reply) || !bytes.Equal(request, h.Raw))) || (!reply.IsError() && kind == string(h.Raw)) {
 		return
@@ -114,7 +114,7 @@ func (g *greeting) learn(reply resp.Reply, sent time.Duration) {
 }
 
 // dueGreetings returns those that are in use, if any of them is older than given.
-func (a *Account) dueGreetings(now, age time.Duration) (due []*greeting) {
+func (a *UserPool) dueGreetings(now, age time.Duration) (due []*greeting) {
 	if !slices.ContainsFunc(a.greetings, func(g *greeting) bool { return g.inUse(now) && now-g.sent > age }) {
 		return nil
 	}

@@ -128,7 +128,7 @@ func (h *health) watch(now time.Duration) {
 	}
 	h.probing = true
 	requests := slices.Concat(pingRequest, resp.Command("PFCOUNT", probeKey), resp.Command("INFO", "clients"))
-	n.ask(&errand{login: Login{Credentials: n.Logins()[0]}, dial: true, probe: true, requests: requests, count: 3}, func(o outcome) {
+	n.ask(&errand{login: Login{Credentials: n.PollCredentials()[0]}, dial: true, probe: true, requests: requests, count: 3}, func(o outcome) {
 		h.probing, h.probed = false, n.env.Host.Now()
 		switch {
 		case errors.Is(o.err, ErrNoAnswer), errors.Is(o.err, ErrNoConnection): // Redis is frozen, paused, full or in a script

@@ -35,22 +35,22 @@ type keyScope struct {
 }
 
 // KeyScope returns what Redis last said of the user.
-func (a *Account) KeyScope() KeyScope {
+func (a *UserPool) KeyScope() KeyScope {
 	password := a.node.keyOf(a.credentials).password
-	if password != "" && password != a.node.env.Housekeeper().Password {
+	if password != "" && password != a.node.env.OwnCredentials().Password {
 		return SomeKeys // the password may choose a tenant, all of whose keys are still only some
 	}
 	return a.keyScope.scope
 }
 
 // KnowsKeyScope reports whether that is recent.
-func (a *Account) KnowsKeyScope(now time.Duration) bool {
+func (a *UserPool) KnowsKeyScope(now time.Duration) bool {
 	return a.keyScope.scope != UnknownScope && now-a.keyScope.sent < a.node.env.wordLife()
 }
 
 // ProbeKeyScope asks Redis. ACL GETUSER settles most users, if anybody may run it. Any other
 // user tries to read and write keys itself.
-func (a *Account) ProbeKeyScope(done func()) {
+func (a *UserPool) ProbeKeyScope(done func()) {
 	k, host := &a.keyScope, a.node.env.Host
 	k.wanted = host.Now()
 	k.waiters = append(k.waiters, done)
@@ -91,7 +91,7 @@ func (n *Node) scopeProbes() [][][]byte {
 	for edge := byte('!'); edge <= '~'; edge++ { // for a pattern such as [^_]*
 		thorough = append(thorough, access(edge)...)
 	}
-	if slices.ContainsFunc(n.lines, func(l *Line) bool { return l.db != 0 }) { // Valkey can keep a user to some databases
+	if slices.ContainsFunc(n.lines, func(l *SharedConn) bool { return l.db != 0 }) { // Valkey can keep a user to some databases
 		for _, l := range n.lines {
 			thorough = append(thorough, resp.Command("SELECT", strconv.Itoa(l.db)))
 		}
@@ -100,7 +100,7 @@ func (n *Node) scopeProbes() [][][]byte {
 }
 
 // tryKeys sends the rounds in turn, until one is refused.
-func (a *Account) tryKeys(rounds [][][]byte, done func()) {
+func (a *UserPool) tryKeys(rounds [][][]byte, done func()) {
 	e := &errand{login: Login{Credentials: a.credentials}, client: true, slow: true, requests: slices.Concat(rounds[0]...), count: len(rounds[0])}
 	a.node.ask(e, func(o outcome) {
 		switch {
@@ -125,7 +125,7 @@ func (k *keyScope) tell() {
 	}
 }
 
-func (a *Account) learnKeyScope(scope KeyScope, sent time.Duration) {
+func (a *UserPool) learnKeyScope(scope KeyScope, sent time.Duration) {
 	if scope == AllKeys && sent <= a.node.logins.forgotten {
 		return // the ACL has changed since
 	}

@@ -33,13 +33,13 @@ const (
 	closed
 )
 
-// Line is the one connection that carries the ordinary commands of all clients
+// SharedConn is the one connection that carries the ordinary commands of all clients
 // of a node, user and database, and the invalidations for what they have read.
-type Line struct {
-	Mirror *coherence.Mirror
+type SharedConn struct {
+	Cache *coherence.Partition
 
 	node    *Node
-	account *Account
+	account *UserPool
 	db      int
 	link    *link
 	state   lineState
@@ -63,15 +63,15 @@ type Line struct {
 	latestHold *Hold // of its own replies; nil if there has been none
 }
 
-// OpenLine opens the line for a login's database, or joins the wait for it. With
+// OpenShared opens the line for a login's database, or joins the wait for it. With
 // ErrNoConnection, the client may still borrow a connection.
-func (a *Account) OpenLine(login Login, done func(error)) {
+func (a *UserPool) OpenShared(login Login, done func(error)) {
 	if l := a.lines[login.DB]; l != nil {
 		l.waiters = append(l.waiters, done)
 		return
 	}
 	n := a.node
-	l := &Line{node: n, account: a, db: login.DB, waiters: []func(error){done}, Mirror: n.env.Store.NewMirror(n.Ledger, &a.grants, &n.table.budget)}
+	l := &SharedConn{node: n, account: a, db: login.DB, waiters: []func(error){done}, Cache: n.env.Store.NewPartition(n.Coherence, &a.grants, &n.table.budget)}
 	l.writer.line, l.reader.line, a.lines[l.db] = l, l, l
 	l.writer.flush = l.writer.send
 	l.warm.room.Store(maxWarmKeys)
@@ -82,7 +82,7 @@ func (a *Account) OpenLine(login Login, done func(error)) {
 	}
 }
 
-func (l *Line) dial(login Login) {
+func (l *SharedConn) dial(login Login) {
 	n, a := l.node, l.account
 	track := n.mayTrack()
 	e := &errand{login: login, dial: true, shared: true, client: true}
@@ -100,7 +100,7 @@ func (l *Line) dial(login Login) {
 			l.link, o.link.user, l.state, l.left = o.link, l, auditing, now
 			n.lines = append(n.lines, l)
 			l.judgeSurvey(o.replies, track && l.RESP3(), now)
-			l.Mirror.Answered(o.sent, 0)
+			l.Cache.Answered(o.sent, 0)
 			n.order.observe(now - o.sent)
 			l.openIfReady()
 		}
@@ -108,14 +108,14 @@ func (l *Line) dial(login Login) {
 	n.run(e)
 }
 
-func (l *Line) openIfReady() {
+func (l *SharedConn) openIfReady() {
 	if l.state == auditing && l.account.reviewed != 0 {
 		l.state = open
 		l.tell(nil)
 	}
 }
 
-func (l *Line) tell(err error) {
+func (l *SharedConn) tell(err error) {
 	waiters := l.waiters
 	l.waiters = nil
 	for _, done := range waiters {
@@ -124,50 +124,50 @@ func (l *Line) tell(err error) {
 }
 
 // Node returns the line's server.
-func (l *Line) Node() *Node { return l.node }
+func (l *SharedConn) Node() *Node { return l.node }
 
 // Open reports whether the line carries commands. One that has closed never opens again.
-func (l *Line) Open() bool { return l.state == open }
+func (l *SharedConn) Open() bool { return l.state == open }
 
 // RESP3 reports whether the line's replies are in RESP3. They are unless the server refuses it.
-func (l *Line) RESP3() bool { return l.link.login.RESP3 }
+func (l *SharedConn) RESP3() bool { return l.link.login.RESP3 }
 
 // MixedNulls reports whether the server's LPOP and RPOP with a count give both of
 // RESP2's nulls, which RESP3 cannot tell apart.
-func (l *Line) MixedNulls() bool { return l.node.Ordered() && l.node.server.olderThan(6, 2, 7) }
+func (l *SharedConn) MixedNulls() bool { return l.node.Ordered() && l.node.server.olderThan(6, 2, 7) }
 
 // Stalled returns for how long the line has owed replies, and sent nothing.
-func (l *Line) Stalled(now time.Duration) time.Duration {
+func (l *SharedConn) Stalled(now time.Duration) time.Duration {
 	if l.link.asked == 0 {
 		return 0
 	}
 	return now - l.link.asked
 }
 
-// WouldPong reports whether Redis has just answered the line's user a PING, as far as hits count on that.
-func (l *Line) WouldPong(now time.Duration) bool {
+// AnswersPing reports whether Redis has just answered the line's user a PING, as far as hits count on that.
+func (l *SharedConn) AnswersPing(now time.Duration) bool {
 	if l.account.noPing || l.Refusing() {
 		return false
 	}
-	return l.Mirror.Leased(now, l.node.env.Config.Cache.MaxStaleness)
+	return l.Cache.Leased(now, l.node.env.Config.Cache.MaxStaleness)
 }
 
 // ServedStale has the mirror emptied when Redis next answers.
-func (l *Line) ServedStale() { l.reader.servedStale = true }
+func (l *SharedConn) ServedStale() { l.reader.servedStale = true }
 
-func (l *Line) beats(now time.Duration) bool {
+func (l *SharedConn) beats(now time.Duration) bool {
 	return len(l.node.lines) <= beatingLines || now-l.heat.read < beatsFor
 }
 
-func (l *Line) tick(now time.Duration) {
+func (l *SharedConn) tick(now time.Duration) {
 	linger, beat := lingerEmpty, l.node.env.tick()/2
-	if l.Mirror.Occupied() && len(l.node.lines) <= beatingLines {
+	if l.Cache.Occupied() && len(l.node.lines) <= beatingLines {
 		linger = lingerFull
 	}
 	switch {
 	case !l.Open():
 		return
-	case l.clients == 0 && now-l.left > linger && l.writer.calls.Len() == 0 && !l.node.Unreachable(now):
+	case l.clients == 0 && now-l.left > linger && l.writer.calls.Len() == 0 && !l.node.ServesStale(now):
 		l.link.close(errClosed)
 		return
 	case l.mode == modeRefused && l.writer.calls.Len() == 0:
@@ -175,14 +175,14 @@ func (l *Line) tick(now time.Duration) {
 		return
 	case !l.beats(now):
 		beat = quietBeat
-	case !l.Mirror.Tracking && !l.node.env.Config.Cache.AnyStale():
+	case !l.Cache.Tracking && !l.node.env.Config.Cache.AnyStale():
 		beat = keepAliveAfter
 	}
 	if l.needsCatchUp() && l.beats(now) {
 		l.askOwnership()
 	}
 	if request := l.link.renewal(); request != nil {
-		l.Go(request, 1, func([]resp.Reply, error) {})
+		l.SendOwn(request, 1, func([]resp.Reply, error) {})
 	} else if now-l.writer.sent >= beat && l.Stalled(now) < quietBeat {
 		l.writer.touch()
 	}
@@ -191,20 +191,20 @@ func (l *Line) tick(now time.Duration) {
 	l.sampler.tick(l, now)
 }
 
-func (l *Line) receive(now time.Duration) { l.reader.receive(now) }
+func (l *SharedConn) receive(now time.Duration) { l.reader.receive(now) }
 
 // ended ends the line's hits, and then fails the calls in flight.
-func (l *Line) ended(cause error) {
+func (l *SharedConn) ended(cause error) {
 	n, wasOpen := l.node, l.state != dialling
 	l.state, l.closedAt = closed, n.env.Host.Now()
 	delete(l.account.lines, l.db)
-	n.lines = slices.DeleteFunc(n.lines, func(other *Line) bool { return other == l })
-	if wasOpen && !errors.Is(cause, errClosed) && n.env.Config.Cache.AnyStale() && l.Mirror.Occupied() {
-		l.Mirror.Strand()
+	n.lines = slices.DeleteFunc(n.lines, func(other *SharedConn) bool { return other == l })
+	if wasOpen && !errors.Is(cause, errClosed) && n.env.Config.Cache.AnyStale() && l.Cache.Occupied() {
+		l.Cache.KeepStale()
 		n.stranded = append(n.stranded, l)
-		n.ask(&errand{login: Login{Credentials: n.Logins()[0]}, dial: true}, func(outcome) {}) // to learn whether Redis is there
+		n.ask(&errand{login: Login{Credentials: n.PollCredentials()[0]}, dial: true}, func(outcome) {}) // to learn whether Redis is there
 	} else {
-		l.Mirror.Close()
+		l.Cache.Close()
 	}
 	if wasOpen && cause != errClosed { //nolint:errorlint // only the bare one is routine
 		n.log.Warn("a line closed, and its part of the cache was emptied",
@@ -233,11 +233,11 @@ func (c *collector) Reply(r resp.Reply) { c.replies = append(c.replies, bytes.Cl
 
 func (c *collector) Done(_ *Hold, err error) { c.done(c.replies, err) }
 
-// Go sends requests that change nothing and read no key that is not cached, and hands all
+// SendOwn sends requests that change nothing and read no key that is not cached, and hands all
 // their replies to done.
-func (l *Line) Go(requests []byte, count int, done func([]resp.Reply, error)) {
+func (l *SharedConn) SendOwn(requests []byte, count int, done func([]resp.Reply, error)) {
 	l.Send(&collector{done: done}, Load{Replies: count, Tracking: Indifferent}, nil, requests)
 }
 
-// Account returns the line's user.
-func (l *Line) Account() *Account { return l.account }
+// User returns the line's user.
+func (l *SharedConn) User() *UserPool { return l.account }

@@ -32,7 +32,7 @@ var (
 
 // lineReader applies a line's replies and invalidations in wire order.
 type lineReader struct {
-	line    *Line
+	line    *SharedConn
 	frames  []frame // scanned, and still in the inbox
 	scanned int     // their bytes
 	ended   int     // batches of which they hold the last reply
@@ -118,7 +118,7 @@ func (r *lineReader) count(reply resp.Reply, now time.Duration) {
 		l.node.health.note(reply)
 		if reply.HasCode("NOPERM") && !l.account.noPing {
 			l.account.noPing = true
-			l.HeardOwn(reply)
+			l.NoteOwnReply(reply)
 		}
 	}
 	switch {
@@ -154,19 +154,19 @@ func (r *lineReader) apply(b batch, frames []frame, now time.Duration) []frame {
 	r.pushes = 0
 	if frames = r.applyPushes(frames, now); answered {
 		// safeguard: answered
-		l.Mirror.Answered(b.sent, b.mark)
+		l.Cache.Answered(b.sent, b.mark)
 		r.refusing = r.refusing && b.check != byUnknown
 	}
 	if r.servedStale {
 		r.servedStale = false
-		l.Mirror.Clear(status.CauseDisconnect)
+		l.Cache.Clear(status.CauseDisconnect)
 	}
 	n.env.Latency.Observe(now - b.sent)
 	n.order.observe(now - b.sent)
 	var hold *Hold
 	// safeguard: line-news
 	if b.orders {
-		hold = n.Announce(l, stamp, false, now)
+		hold = n.OrderReads(l, stamp, false, now)
 	}
 	if hold != nil {
 		l.latestHold = hold
@@ -190,9 +190,9 @@ func (r *lineReader) apply(b batch, frames []frame, now time.Duration) []frame {
 		frames = frames[1:]
 	}
 	if stamp.Micros != 0 {
-		l.Mirror.Stamped(stamp)
+		l.Cache.NoteTimestamp(stamp)
 	}
-	if !l.Mirror.EndBatch() {
+	if !l.Cache.EndBatch() {
 		// safeguard: late-push
 		n.distrust("it has answered a write ahead of the write's invalidation")
 	}
@@ -200,14 +200,14 @@ func (r *lineReader) apply(b batch, frames []frame, now time.Duration) []frame {
 }
 
 // peek reports whether any of a batch's replies is no error, and returns its stamp if it has one.
-func (r *lineReader) peek(b *batch, frames []frame) (answered bool, stamp coherence.Stamp) {
+func (r *lineReader) peek(b *batch, frames []frame) (answered bool, stamp coherence.Timestamp) {
 	rest, replies := r.line.link.in.Bytes(), 0
 	for _, f := range frames {
 		if reply := resp.Reply(rest[:f.size]); reply[0] != resp.Push {
 			// safeguard: lease-error
 			answered = answered || !reply.IsError()
 			if b.stamped && replies == b.replies {
-				stamp = Stamp(reply, b.sent)
+				stamp = ParseTimestamp(reply, b.sent)
 			}
 			if replies++; replies == b.frames() || (answered && !b.stamped) {
 				break
@@ -242,7 +242,7 @@ func (r *lineReader) take(f frame, now time.Duration) resp.Reply {
 }
 
 // Append appends a reply that is in hand to dst. A large one is not copied if that can be helped.
-func (l *Line) Append(dst []byte, reply resp.Reply) []byte { return l.link.in.Append(dst, reply) }
+func (l *SharedConn) Append(dst []byte, reply resp.Reply) []byte { return l.link.in.Append(dst, reply) }
 
 func withinDepth(reply resp.Reply, limit int) resp.Reply {
 	if reply.DeeperThan(limit) {
@@ -255,7 +255,7 @@ func (r *lineReader) push(push resp.Reply, now time.Duration) {
 	l := r.line
 	if r.pushes++; r.pushes > storm && l.writer.calls.Len() > 0 {
 		l.node.env.Store.Counts.Invalidations++
-		l.Mirror.Clear(status.CauseUpstream)
+		l.Cache.Clear(status.CauseUpstream)
 		return
 	}
 	if !isInvalidation(push) {
@@ -265,12 +265,12 @@ func (r *lineReader) push(push resp.Reply, now time.Duration) {
 	// safeguard: flush
 	if keys.IsNull() {
 		l.node.table.budget.Emptied()
-		l.Mirror.Clear(status.CauseUpstream)
+		l.Cache.Clear(status.CauseUpstream)
 	}
 	for name := range keys.Elements() {
 		l.node.table.budget.Invalidated(name.Text())
-		if key, entry, found := l.Mirror.Invalidate(name.Text(), now); found && coherence.Paid(entry) {
-			l.node.env.OnPaid(l, key, entry)
+		if key, entry, found := l.Cache.Invalidate(name.Text(), now); found && coherence.WorthRefill(entry) {
+			l.node.env.OnRefillable(l, key, entry)
 		}
 	}
 }
@@ -283,11 +283,11 @@ func (r *lineReader) pushAgain(push resp.Reply, now time.Duration) {
 	keys := push.At(1)
 	// safeguard: flush
 	if keys.IsNull() {
-		r.line.Mirror.Clear(status.CauseUpstream)
+		r.line.Cache.Clear(status.CauseUpstream)
 	}
 	for name := range keys.Elements() {
 		// safeguard: after-preview
-		r.line.Mirror.InvalidateAgain(name.Text(), now)
+		r.line.Cache.InvalidateAgain(name.Text(), now)
 	}
 }
 

@@ -12,9 +12,9 @@ const (
 	// A batch is sealed at either of these, since it is held whole before it is applied.
 	maxBatchReplies = 256
 	maxBatchBytes   = 256 << 10
-	// LineBudget bounds the replies that a line expects at one time, since Redis's output
+	// SharedBudget bounds the replies that a line expects at one time, since Redis's output
 	// limits count it as one client.
-	LineBudget = 4 << 20
+	SharedBudget = 4 << 20
 )
 
 var timeRequest = resp.Command("TIME")
@@ -77,7 +77,7 @@ const (
 
 // lineWriter gathers a line's requests into batches.
 type lineWriter struct {
-	line    *Line
+	line    *SharedConn
 	calls   fifo.Queue[call]
 	batches fifo.Queue[batch] // sealed, and not yet applied
 	next    batch
@@ -92,7 +92,7 @@ type lineWriter struct {
 }
 
 // Send queues requests, behind a prefix that may be empty. The line must be open.
-func (l *Line) Send(c Call, load Load, prefix, requests []byte) {
+func (l *SharedConn) Send(c Call, load Load, prefix, requests []byte) {
 	if !l.Open() {
 		l.node.env.Host.Soon(func() { c.Done(nil, errClosed) })
 		return
@@ -131,11 +131,11 @@ func (w *lineWriter) count(load Load, sign int) {
 }
 
 // Expected returns the bytes of the replies that the line waits for.
-func (l *Line) Expected() int { return l.writer.expected }
+func (l *SharedConn) Expected() int { return l.writer.expected }
 
 // StuckInScript reports whether the line has gone quiet with a script on it. Redis
 // answers BUSY on every connection but that one.
-func (l *Line) StuckInScript(now time.Duration) bool {
+func (l *SharedConn) StuckInScript(now time.Duration) bool {
 	const patience = 50 * time.Millisecond
 	return l.writer.scripts > 0 && now-max(l.link.heard, l.writer.scriptSent) > patience
 }
@@ -151,7 +151,7 @@ func (w *lineWriter) touch() {
 func (w *lineWriter) seal() {
 	l, b := w.line, &w.next
 	n := l.node
-	b.sent, b.mark = n.env.Host.Now(), n.Ledger.Mark()
+	b.sent, b.mark = n.env.Host.Now(), n.Coherence.Sequence()
 	if b.orders && n.order.wantsStamp(l, l.account, b.sent) {
 		b.stamped = true
 	}

@@ -32,12 +32,12 @@ type link struct {
 	user    linkUser // nil while it is pooled
 	closed  bool
 
-	login   Login    // as Redis has it
-	account *Account // nil unless it is known to be logged in
-	used    bool     // it has been sent something
-	id      int64    // by which Redis knows it; 0 if it would not say
-	floor   int64    // the highest id that the node had given when it was dialled
-	placed  bool     // it is known to reach the node's process
+	login   Login     // as Redis has it
+	account *UserPool // nil unless it is known to be logged in
+	used    bool      // it has been sent something
+	id      int64     // by which Redis knows it; 0 if it would not say
+	floor   int64     // the highest id that the node had given when it was dialled
+	placed  bool      // it is known to reach the node's process
 	// superseded says that it has outlived its process's place at the node's address. It
 	// serves its borrower, and no other.
 	superseded bool
@@ -92,7 +92,7 @@ func (l *link) Receive(p []byte) {
 }
 
 func (l *link) isLent() bool {
-	_, lent := l.user.(*Private)
+	_, lent := l.user.(*DedicatedConn)
 	return lent
 }
 
@@ -110,7 +110,7 @@ func (l *link) next() resp.Reply {
 
 // Drained implements wire.Handler.
 func (l *link) Drained() {
-	if p, lent := l.user.(*Private); lent {
+	if p, lent := l.user.(*DedicatedConn); lent {
 		p.borrower.Drained()
 	}
 }
@@ -160,7 +160,7 @@ func (l *link) follow(role command.Role, args [][]byte) {
 }
 
 // join makes the link one of an account's, or of none.
-func (l *link) join(a *Account) {
+func (l *link) join(a *UserPool) {
 	if a != nil {
 		a.links++
 	}
@@ -192,7 +192,7 @@ func (l *link) close(cause error) {
 		n.poolOf(a).remove(l)
 	}
 	lent := l.isLent()
-	_, line := l.user.(*Line)
+	_, line := l.user.(*SharedConn)
 	l.join(nil)
 	lost := a != nil && !lent && !errors.Is(cause, errClosed)
 	// safeguard: line-lost

@@ -21,7 +21,7 @@ const (
 // verdict is Redis's latest word on some credentials.
 type verdict struct {
 	credentials Credentials
-	account     *Account // nil if a password is wanted, and there is none
+	account     *UserPool // nil if a password is wanted, and there is none
 	epoch       uint64
 	sent        time.Duration // of the request; 0 once it has been forgotten
 	accepted    time.Duration // likewise, of the latest that was accepted
@@ -43,20 +43,20 @@ type logins struct {
 	all           []*verdict
 	byCredentials map[Credentials]*verdict
 	forgotten     time.Duration // when all were last forgotten
-	own           Pass          // from when the credentials under upstream were last accepted; it is not counted
+	own           AuthGrant     // from when the credentials under upstream were last accepted; it is not counted
 }
 
 // renew has the open connections log in with new credentials under upstream, as soon as
 // Redis accepts those. A password file may change before the server does.
 func (ls *logins) renew(c Credentials) {
 	n := ls.node
-	if n.closed || c != n.env.Housekeeper() {
+	if n.closed || c != n.env.OwnCredentials() {
 		return
 	}
-	n.Verify(c, 0, func(a *Account, _ error) {
+	n.Verify(c, 0, func(a *UserPool, _ error) {
 		if a == nil {
 			n.env.Host.After(time.Second, func() { ls.renew(c) })
-		} else if c == n.env.Housekeeper() {
+		} else if c == n.env.OwnCredentials() {
 			for _, v := range ls.all {
 				if v.account == a && v.credentials != c {
 					v.usage = usage{last: v.last} // it is checked again only if a client gives it
@@ -67,10 +67,10 @@ func (ls *logins) renew(c Credentials) {
 	})
 }
 
-// OwnAccount returns the account of the user under upstream while the proxy is logged in
+// OwnUserPool returns the account of the user under upstream while the proxy is logged in
 // as that user, be it with a password that has since changed. Otherwise it returns nil.
-func (n *Node) OwnAccount() *Account {
-	if own := &n.logins.own; own.Stands() && own.account.name == n.env.Housekeeper().UserName() {
+func (n *Node) OwnUserPool() *UserPool {
+	if own := &n.logins.own; own.Valid() && own.account.name == n.env.OwnCredentials().UserName() {
 		return own.account
 	}
 	return nil
@@ -95,7 +95,7 @@ func (ls *logins) find(c Credentials) *verdict {
 }
 
 // record takes in how an errand that verified credentials has ended.
-func (ls *logins) record(c Credentials, o outcome) *Account {
+func (ls *logins) record(c Credentials, o outcome) *UserPool {
 	n := ls.node
 	if o.err != nil && (!Denied(o.err) || (c.Auth && ls.byCredentials[c] == nil)) {
 		return nil
@@ -121,16 +121,16 @@ func (ls *logins) record(c Credentials, o outcome) *Account {
 	if current := ls.byCredentials[a.credentials]; was == nil || current == nil || current.account == nil {
 		a.credentials, a.barredUntil = c, 0 // a fresh login renews its user's connections
 	}
-	if c == n.env.Housekeeper() {
-		ls.own = Pass{account: a, epoch: a.epoch}
+	if c == n.env.OwnCredentials() {
+		ls.own = AuthGrant{account: a, epoch: a.epoch}
 	}
 	v.account, v.epoch, v.accepted = a, a.epoch, max(v.accepted, o.sent)
 	return a
 }
 
-// Welcome returns Redis's recent word on credentials, if there is one: the account if
+// CachedLogin returns Redis's recent word on credentials, if there is one: the account if
 // it accepts them, and otherwise nil. A client that is let in on it is provisional.
-func (n *Node) Welcome(c Credentials, now time.Duration) (a *Account, known bool) {
+func (n *Node) CachedLogin(c Credentials, now time.Duration) (a *UserPool, known bool) {
 	v := n.logins.byCredentials[c]
 	if v == nil {
 		return nil, false
@@ -141,7 +141,7 @@ func (n *Node) Welcome(c Credentials, now time.Duration) (a *Account, known bool
 	}
 	// safeguard: login-life
 	fresh := now-v.sent < n.env.wordLife() && (v.account == nil || v.epoch == v.account.epoch)
-	if fresh || n.Unreachable(now) {
+	if fresh || n.ServesStale(now) {
 		return v.account, true
 	}
 	return nil, false
@@ -181,10 +181,10 @@ type Handshake struct {
 	resp.Request
 }
 
-// Greet has Redis answer a run of handshakes in one round trip. Only the first may log
+// RunHandshakes has Redis answer a run of handshakes in one round trip. Only the first may log
 // in, and if that is refused, its reply is the only one. Without a login the client must
 // have a pass. done gets the account if the run has logged in.
-func (n *Node) Greet(login Login, run []Handshake, done func([]resp.Reply, *Account, error)) {
+func (n *Node) RunHandshakes(login Login, run []Handshake, done func([]resp.Reply, *UserPool, error)) {
 	e, carried := &errand{login: login, client: true, foreign: true}, run
 	if first := run[0]; LogsIn(first.Role, first.Args) {
 		e.login, e.auth, e.verify, e.client, carried = login.After(first.Role, first.Args), slices.Clone(first.Raw), true, false, run[1:]
@@ -193,7 +193,7 @@ func (n *Node) Greet(login Login, run []Handshake, done func([]resp.Reply, *Acco
 		e.requests, e.count = append(e.requests, h.Raw...), e.count+1
 	}
 	n.ask(e, func(o outcome) {
-		var a *Account
+		var a *UserPool
 		for i, h := range carried {
 			if o.err == nil && h.Role == command.Plain && !o.replies[i].IsError() {
 				o.link.close(errClosed) // whatever that has turned on is not for the next borrower
@@ -216,7 +216,7 @@ func (n *Node) Greet(login Login, run []Handshake, done func([]resp.Reply, *Acco
 		}
 		if o.err == nil && !o.outOfStep {
 			for i, h := range run {
-				n.account(e.login.Credentials).Remember(h, o.replies[i], o.sent)
+				n.account(e.login.Credentials).CacheHandshake(h, o.replies[i], o.sent)
 			}
 		}
 		done(o.replies, a, o.err)

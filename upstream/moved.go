@@ -6,8 +6,8 @@ import (
 	"github.com/nearside/nearside/internal/wire"
 )
 
-// Moved is what another process needs, beside the socket, to go on with a Private.
-type Moved struct {
+// MigratedConn is what another process needs, beside the socket, to go on with a Private.
+type MigratedConn struct {
 	Node    string // its Key
 	Login   Login
 	ID      int64
@@ -31,13 +31,13 @@ func (n *Node) Key(inCluster bool) string {
 }
 
 // Describe returns the connection as it is between two calls of its borrower.
-func (p *Private) Describe(inCluster bool) Moved {
+func (p *DedicatedConn) Describe(inCluster bool) MigratedConn {
 	l := p.link
-	return Moved{Node: l.node.Key(inCluster), Login: l.login, ID: l.id, Ignored: l.ignored, Unread: bytes.Clone(l.in.Bytes()), Process: l.node.Process()}
+	return MigratedConn{Node: l.node.Key(inCluster), Login: l.login, ID: l.id, Ignored: l.ignored, Unread: bytes.Clone(l.in.Bytes()), Process: l.node.Process()}
 }
 
 // Adopt lends a connection that another process has logged in, and returns its handler.
-func (n *Node) Adopt(conn wire.Conn, m Moved, b Borrower) (*Private, wire.Handler) {
+func (n *Node) Adopt(conn wire.Conn, m MigratedConn, b Borrower) (*DedicatedConn, wire.Handler) {
 	l := &link{node: n, conn: conn, login: m.Login, used: true, id: m.ID, placed: true, ignored: m.Ignored, heard: n.env.Host.Now()}
 	l.in.Add(m.Unread, 0)
 	l.in.Keep()

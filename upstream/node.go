@@ -17,8 +17,8 @@ import (
 // Node is one Redis server, with the proxy's connections to it.
 type Node struct {
 	// Address is the one that is configured or announced.
-	Address config.Address
-	Ledger  *coherence.Ledger
+	Address   config.Address
+	Coherence *coherence.NodeState
 	// Overdue says that it does not answer a Cluster's polls.
 	Overdue bool
 	// Share is the number of nodes among which the background work is divided.
@@ -34,10 +34,10 @@ type Node struct {
 	generation int
 
 	links    []*link
-	lines    []*Line // those that are open
-	stranded []*Line // those that have closed, under stale-if-error
-	lent     int     // links
-	unplaced int     // links that Redis has yet to let in, and may turn away
+	lines    []*SharedConn // those that are open
+	stranded []*SharedConn // those that have closed, under stale-if-error
+	lent     int           // links
+	unplaced int           // links that Redis has yet to let in, and may turn away
 	blank    pool
 	adopted  []adoptedLink
 	accounts accounts
@@ -52,8 +52,8 @@ type Node struct {
 
 // NewNode starts to look after a server, which need not be up.
 func NewNode(env *Env, address config.Address, inCluster bool) *Node {
-	n := &Node{Address: address, Ledger: env.Store.NewLedger(inCluster), announced: inCluster, Share: 1, env: env, log: env.Log.With(zap.String("node", address.Addr))}
-	n.accounts.byKey = map[accountKey]*Account{}
+	n := &Node{Address: address, Coherence: env.Store.NewNodeState(inCluster), announced: inCluster, Share: 1, env: env, log: env.Log.With(zap.String("node", address.Addr))}
+	n.accounts.byKey = map[accountKey]*UserPool{}
 	n.logins.byCredentials = map[Credentials]*verdict{}
 	n.logins.node, n.health.node, n.auditor.node, n.order.node = n, n, n, n
 	n.table = table{maxKeys: tracking.DefaultMaxKeys, warned: map[string]time.Duration{}}
@@ -92,7 +92,7 @@ func (n *Node) dial(e *errand) *link {
 	return l
 }
 
-func (n *Node) poolOf(a *Account) *pool {
+func (n *Node) poolOf(a *UserPool) *pool {
 	if a == nil {
 		return &n.blank
 	}
@@ -123,13 +123,13 @@ func (n *Node) Silent(now time.Duration) time.Duration {
 
 // StuckInScript reports whether any of the node's lines is.
 func (n *Node) StuckInScript(now time.Duration) bool {
-	return slices.ContainsFunc(n.lines, func(l *Line) bool { return l.StuckInScript(now) })
+	return slices.ContainsFunc(n.lines, func(l *SharedConn) bool { return l.StuckInScript(now) })
 }
 
-// Logins returns the credentials for housekeeping, best first: those under upstream,
+// PollCredentials returns the credentials for housekeeping, best first: those under upstream,
 // and the latest of each user who is connected. It is never empty.
-func (n *Node) Logins() (logins []Credentials) {
-	own := n.env.Housekeeper()
+func (n *Node) PollCredentials() (logins []Credentials) {
+	own := n.env.OwnCredentials()
 	if own != (Credentials{}) && n.auditor.denial == nil {
 		logins = append(logins, own)
 	}
@@ -144,9 +144,9 @@ func (n *Node) Logins() (logins []Credentials) {
 	return logins
 }
 
-func (n *Node) mirrors() (mirrors []*coherence.Mirror) {
+func (n *Node) mirrors() (mirrors []*coherence.Partition) {
 	for _, l := range slices.Concat(n.lines, n.stranded) {
-		mirrors = append(mirrors, l.Mirror)
+		mirrors = append(mirrors, l.Cache)
 	}
 	return mirrors
 }
@@ -154,20 +154,20 @@ func (n *Node) mirrors() (mirrors []*coherence.Mirror) {
 // Clear empties the node's mirrors, and voids the fills in flight.
 func (n *Node) Clear(cause status.Cause) {
 	for _, l := range slices.Concat(n.lines, n.stranded) {
-		l.Mirror.Clear(cause)
+		l.Cache.Clear(cause)
 	}
 }
 
-// NamesWrites reports whether a write has to drop its keys itself, because there is
+// InvalidatesLocally reports whether a write has to drop its keys itself, because there is
 // no invalidation to rely on.
-func (n *Node) NamesWrites() bool {
+func (n *Node) InvalidatesLocally() bool {
 	// safeguard: names-writes
 	return !n.Ordered() || n.env.Config.Cache.AnyTimed()
 }
 
 // Apply takes in changes that Redis does not announce, before their reply goes out.
 func (n *Node) Apply(e *coherence.Effects, now time.Duration) {
-	n.Ledger.Apply(e, n.mirrors(), now)
+	n.Coherence.Apply(e, n.mirrors(), now)
 	if e.Flags&command.ChangesLogin != 0 {
 		// safeguard: forget-logins
 		n.logins.forget()
@@ -186,7 +186,7 @@ func (n *Node) Configure(old *config.Config) {
 	if was.Username != is.Username || was.Password != is.Password {
 		n.auditor.denial = nil
 		n.auditor.refused = nil
-		n.logins.renew(n.env.Housekeeper())
+		n.logins.renew(n.env.OwnCredentials())
 	}
 }
 
@@ -199,15 +199,15 @@ func (n *Node) Reprobe() {
 	}
 }
 
-// Unreachable reports whether stale-if-error applies.
-func (n *Node) Unreachable(now time.Duration) bool {
+// ServesStale reports whether stale-if-error applies.
+func (n *Node) ServesStale(now time.Duration) bool {
 	cache := &n.env.Config.Cache
 	return (n.Down() || n.Silent(now) > cache.MaxStaleness/2) && cache.AnyStale()
 }
 
-// LineFor returns the line of a login's user and database, or nil. Under stale-if-error it may
+// SharedConnFor returns the line of a login's user and database, or nil. Under stale-if-error it may
 // have closed.
-func (n *Node) LineFor(login *Login) *Line {
+func (n *Node) SharedConnFor(login *Login) *SharedConn {
 	for _, l := range slices.Concat(n.lines, n.stranded) {
 		if l.db == login.DB && n.keyOf(l.account.credentials) == n.keyOf(login.Credentials) {
 			return l
@@ -219,9 +219,9 @@ func (n *Node) LineFor(login *Login) *Line {
 // dropStranded ends stale-if-error for the lines that had closed when a request was
 // sent which Redis has answered.
 func (n *Node) dropStranded(sent time.Duration) {
-	n.stranded = slices.DeleteFunc(n.stranded, func(l *Line) bool {
+	n.stranded = slices.DeleteFunc(n.stranded, func(l *SharedConn) bool {
 		if l.closedAt <= sent {
-			l.Mirror.Close()
+			l.Cache.Close()
 		}
 		return l.closedAt <= sent
 	})
@@ -241,8 +241,8 @@ func (n *Node) Report() (report status.Node, degraded []string) {
 		degraded = append(degraded, "the primary has become a replica, and its address leads to no other server yet")
 	}
 	for _, l := range n.lines {
-		if l.Mirror.Tracking && l.beats(now) {
-			report.LeaseAge = max(report.LeaseAge, now-l.Mirror.Renewed())
+		if l.Cache.Tracking && l.beats(now) {
+			report.LeaseAge = max(report.LeaseAge, now-l.Cache.Renewed())
 		}
 		degraded = append(degraded, l.account.notes...)
 	}

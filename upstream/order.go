@@ -50,8 +50,8 @@ type heat struct {
 // order is a node's hot lines, and the replies that wait for them.
 type order struct {
 	node    *Node
-	hot     []*Line
-	excused []*coherence.Mirror // scratch
+	hot     []*SharedConn
+	excused []*coherence.Partition // scratch
 	holds   []*Hold
 	trip    time.Duration // a round trip, on a quiet line
 	gap     time.Duration // between a request and the hot lines' stamps
@@ -59,17 +59,17 @@ type order struct {
 	asked   time.Duration // when the latest request that needs them was
 }
 
-// Hot reports whether Heat would change nothing.
-func (l *Line) Hot(now time.Duration) bool { return now-l.heat.read < heatGrain }
+// ReadLately reports whether Heat would change nothing.
+func (l *SharedConn) ReadLately(now time.Duration) bool { return now-l.heat.read < heatGrain }
 
-// Want is Heat for a line that is Hot. It is safe beside other calls of it.
-func (l *Line) Want() { l.heat.wanted.Add(1) }
+// CountRead is Heat for a line that is Hot. It is safe beside other calls of it.
+func (l *SharedConn) CountRead() { l.heat.wanted.Add(1) }
 
-// Heat notes that a hit is wanted from the line.
-func (l *Line) Heat(now time.Duration) {
-	l.Want()
+// NoteRead notes that a hit is wanted from the line.
+func (l *SharedConn) NoteRead(now time.Duration) {
+	l.CountRead()
 	l.sampler.wake(l, now)
-	if o := &l.node.order; !l.Hot(now) {
+	if o := &l.node.order; !l.ReadLately(now) {
 		l.heat.catchUps = 0
 		l.heat.steady = time.Duration(l.heat.wanted.Swap(0))*steadyTrips*o.trip >= now-l.heat.read
 		if l.heat.read = now; len(o.hotLines(now)) < maxHotLines && !slices.Contains(o.hot, l) {
@@ -78,12 +78,12 @@ func (l *Line) Heat(now time.Duration) {
 	}
 }
 
-func (o *order) hotLines(now time.Duration) []*Line {
-	o.hot = slices.DeleteFunc(o.hot, func(l *Line) bool { return !l.Open() || now-l.heat.read > hotFor })
+func (o *order) hotLines(now time.Duration) []*SharedConn {
+	o.hot = slices.DeleteFunc(o.hot, func(l *SharedConn) bool { return !l.Open() || now-l.heat.read > hotFor })
 	return o.hot
 }
 
-func (l *Line) needsOrder() bool { return l.Mirror.Tracking && l.Mirror.Occupied() }
+func (l *SharedConn) needsOrder() bool { return l.Cache.Tracking && l.Cache.Occupied() }
 
 // observe follows the shortest round trips quickly, and longer ones slowly.
 func (o *order) observe(trip time.Duration) {
@@ -99,8 +99,8 @@ func (o *order) observe(trip time.Duration) {
 
 // wantsStamp reports whether a request that may make news should be followed by TIME,
 // and then has the hot lines' stamps sent.
-func (o *order) wantsStamp(source *Line, a *Account, now time.Duration) bool {
-	if a == nil || a.noTime || !slices.ContainsFunc(o.hotLines(now), func(l *Line) bool { return l != source && l.needsOrder() }) {
+func (o *order) wantsStamp(source *SharedConn, a *UserPool, now time.Duration) bool {
+	if a == nil || a.noTime || !slices.ContainsFunc(o.hotLines(now), func(l *SharedConn) bool { return l != source && l.needsOrder() }) {
 		return false
 	}
 	if o.asked = now; o.armed == 0 {
@@ -128,27 +128,27 @@ func (o *order) arm(now time.Duration) {
 	})
 }
 
-func (l *Line) isStalled() bool { return l.heat.stalled > l.link.heard }
+func (l *SharedConn) isStalled() bool { return l.heat.stalled > l.link.heard }
 
 // awaitsStamp reports whether a stamp of the line's is on its way.
-func (l *Line) awaitsStamp() bool {
+func (l *SharedConn) awaitsStamp() bool {
 	w := &l.writer
 	return (l.node.order.armed != 0 && !l.account.noTime) || w.next.stamped ||
 		slices.ContainsFunc(w.batches.All(), func(b batch) bool { return b.stamped })
 }
 
-// Stamp reads the reply to a TIME that was sent at that moment. Any other reply gives no stamp.
-func Stamp(reply resp.Reply, sent time.Duration) coherence.Stamp {
+// ParseTimestamp reads the reply to a TIME that was sent at that moment. Any other reply gives no stamp.
+func ParseTimestamp(reply resp.Reply, sent time.Duration) coherence.Timestamp {
 	seconds, _ := resp.ParseInt(reply.At(0).Text())
 	micros, _ := resp.ParseInt(reply.At(1).Text())
-	return coherence.Stamp{Micros: seconds*1e6 + micros, Sent: sent}
+	return coherence.Timestamp{Micros: seconds*1e6 + micros, Sent: sent}
 }
 
 // Hold is news that may not be delivered yet.
 type Hold struct {
 	mark    uint64
-	stamp   coherence.Stamp
-	lines   []*Line // that have yet to catch up
+	stamp   coherence.Timestamp
+	lines   []*SharedConn // that have yet to catch up
 	timer   wire.Timer
 	waiters []Waiter
 	ended   bool
@@ -172,8 +172,8 @@ func (h *Hold) release() {
 
 // HoldOn returns the hold that a hit on the keys has to wait for, or nil. The line's latest
 // will do, since whatever has caught up with that has with the earlier ones.
-func (l *Line) HoldOn(keys []localcache.Key) *Hold {
-	if l.latestHold == nil || l.latestHold.ended || !l.Mirror.Withholds(keys) {
+func (l *SharedConn) HoldOn(keys []localcache.Key) *Hold {
+	if l.latestHold == nil || l.latestHold.ended || !l.Cache.Withholds(keys) {
 		return nil
 	}
 	return l.latestHold
@@ -187,30 +187,30 @@ func (n *Node) HoldForPolls() *Hold {
 	return h
 }
 
-// Announce takes in news that has just come from a line, or from a private connection
+// OrderReads takes in news that has just come from a line, or from a private connection
 // if source is nil. The stamp is the TIME that followed it, if any; unbidden says that no
 // request has just gone ahead of it. Announce returns nil if the news may be delivered.
-func (n *Node) Announce(source *Line, stamp coherence.Stamp, unbidden bool, now time.Duration) *Hold {
+func (n *Node) OrderReads(source *SharedConn, stamp coherence.Timestamp, unbidden bool, now time.Duration) *Hold {
 	o := &n.order
-	var hot [maxHotLines]*Line
+	var hot [maxHotLines]*SharedConn
 	behind := hot[:0]
 	o.excused = o.excused[:0]
 	if source != nil {
-		o.excused = append(o.excused, source.Mirror)
+		o.excused = append(o.excused, source.Cache)
 	}
 	for _, l := range o.hotLines(now) {
 		if l != source && l.needsOrder() {
-			o.excused, behind = append(o.excused, l.Mirror), append(behind, l)
+			o.excused, behind = append(o.excused, l.Cache), append(behind, l)
 		}
 	}
-	h := Hold{mark: n.Ledger.News(o.excused), stamp: stamp}
+	h := Hold{mark: n.Coherence.OrderNode(o.excused), stamp: stamp}
 	stamped := stamp.Micros != 0 && !unbidden
 	for _, l := range behind {
 		switch {
-		case l.Mirror.CaughtUp(h.mark, stamp):
+		case l.Cache.CaughtUp(h.mark, stamp):
 			o.adapt(true)
 		case l.isStalled():
-			l.Mirror.Owe(h.mark)
+			l.Cache.FallBehind(h.mark)
 		case stamped && l.awaitsStamp():
 			h.lines = append(h.lines, l)
 		case stamped && !l.account.noTime:
@@ -248,12 +248,12 @@ func (o *order) hold(h Hold) *Hold {
 }
 
 // owe puts the line in debt, and sets about paying it.
-func (l *Line) owe(mark uint64) {
-	l.Mirror.Owe(mark)
+func (l *SharedConn) owe(mark uint64) {
+	l.Cache.FallBehind(mark)
 	l.writer.touch()
 }
 
-func (l *Line) affordsDebt(now time.Duration) bool {
+func (l *SharedConn) affordsDebt(now time.Duration) bool {
 	cost := debtCost * l.node.order.trip
 	if !l.heat.steady || now-l.heat.read > 2*heatGrain {
 		return true
@@ -275,7 +275,7 @@ func (o *order) adapt(later bool) {
 }
 
 // review releases the holds that a line's latest batch, or its end, has satisfied.
-func (o *order) review(l *Line) {
+func (o *order) review(l *SharedConn) {
 	if len(o.holds) == 0 {
 		return
 	}
@@ -295,11 +295,11 @@ func (o *order) review(l *Line) {
 	}
 }
 
-func (o *order) settles(h *Hold, l *Line) bool {
+func (o *order) settles(h *Hold, l *SharedConn) bool {
 	switch {
 	case !l.Open():
-		l.Mirror.Owe(h.mark) // for stale-if-error
-	case l.Mirror.CaughtUp(h.mark, h.stamp):
+		l.Cache.FallBehind(h.mark) // for stale-if-error
+	case l.Cache.CaughtUp(h.mark, h.stamp):
 		o.adapt(true)
 	case h.Barrier || l.awaitsStamp():
 		return false
@@ -310,5 +310,5 @@ func (o *order) settles(h *Hold, l *Line) bool {
 	return true
 }
 
-// Trip returns how long a round trip to the node takes.
-func (n *Node) Trip() time.Duration { return n.order.trip }
+// RoundTrip returns how long a round trip to the node takes.
+func (n *Node) RoundTrip() time.Duration { return n.order.trip }

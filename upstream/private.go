@@ -8,8 +8,8 @@ import (
 	"github.com/nearside/nearside/internal/wire"
 )
 
-// Private is a connection that one client has borrowed.
-type Private struct {
+// DedicatedConn is a connection that one client has borrowed.
+type DedicatedConn struct {
 	link     *link
 	borrower Borrower
 	opaque   bool
@@ -25,8 +25,8 @@ type Borrower interface {
 	Lost(err error)
 }
 
-func lend(l *link, b Borrower) *Private {
-	p := &Private{link: l, borrower: b}
+func lend(l *link, b Borrower) *DedicatedConn {
+	p := &DedicatedConn{link: l, borrower: b}
 	l.user = p
 	l.unproven = true
 	l.node.lent++
@@ -35,7 +35,7 @@ func lend(l *link, b Borrower) *Private {
 
 // Take lends a pooled connection that suits a login without a round trip, or returns nil.
 // A brief loan is for one command that leaves no state, and any database will do.
-func (a *Account) Take(login *Login, brief bool, b Borrower) *Private {
+func (a *UserPool) Take(login *Login, brief bool, b Borrower) *DedicatedConn {
 	if !brief && !a.node.hasSpare() {
 		return nil
 	}
@@ -49,7 +49,7 @@ func (a *Account) Take(login *Login, brief bool, b Borrower) *Private {
 
 // Borrow lends a connection once Redis has confirmed the login on it. The client must
 // have a pass, unless it is locked: then it may get one that is not logged in.
-func (n *Node) Borrow(login Login, brief, locked bool, b Borrower, done func(*Private, error)) {
+func (n *Node) Borrow(login Login, brief, locked bool, b Borrower, done func(*DedicatedConn, error)) {
 	n.run(&errand{login: login, anyDB: brief, lends: true, keeps: !brief && !locked, client: !locked, verify: locked, locked: locked, done: func(o outcome) {
 		if o.err != nil {
 			done(nil, o.err)
@@ -60,36 +60,36 @@ func (n *Node) Borrow(login Login, brief, locked bool, b Borrower, done func(*Pr
 }
 
 // Node returns the connection's server.
-func (p *Private) Node() *Node { return p.link.node }
+func (p *DedicatedConn) Node() *Node { return p.link.node }
 
 // Conn returns the connection, for writing and back-pressure.
-func (p *Private) Conn() wire.Conn { return p.link.conn }
+func (p *DedicatedConn) Conn() wire.Conn { return p.link.conn }
 
 // ID returns how Redis knows the connection, or 0 if it would not say.
-func (p *Private) ID() int64 { return p.link.id }
+func (p *DedicatedConn) ID() int64 { return p.link.id }
 
 // DB returns the connection's database.
-func (p *Private) DB() int { return p.link.login.DB }
+func (p *DedicatedConn) DB() int { return p.link.login.DB }
 
-// Account returns whom the connection is logged in as, or nil.
-func (p *Private) Account() *Account { return p.link.account }
+// User returns whom the connection is logged in as, or nil.
+func (p *DedicatedConn) User() *UserPool { return p.link.account }
 
-// Heard returns when Redis last sent anything.
-func (p *Private) Heard() time.Duration { return p.link.heard }
+// LastHeard returns when Redis last sent anything.
+func (p *DedicatedConn) LastHeard() time.Duration { return p.link.heard }
 
 // Busy reports whether the connection owes replies to the proxy's own commands.
-func (p *Private) Busy() bool { return p.link.ignored > 0 }
+func (p *DedicatedConn) Busy() bool { return p.link.ignored > 0 }
 
-// Follow keeps up with a handshake that Redis has accepted on the connection, and that was sent at that moment.
-func (p *Private) Follow(role command.Role, args [][]byte, sent time.Duration) {
+// FollowHandshake keeps up with a handshake that Redis has accepted on the connection, and that was sent at that moment.
+func (p *DedicatedConn) FollowHandshake(role command.Role, args [][]byte, sent time.Duration) {
 	l := p.link
 	if l.follow(role, args); LogsIn(role, args) {
 		l.node.logins.record(l.login.Credentials, outcome{sent: sent})
 	}
 }
 
-// Await says whether the connection owes a reply that should not take long.
-func (p *Private) Await(owed bool, now time.Duration) {
+// SetAwaiting says whether the connection owes a reply that should not take long.
+func (p *DedicatedConn) SetAwaiting(owed bool, now time.Duration) {
 	if l := p.link; !owed {
 		l.asked = 0
 	} else if l.asked == 0 {
@@ -97,13 +97,13 @@ func (p *Private) Await(owed bool, now time.Duration) {
 	}
 }
 
-// WantsStamp reports whether the requests just sent should be followed by TIME.
-func (p *Private) WantsStamp(now time.Duration) bool {
+// WantsTimestamp reports whether the requests just sent should be followed by TIME.
+func (p *DedicatedConn) WantsTimestamp(now time.Duration) bool {
 	return p.link.node.order.wantsStamp(nil, p.link.account, now)
 }
 
-// StampRefused notes that the user may not run TIME.
-func (p *Private) StampRefused(reply resp.Reply) {
+// NoteTimeReply notes that the user may not run TIME.
+func (p *DedicatedConn) NoteTimeReply(reply resp.Reply) {
 	if a := p.link.account; a != nil && lacks(reply) {
 		a.noTime = true
 	}
@@ -111,7 +111,7 @@ func (p *Private) StampRefused(reply resp.Reply) {
 
 // KeepAlive keeps Redis from closing an idle connection for its silence or its old
 // token. Its state must be one in which a command changes nothing.
-func (p *Private) KeepAlive(active bool, now time.Duration) {
+func (p *DedicatedConn) KeepAlive(active bool, now time.Duration) {
 	l := p.link
 	if l.ignored > 0 {
 		return
@@ -124,10 +124,10 @@ func (p *Private) KeepAlive(active bool, now time.Duration) {
 }
 
 // StopParsing makes Next return bytes as they come, in place of frames.
-func (p *Private) StopParsing() { p.opaque = true }
+func (p *DedicatedConn) StopParsing() { p.opaque = true }
 
 // Next takes a frame, which is lent until Receive returns, or returns nil.
-func (p *Private) Next() resp.Reply {
+func (p *DedicatedConn) Next() resp.Reply {
 	l := p.link
 	if p.opaque && len(l.in.Bytes()) > 0 {
 		return l.in.Take(len(l.in.Bytes()))
@@ -142,13 +142,15 @@ func (p *Private) Next() resp.Reply {
 }
 
 // Append appends a frame that is in hand to dst. A large one is not copied if that can be helped.
-func (p *Private) Append(dst []byte, frame resp.Reply) []byte { return p.link.in.Append(dst, frame) }
+func (p *DedicatedConn) Append(dst []byte, frame resp.Reply) []byte {
+	return p.link.in.Append(dst, frame)
+}
 
 // Buffered returns the memory that holds an incomplete frame.
-func (p *Private) Buffered() int { return p.link.in.Size() }
+func (p *DedicatedConn) Buffered() int { return p.link.in.Size() }
 
 // Release gives back a connection that owes no reply and holds no state.
-func (p *Private) Release() {
+func (p *DedicatedConn) Release() {
 	if p.borrower = nil; !p.link.closed {
 		p.link.node.lent--
 		p.link.release()
@@ -157,7 +159,7 @@ func (p *Private) Release() {
 
 // Replace closes a connection on which a client may have left something, and dials another for
 // the pool, so that the next borrower need not wait.
-func (p *Private) Replace() {
+func (p *DedicatedConn) Replace() {
 	l, a := p.link, p.link.account
 	if l.closed || a == nil || len(a.pool) >= pooledPerAccount {
 		p.Close()
@@ -171,14 +173,14 @@ func (p *Private) Replace() {
 }
 
 // Close closes the connection, behind what has been sent.
-func (p *Private) Close() {
+func (p *DedicatedConn) Close() {
 	p.borrower = nil
 	p.link.close(errClosed)
 }
 
-func (p *Private) receive(now time.Duration) { p.borrower.Receive(now) }
+func (p *DedicatedConn) receive(now time.Duration) { p.borrower.Receive(now) }
 
-func (p *Private) ended(err error) {
+func (p *DedicatedConn) ended(err error) {
 	p.link.node.lent--
 	if p.borrower != nil {
 		p.borrower.Lost(err)

@@ -97,7 +97,7 @@ func (n *Node) redial() {
 	}
 	r.dialling = true
 	e := &errand{login: Login{Credentials: n.redialLogin()}, dial: true, probe: true}
-	if a := n.AccountOf(e.login.Credentials); a == nil || !a.noPing {
+	if a := n.UserPoolOf(e.login.Credentials); a == nil || !a.noPing {
 		e.requests = pingRequest // which shows whether Redis is loading
 		e.count = 1
 	}
@@ -113,7 +113,7 @@ func (n *Node) redial() {
 
 // redialLogin prefers any login to none, to which Redis would not say that it is loading.
 func (n *Node) redialLogin() Credentials {
-	login := n.Logins()[0]
+	login := n.PollCredentials()[0]
 	for _, a := range n.accounts.all {
 		if login == (Credentials{}) && a.passes > 0 {
 			login = a.credentials

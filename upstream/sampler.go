@@ -30,9 +30,9 @@ type sampler struct {
 
 // WakeSampler notes that the line is being read. If its samples have been resting, they go
 // ahead of whatever is sent next.
-func (l *Line) WakeSampler(now time.Duration) { l.sampler.wake(l, now) }
+func (l *SharedConn) WakeSampler(now time.Duration) { l.sampler.wake(l, now) }
 
-func (s *sampler) wake(l *Line, now time.Duration) {
+func (s *sampler) wake(l *SharedConn, now time.Duration) {
 	resting := now-s.read > restAfter
 	s.read = now
 	if resting || now-s.sent > coherence.PollLife {
@@ -40,21 +40,21 @@ func (s *sampler) wake(l *Line, now time.Duration) {
 	}
 }
 
-func (s *sampler) tick(l *Line, now time.Duration) {
+func (s *sampler) tick(l *SharedConn, now time.Duration) {
 	switch {
-	case !l.Open() || !l.Mirror.NeedsSamples() || s.inFlight > 0:
+	case !l.Open() || !l.Cache.NeedsSamples() || s.inFlight > 0:
 	case now-s.read > restAfter:
-		l.Mirror.Sampled(0)
+		l.Cache.Sampled(0)
 		s.sent = 0
 	case now-s.sent > auditEvery-l.node.env.tick()/2: // a little early, since the next tick would be late
 		s.sendRound(l, now)
 	}
 }
 
-func (s *sampler) sendRound(l *Line, now time.Duration) {
+func (s *sampler) sendRound(l *SharedConn, now time.Duration) {
 	s.sent = now
 	s.busy = false
-	samples, bytes := l.Mirror.NextSamples(now), 0
+	samples, bytes := l.Cache.NextSamples(now), 0
 	for range samples {
 		s.next %= len(samples)
 		s.send(l, samples[s.next], now)
@@ -65,31 +65,31 @@ func (s *sampler) sendRound(l *Line, now time.Duration) {
 		}
 	}
 	if s.inFlight == 0 {
-		l.Mirror.Sampled(now)
+		l.Cache.Sampled(now)
 	}
 }
 
-func (s *sampler) send(l *Line, sample coherence.Sample, now time.Duration) {
+func (s *sampler) send(l *SharedConn, sample coherence.Sample, now time.Duration) {
 	var read coherence.Read
 	args := resp.Split(nil, sample.Request)
-	l.Mirror.Plan(&read, command.Lookup(args), args, &l.node.env.Config.Cache)
+	l.Cache.Plan(&read, command.Lookup(args), args, &l.node.env.Config.Cache)
 	if !read.Cached() {
 		return
 	}
 	// One that is no longer cached still shows whether the user may read its like.
 	load := Load{Expected: sample.Size, Tracking: Untracked}
-	if _, cached := l.Mirror.TurnFor(&read, now); cached {
+	if _, cached := l.Cache.TurnFor(&read, now); cached {
 		load.Tracking = Indifferent
 	}
 	call := &sampleCall{line: l}
-	load.Replies = call.fill.Begin(l.Mirror, &read, sample.Request, false, now)
+	load.Replies = call.fill.Begin(l.Cache, &read, sample.Request, false, now)
 	s.inFlight++
 	l.Send(call, load, nil, sample.Request)
 }
 
 // sampleCall is one sample on its line.
 type sampleCall struct {
-	line *Line
+	line *SharedConn
 	fill coherence.Fill
 }
 
@@ -103,16 +103,16 @@ func (c *sampleCall) Done(_ *Hold, err error) {
 		return
 	}
 	l.Compare(&c.fill, l.node.env.Host.Now())
-	l.HeardOwn(c.fill.Reply)
+	l.NoteOwnReply(c.fill.Reply)
 	s.busy = s.busy || c.fill.Reply.HasCode("BUSY")
 	if s.inFlight == 0 && !s.busy {
-		l.Mirror.Sampled(s.sent)
+		l.Cache.Sampled(s.sent)
 	}
 }
 
 // Compare holds a fill's reply against the cache, and reports whether that had the read. If it
 // was wrong, Redis has changed without saying so, and no entry of the node can be trusted.
-func (l *Line) Compare(fill *coherence.Fill, now time.Duration) (cached bool) {
+func (l *SharedConn) Compare(fill *coherence.Fill, now time.Duration) (cached bool) {
 	const longestLogged = 256
 	cached, wrong := fill.Compare(now)
 	if !wrong {
@@ -127,16 +127,16 @@ func (l *Line) Compare(fill *coherence.Fill, now time.Duration) (cached bool) {
 	return cached
 }
 
-// HeardOwn takes the reply to a request of the proxy's own about keys that have been cached.
+// NoteOwnReply takes the reply to a request of the proxy's own about keys that have been cached.
 // If Redis refuses that, it would refuse their clients too.
-func (l *Line) HeardOwn(reply resp.Reply) {
+func (l *SharedConn) NoteOwnReply(reply resp.Reply) {
 	switch {
 	case !reply.IsError():
 	case reply.HasCode("BUSY"): // the lease sees to that
 	case reply.HasCode("WRONGTYPE") || reply.HasCode("ERR"): // it is about the one request
 	case !reply.HasCode("NOPERM"): // such as CLUSTERDOWN
 		// safeguard: refusal-clears
-		l.Mirror.Clear(status.CauseTopology)
+		l.Cache.Clear(status.CauseTopology)
 	// safeguard: own-read-refused
 	case !l.account.grants.Polled(): // or else ACL GETUSER tells what has changed
 		l.account.clear()

@@ -48,7 +48,7 @@ var (
 )
 
 // selectTracking changes the line's mode, if the next request needs that.
-func (l *Line) selectTracking(need Tracking) {
+func (l *SharedConn) selectTracking(need Tracking) {
 	switch {
 	case need == Indifferent || l.mode == modeFixed || l.mode == modeRefused:
 	case need == Tracked && l.mode != modeAll:
@@ -62,8 +62,8 @@ func (l *Line) selectTracking(need Tracking) {
 
 // toModeAll and toModeOptIn are the calls of the two changes.
 type (
-	toModeAll   struct{ line *Line }
-	toModeOptIn struct{ line *Line }
+	toModeAll   struct{ line *SharedConn }
+	toModeOptIn struct{ line *SharedConn }
 )
 
 func (c toModeAll) Reply(reply resp.Reply)   { c.line.changedMode(reply, true) }
@@ -71,9 +71,9 @@ func (c toModeOptIn) Reply(reply resp.Reply) { c.line.changedMode(reply, false) 
 func (toModeAll) Done(*Hold, error)          {}
 func (toModeOptIn) Done(*Hold, error)        {}
 
-func (l *Line) changedMode(reply resp.Reply, toAll bool) {
+func (l *SharedConn) changedMode(reply resp.Reply, toAll bool) {
 	accepted := string(reply) == resp.OK
-	l.Mirror.TracksReads = toAll && accepted
+	l.Cache.TracksReads = toAll && accepted
 	switch {
 	case accepted || l.mode == modeFixed || l.mode == modeRefused:
 	case lasting(reply):
@@ -85,7 +85,7 @@ func (l *Line) changedMode(reply resp.Reply, toAll bool) {
 }
 
 // beforeSurvey goes ahead of a survey on an open line, which sets the mode itself.
-func (l *Line) beforeSurvey(track bool) {
+func (l *SharedConn) beforeSurvey(track bool) {
 	l.selectTracking(Untracked)
 	switch {
 	case l.mode == modeFixed || l.mode == modeRefused:
@@ -97,10 +97,10 @@ func (l *Line) beforeSurvey(track bool) {
 }
 
 // afterSurvey takes in the reply with which a survey has turned tracking on or off.
-func (l *Line) afterSurvey(reply resp.Reply, track bool) {
+func (l *SharedConn) afterSurvey(reply resp.Reply, track bool) {
 	l.changedMode(reply, track)
-	l.Mirror.Selective = l.node.selectsTracking()
-	if l.mode == modeFixed && l.Mirror.TracksReads && l.Mirror.Selective {
+	l.Cache.Selective = l.node.selectsTracking()
+	if l.mode == modeFixed && l.Cache.TracksReads && l.Cache.Selective {
 		l.mode = modeAll
 	}
 }

@@ -104,7 +104,7 @@ func (n *Node) place(l *link, hello, info, probe resp.Reply, e *errand) bool {
 		if replaced {
 			n.leaveServer(wasReplica)
 		}
-		n.env.OnMet(n)
+		n.env.OnIdentified(n)
 	} else {
 		s.balanced = s.balanced || e.misses > 0
 		n.identify(hello, info) // this user may be the first who can run INFO
@@ -146,11 +146,11 @@ func (n *Node) trial(every, now time.Duration) {
 		return
 	}
 	s.trialOut, s.tried = true, now
-	n.run(&errand{login: Login{Credentials: n.Logins()[0]}, dial: true, done: func(o outcome) {
+	n.run(&errand{login: Login{Credentials: n.PollCredentials()[0]}, dial: true, done: func(o outcome) {
 		s.trialOut = false
 		switch l := o.link; {
 		case l == nil:
-			if Denied(o.err) && n.env.Housekeeper().Auth && n.auditor.denial == nil {
+			if Denied(o.err) && n.env.OwnCredentials().Auth && n.auditor.denial == nil {
 				n.auditor.start() // which reports it, although there is no line to audit
 			}
 		case len(l.account.pool) > 1:
@@ -161,9 +161,9 @@ func (n *Node) trial(every, now time.Duration) {
 	}})
 }
 
-// Heard takes note of an error that the node has given a client. READONLY is only a reason
+// NoteError takes note of an error that the node has given a client. READONLY is only a reason
 // to ask for the role, since a script can return any error.
-func (n *Node) Heard(reply resp.Reply) {
+func (n *Node) NoteError(reply resp.Reply) {
 	s := &n.server
 	readOnly := reply.HasCode("READONLY") || bytes.Contains(reply[:min(len(reply), 256)], []byte("READONLY You"))
 	switch {
@@ -189,11 +189,11 @@ func (n *Node) askRole() {
 		// safeguard: trial-after-readonly
 		n.trial(trialAfterReadOnly, n.env.Host.Now())
 	}
-	if i := slices.IndexFunc(n.lines, (*Line).Open); i >= 0 {
+	if i := slices.IndexFunc(n.lines, (*SharedConn).Open); i >= 0 {
 		l := n.lines[i]
-		l.Go(resp.Command("HELLO", protocolOf(l.link.login)), 1, done)
+		l.SendOwn(resp.Command("HELLO", protocolOf(l.link.login)), 1, done)
 	} else {
-		n.Ask(n.Logins()[0], resp.Command("HELLO", "2"), 1, done)
+		n.Ask(n.PollCredentials()[0], resp.Command("HELLO", "2"), 1, done)
 	}
 }
 
@@ -220,8 +220,8 @@ func (p Process) MayBe(other Process) bool {
 	return p.Address == other.Address && (p.Peer == other.Peer || p.Peer == "" || other.Peer == "")
 }
 
-// TakesFractions reports whether a blocking command's timeout need not be whole seconds.
-func (n *Node) TakesFractions() bool { return !n.server.noHello }
+// TakesFractionalTimeouts reports whether a blocking command's timeout need not be whole seconds.
+func (n *Node) TakesFractionalTimeouts() bool { return !n.server.noHello }
 
 // InCluster reports whether the node has turned out to be part of a Cluster.
 func (n *Node) InCluster() bool { return n.server.inCluster }
@@ -229,7 +229,7 @@ func (n *Node) InCluster() bool { return n.server.inCluster }
 // IsSentinel reports whether the node has said that it is a sentinel.
 func (n *Node) IsSentinel() bool { return n.server.mode == "sentinel" }
 
-// OwnOffset reports whether WAIT covers only what its own connection has written.
-func (n *Node) OwnOffset() bool { return !n.Ordered() || !n.server.olderThan(7, 2, 0) }
+// WaitCountsOwnWrites reports whether WAIT covers only what its own connection has written.
+func (n *Node) WaitCountsOwnWrites() bool { return !n.Ordered() || !n.server.olderThan(7, 2, 0) }
 
 func (s *server) olderThan(version ...int) bool { return slices.Compare(s.version, version) < 0 }

@@ -48,12 +48,12 @@ type abilities struct {
 }
 
 // Transacts reports whether the user may run MULTI and EXEC, and whether that is known.
-func (a *Account) Transacts() (may, known bool) {
+func (a *UserPool) Transacts() (may, known bool) {
 	return a.transactions == able, a.transactions != untried
 }
 
 // MayRunExists reports whether the user is known to have the grant for EXISTS.
-func (a *Account) MayRunExists() bool { return a.exists == able }
+func (a *UserPool) MayRunExists() bool { return a.exists == able }
 
 // The places of the survey's requests.
 const (
@@ -90,10 +90,10 @@ var surveyed = [...]struct {
 	askExec:     {[]string{"EXEC"}, "+exec", "transactions go to Redis on private connections"},
 }
 
-func (l *Line) surveyRequests(track bool) (requests []byte, count int) {
+func (l *SharedConn) surveyRequests(track bool) (requests []byte, count int) {
 	for i, s := range surveyed {
 		switch {
-		case i == askTracking && !track && l.Mirror.Tracking:
+		case i == askTracking && !track && l.Cache.Tracking:
 			requests = resp.AppendCommand(requests, "CLIENT", "TRACKING", "OFF")
 		case i == askTracking && !track, i >= askMulti && l.account.stuckInMulti:
 			requests = append(requests, pingRequest...)
@@ -112,8 +112,8 @@ func lacks(reply resp.Reply) bool {
 }
 
 // judgeSurvey takes in the replies. BUSY or LOADING settles nothing: the next tick tries again.
-func (l *Line) judgeSurvey(replies []resp.Reply, track bool, now time.Duration) {
-	a, m, n := l.account, l.Mirror, l.node
+func (l *SharedConn) judgeSurvey(replies []resp.Reply, track bool, now time.Duration) {
+	a, m, n := l.account, l.Cache, l.node
 	// safeguard: field-ttls
 	fieldTTLs := !isUnknownCommand(replies[askHPTTL]) || !isUnknownCommand(replies[askHEXPIRE])
 	m.Server = coherence.Server{Ordered: n.Ordered(), InCluster: n.InCluster(), FieldTTLs: fieldTTLs}
@@ -136,7 +136,7 @@ func (l *Line) judgeSurvey(replies []resp.Reply, track bool, now time.Duration) 
 	a.exists = abilityIf(!lacking[askExists])
 	a.transactions = abilityIf(!lacking[askMulti] && !lacking[askExec])
 	if m.Tracking && !tracks {
-		l.Mirror.Clear(status.CauseConfig)
+		l.Cache.Clear(status.CauseConfig)
 	}
 	m.Tracking, l.tracked, l.resurvey, a.notes = tracks, track, 0, nil
 	for i, s := range surveyed {
@@ -162,7 +162,7 @@ func (l *Line) judgeSurvey(replies []resp.Reply, track bool, now time.Duration) 
 
 // selectNotes names a missing +select. No survey tries that, since only a user who chooses a
 // database needs it: it shows for as long as Redis has lately refused a client.
-func (a *Account) selectNotes(now time.Duration) []string {
+func (a *UserPool) selectNotes(now time.Duration) []string {
 	for _, g := range a.greetings {
 		if strings.HasPrefix(g.kind, "select ") && g.reply.HasCode("NOPERM") && now-g.sent < 6*retryRefusedAfter {
 			return []string{fmt.Sprintf("no database can be chosen for user %q, who needs the grant +select: %s", a.name, g.reply.Text())}
@@ -171,7 +171,7 @@ func (a *Account) selectNotes(now time.Duration) []string {
 	return nil
 }
 
-func (l *Line) wantsTracking() bool {
+func (l *SharedConn) wantsTracking() bool {
 	n := l.node
 	if u, known := n.tableUsage(); known && u.Spent() && !n.selectsTracking() {
 		return false // there is no other way to stop adding to the table
@@ -180,7 +180,7 @@ func (l *Line) wantsTracking() bool {
 }
 
 // retune surveys an open line again, if that is due.
-func (l *Line) retune(now time.Duration) {
+func (l *SharedConn) retune(now time.Duration) {
 	track := l.wantsTracking()
 	if l.surveying || (track == l.tracked && (l.resurvey == 0 || now < l.resurvey)) {
 		return
@@ -188,7 +188,7 @@ func (l *Line) retune(now time.Duration) {
 	l.surveying = true
 	requests, count := l.surveyRequests(track)
 	l.beforeSurvey(track)
-	l.Go(requests, count, func(replies []resp.Reply, err error) {
+	l.SendOwn(requests, count, func(replies []resp.Reply, err error) {
 		if l.surveying = false; err == nil {
 			l.judgeSurvey(replies, track, l.node.env.Host.Now())
 		}

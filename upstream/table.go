@@ -59,8 +59,8 @@ func (n *Node) tableUsage() (u tracking.Usage, known bool) {
 	return n.table.budget.Usage(n.env.Config.Cache.TrackingShare)
 }
 
-// TableIsTight reports whether a first read is no longer cached.
-func (n *Node) TableIsTight() bool {
+// TrackingIsTight reports whether a first read is no longer cached.
+func (n *Node) TrackingIsTight() bool {
 	u, known := n.tableUsage()
 	return known && u.Tight()
 }
@@ -74,8 +74,8 @@ func (n *Node) warnOfTable(message string, fields ...zap.Field) {
 	n.log.Warn(message, fields...)
 }
 
-// RenewAllowance asks INFO ahead of the next audit, if fills would have to wait for that.
-func (n *Node) RenewAllowance(now time.Duration) {
+// RefreshTrackingBudget asks INFO ahead of the next audit, if fills would have to wait for that.
+func (n *Node) RefreshTrackingBudget(now time.Duration) {
 	au := &n.auditor
 	if !au.running && now-au.started > soonestAudit && n.table.budget.WantsInfo(n.env.Config.Cache.TrackingShare) {
 		au.start()

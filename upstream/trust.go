@@ -50,8 +50,8 @@ func (n *Node) trustAgain() {
 // followTrust has the lines start anew, after a change in what Ordered says.
 func (n *Node) followTrust() {
 	for _, l := range n.lines {
-		l.Mirror.Server.Ordered = n.Ordered()
-		l.Mirror.Clear(status.CauseConfig)
+		l.Cache.Server.Ordered = n.Ordered()
+		l.Cache.Clear(status.CauseConfig)
 		l.resurvey = n.env.Host.Now()
 		if l.Open() {
 			l.retune(l.resurvey)

@@ -23,7 +23,7 @@ func unblockRequests(id int64) []byte {
 }
 
 // Unblockable reports whether Unblock will work, and whether ProbeUnblock has found that out yet.
-func (p *Private) Unblockable() (can, known bool) {
+func (p *DedicatedConn) Unblockable() (can, known bool) {
 	a := p.link.account
 	if a == nil || p.link.id == 0 || p.link.superseded {
 		return false, true
@@ -33,15 +33,15 @@ func (p *Private) Unblockable() (can, known bool) {
 
 // ProbeUnblock tries CLIENT UNBLOCK on an id that no connection has, with the credentials
 // under upstream and then with the user's. A passing state, such as BUSY, settles nothing.
-func (a *Account) ProbeUnblock(done func()) {
+func (a *UserPool) ProbeUnblock(done func()) {
 	a.unblocking.waiters = append(a.unblocking.waiters, done)
 	if len(a.unblocking.waiters) == 1 {
-		own := a.node.env.Housekeeper()
+		own := a.node.env.OwnCredentials()
 		a.probeUnblock(own != Credentials{} && own.UserName() != a.credentials.UserName())
 	}
 }
 
-func (a *Account) probeUnblock(byHousekeeper bool) {
+func (a *UserPool) probeUnblock(byHousekeeper bool) {
 	u := &a.unblocking
 	u.byHousekeeper = byHousekeeper
 	e := &errand{login: a.unblocker(), slow: true, requests: unblockRequests(0), count: 2}
@@ -64,9 +64,9 @@ func (a *Account) probeUnblock(byHousekeeper bool) {
 	})
 }
 
-func (a *Account) unblocker() Login {
+func (a *UserPool) unblocker() Login {
 	if a.unblocking.byHousekeeper {
-		return Login{Credentials: a.node.env.Housekeeper()}
+		return Login{Credentials: a.node.env.OwnCredentials()}
 	}
 	return Login{Credentials: a.credentials}
 }
@@ -74,7 +74,7 @@ func (a *Account) unblocker() Login {
 // Unblock has Redis end the connection's blocking command as if its timeout had run out.
 // It changes nothing if the command has yet to block, or has been answered. done is told
 // whether asking again may help.
-func (p *Private) Unblock(done func(hopeful bool)) {
+func (p *DedicatedConn) Unblock(done func(hopeful bool)) {
 	target, n := p.link, p.link.node
 	if target.account == nil || target.id == 0 {
 		done(false)

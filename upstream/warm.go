@@ -31,8 +31,8 @@ type warmKeys struct {
 	ends  []int
 }
 
-// Warm notes a hit. It is safe beside other calls of it.
-func (l *Line) Warm(key localcache.Key) {
+// NoteHit notes a hit. It is safe beside other calls of it.
+func (l *SharedConn) NoteHit(key localcache.Key) {
 	w := &l.warm
 	if w.room.Load() > 0 && w.seen[key.Hash>>6%512].Load()&(1<<(key.Hash%64)) == 0 {
 		w.add(key)
@@ -52,7 +52,7 @@ func (w *warmKeys) add(key localcache.Key) {
 }
 
 // touch ends a round if one is due.
-func (w *warmKeys) touch(l *Line, now time.Duration) {
+func (w *warmKeys) touch(l *SharedConn, now time.Duration) {
 	if now < w.next || l.account.noTouch {
 		return
 	}
@@ -74,7 +74,7 @@ func (w *warmKeys) touch(l *Line, now time.Duration) {
 		return
 	}
 	if calls > 0 {
-		l.Go(requests, calls, func(replies []resp.Reply, _ error) { w.answered(l, replies) })
+		l.SendOwn(requests, calls, func(replies []resp.Reply, _ error) { w.answered(l, replies) })
 	}
 	w.names, w.ends = w.names[:0], w.ends[:0]
 	for i := range w.seen {
@@ -85,7 +85,7 @@ func (w *warmKeys) touch(l *Line, now time.Duration) {
 
 // answered takes a round's replies. A user whom the ACL refuses round after round is one who may
 // read those keys and not TOUCH them, and then a refusal tells of no change.
-func (w *warmKeys) answered(l *Line, replies []resp.Reply) {
+func (w *warmKeys) answered(l *SharedConn, replies []resp.Reply) {
 	const maxDenials = 3
 	i := slices.IndexFunc(replies, resp.Reply.IsError)
 	if i >= 0 && replies[i].HasCode("NOPERM") {
@@ -94,6 +94,6 @@ func (w *warmKeys) answered(l *Line, replies []resp.Reply) {
 		w.denials = 0
 	}
 	if i >= 0 && w.denials <= maxDenials {
-		l.HeardOwn(replies[i])
+		l.NoteOwnReply(replies[i])
 	}
 }

@@ -39,7 +39,7 @@ type Client struct {
 // Connection is the dedicated connection of a subscriber or a blocked worker. It moves with
 // its client. Redis sees no change, so no message or job is lost or repeated.
 type Connection struct {
-	Conn upstream.Moved
+	Conn upstream.MigratedConn
 	// Subscriptions counts its channels, its patterns and its shard channels.
 	Subscriptions [3]int64
 	// Owed is the requests that Redis has yet to answer. An empty one is the proxy's own.

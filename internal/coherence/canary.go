@@ -27,7 +27,7 @@ const (
 
 // WatchWrite reports whether a write that is being sent is the one to be watched. If so,
 // WriteAnswered must follow its reply.
-func (m *Mirror) WatchWrite(key localcache.Key, now time.Duration) bool {
+func (m *Partition) WatchWrite(key localcache.Key, now time.Duration) bool {
 	if m.canary.state != canaryIdle || !m.Tracking {
 		return false
 	}
@@ -39,7 +39,7 @@ func (m *Mirror) WatchWrite(key localcache.Key, now time.Duration) bool {
 }
 
 // WriteAnswered takes the outcome of the watched write.
-func (m *Mirror) WriteAnswered(succeeded bool) {
+func (m *Partition) WriteAnswered(succeeded bool) {
 	if succeeded && m.canary.state == canarySent {
 		m.canary.state = canaryOverdue
 	} else {
@@ -48,7 +48,7 @@ func (m *Mirror) WriteAnswered(succeeded bool) {
 }
 
 // EndBatch reports whether the batch has brought the invalidation that it had to.
-func (m *Mirror) EndBatch() (inOrder bool) {
+func (m *Partition) EndBatch() (inOrder bool) {
 	if m.canary.state != canaryOverdue {
 		return true
 	}

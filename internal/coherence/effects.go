@@ -61,7 +61,7 @@ func NeverBegan(reply resp.Reply) bool {
 
 // Apply drops what the effects touch from a node's mirrors, and voids the fills in
 // flight that may have seen it unchanged.
-func (l *Ledger) Apply(e *Effects, mirrors []*Mirror, now time.Duration) {
+func (l *NodeState) Apply(e *Effects, mirrors []*Partition, now time.Duration) {
 	for _, m := range mirrors {
 		switch {
 		case e.Flags&command.ChangesACL != 0:
@@ -86,8 +86,8 @@ func (l *Ledger) Apply(e *Effects, mirrors []*Mirror, now time.Duration) {
 	}
 }
 
-// Attempt records writes that may never be answered, for stale-if-error.
-func (l *Ledger) Attempt(e *Effects, now time.Duration) {
+// NoteAttempt records writes that may never be answered, for stale-if-error.
+func (l *NodeState) NoteAttempt(e *Effects, now time.Duration) {
 	if e.unnamed || e.Flags&(command.ChangesACL|command.SwapsDB) != 0 {
 		// safeguard: stale-attempted-all
 		l.attempted.all = now

@@ -35,7 +35,7 @@ type change struct{ fills, count int }
 
 // Joinable reports whether a fill for the same read will probably have been stored when
 // a barrier sent now returns. A whole hash's will not, until its second request is out.
-func (m *Mirror) Joinable(r *Read) bool {
+func (m *Partition) Joinable(r *Read) bool {
 	switch {
 	case !m.Filling(r):
 		return false

@@ -41,7 +41,7 @@ type Fill struct {
 	// Track says that Redis is to track the read's keys.
 	Track bool
 
-	mirror   *Mirror
+	mirror   *Partition
 	raw      []byte
 	sent     time.Duration
 	clears   uint64 // the mirror's, at the sending
@@ -66,7 +66,7 @@ type probe struct {
 
 // Begin prepares the fill of a planned read, or with store false only its comparison
 // with the cache. It returns the number of replies, the read's included.
-func (f *Fill) Begin(m *Mirror, r *Read, raw []byte, store bool, now time.Duration) (replies int) {
+func (f *Fill) Begin(m *Partition, r *Read, raw []byte, store bool, now time.Duration) (replies int) {
 	*f = Fill{Read: f.Read, Prefix: f.Prefix[:0], mirror: m, raw: append(f.raw[:0], raw...), sent: now, clears: m.clears, probes: f.probes[:0], newKeys: f.newKeys[:0]}
 	f.Read.copyFrom(r, f.raw)
 	if !store {
@@ -110,7 +110,7 @@ func (f *Fill) admit() tracking.Admission {
 }
 
 // Again is Begin for a key that is read ahead of need, in place of the entry described.
-func (f *Fill) Again(m *Mirror, r *Read, raw []byte, old localcache.Info, now time.Duration) (replies int) {
+func (f *Fill) Again(m *Partition, r *Read, raw []byte, old localcache.Info, now time.Duration) (replies int) {
 	f.Begin(m, r, raw, false, now)
 	f.replaces, f.stamp = true, old.Stamp
 	m.store.Counts.Refills++

@@ -24,30 +24,30 @@ const (
 	// InTurn is one that has waited for its client's earlier commands on the line, and for
 	// the barrier that was due when it arrived. It is tested right behind those.
 	InTurn
-	// Fenced is InTurn behind a barrier that was sent after the read arrived.
-	Fenced
-	// Stranded is AtOnce while Redis cannot be reached.
-	Stranded
+	// AfterBarrier is InTurn behind a barrier that was sent after the read arrived.
+	AfterBarrier
+	// Disconnected is AtOnce while Redis cannot be reached.
+	Disconnected
 )
 
 // Hit is the hit test. It appends the read's reply in RESP3, and may append rubbish
 // if it fails. The caller has seen to it that Redis accepts the client's login, and
 // that the mirror is that of the client's user and database. Plan has just given the
 // read ModeCache, which no read gets under a rule against it or while the store is paused.
-func (m *Mirror) Hit(dst []byte, r *Read, turn Turn, now time.Duration) ([]byte, localcache.Life, bool) {
+func (m *Partition) Hit(dst []byte, r *Read, turn Turn, now time.Duration) ([]byte, localcache.Life, bool) {
 	if !m.mayServe(r, turn, now) {
 		return dst, localcache.Life{}, false
 	}
-	if turn == Stranded {
+	if turn == Disconnected {
 		return m.lookupStale(dst, r, now)
 	}
 	// The cache gives nothing at or past its deadline: promise 2, and max-age.
 	return m.lookup(dst, r, now)
 }
 
-func (m *Mirror) mayServe(r *Read, turn Turn, now time.Duration) bool {
+func (m *Partition) mayServe(r *Read, turn Turn, now time.Duration) bool {
 	switch {
-	case turn == Stranded:
+	case turn == Disconnected:
 		return m.mayServeStale(r, now)
 	case !m.isSound(r, now):
 		return false
@@ -59,12 +59,12 @@ func (m *Mirror) mayServe(r *Read, turn Turn, now time.Duration) bool {
 	// safeguard: behind
 	case turn == AtOnce && m.Behind():
 		return false // promises 3 and 4: a reply has gone out that the line may be behind
-	case !m.passed(r.Due):
+	case !m.passed(r.Barrier):
 		return false // likewise, since its barrier got only errors
 	// safeguard: sample-life
 	case !m.isSampled(r, now):
 		return false // promises 4 and 7, where only samples show a SWAPDB or a revoked grant
-	case turn == Fenced:
+	case turn == AfterBarrier:
 		return true // nothing can be fresher
 	// safeguard: strict
 	case r.Strict:
@@ -75,7 +75,7 @@ func (m *Mirror) mayServe(r *Read, turn Turn, now time.Duration) bool {
 }
 
 // isSound holds the conditions that no barrier can mend.
-func (m *Mirror) isSound(r *Read, now time.Duration) bool {
+func (m *Partition) isSound(r *Read, now time.Duration) bool {
 	switch {
 	case m.stranded:
 		return false // its line has closed
@@ -102,16 +102,16 @@ const PollLife = 1500 * time.Millisecond
 
 func (r *Read) pollLife() time.Duration { return max(PollLife, r.maxStaleness) }
 
-func (m *Mirror) isSampled(r *Read, now time.Duration) bool {
+func (m *Partition) isSampled(r *Read, now time.Duration) bool {
 	return !m.NeedsSamples() || isRecent(m.samples.checked, now, r.pollLife())
 }
 
-func (m *Mirror) ownsSlots(now, maxStaleness time.Duration) bool {
+func (m *Partition) ownsSlots(now, maxStaleness time.Duration) bool {
 	return isRecent(m.ledger.vouched, now, maxStaleness)
 }
 
 // Leased is promise 5: the line was in step with Redis less than maxStaleness ago.
-func (m *Mirror) Leased(now, maxStaleness time.Duration) bool {
+func (m *Partition) Leased(now, maxStaleness time.Duration) bool {
 	return m.Tracking && isRecent(m.lease.renewed, now, maxStaleness)
 }
 
@@ -119,7 +119,7 @@ func (m *Mirror) Leased(now, maxStaleness time.Duration) bool {
 func isRecent(moment, now, life time.Duration) bool { return moment != 0 && now-moment < life }
 
 // mayServeStale is stale-if-error, which suspends promises 4 and 5 alone.
-func (m *Mirror) mayServeStale(r *Read, now time.Duration) bool {
+func (m *Partition) mayServeStale(r *Read, now time.Duration) bool {
 	contact := min(m.lease.renewed, m.ledger.vouched)
 	switch {
 	// safeguard: stale-strict
@@ -144,26 +144,26 @@ func (m *Mirror) mayServeStale(r *Read, now time.Duration) bool {
 	return true
 }
 
-// Foretell says whether a read that arrives now would hit in its turn, without
+// WouldHit says whether a read that arrives now would hit in its turn, without
 // counting as an access.
-func (m *Mirror) Foretell(r *Read, turn Turn, now time.Duration) bool {
+func (m *Partition) WouldHit(r *Read, turn Turn, now time.Duration) bool {
 	return m.mayServe(r, turn, now) && m.holds(r, now)
 }
 
 // TurnFor returns the earliest turn in which a read that cannot hit at once would, and
 // whether there is one. It does not count as an access.
-func (m *Mirror) TurnFor(r *Read, now time.Duration) (turn Turn, cached bool) {
+func (m *Partition) TurnFor(r *Read, now time.Duration) (turn Turn, cached bool) {
 	switch {
 	case !m.isSound(r, now) || !m.holds(r, now):
 		return InTurn, false
 	case m.mayServe(r, InTurn, now):
 		return InTurn, true
 	}
-	return Fenced, true
+	return AfterBarrier, true
 }
 
 // holds reports whether the mirror has a read's entries.
-func (m *Mirror) holds(r *Read, now time.Duration) bool {
+func (m *Partition) holds(r *Read, now time.Duration) bool {
 	if r.isTTL() {
 		life, ok := m.part.Has(r.Keys[0], nil, now)
 		return ok && knowsTTL(life)
@@ -186,7 +186,7 @@ const (
 
 // lookup appends a read's cached reply. No invalidation is applied meanwhile, so a
 // reply from several entries is one snapshot.
-func (m *Mirror) lookup(dst []byte, r *Read, now time.Duration) (out []byte, life localcache.Life, ok bool) {
+func (m *Partition) lookup(dst []byte, r *Read, now time.Duration) (out []byte, life localcache.Life, ok bool) {
 	switch r.kind {
 	case command.EachKey:
 		out = resp.AppendHeader(dst, resp.Array, len(r.Keys))
@@ -208,7 +208,7 @@ func (m *Mirror) lookup(dst []byte, r *Read, now time.Duration) (out []byte, lif
 
 // lookupStale is lookup as of the last contact with Redis, so that max-age does not cut
 // stale-if-error short. TTLs run on.
-func (m *Mirror) lookupStale(dst []byte, r *Read, now time.Duration) (out []byte, life localcache.Life, ok bool) {
+func (m *Partition) lookupStale(dst []byte, r *Read, now time.Duration) (out []byte, life localcache.Life, ok bool) {
 	contact := m.lease.renewed
 	if r.isHash() && m.fieldsExpire {
 		contact = now // the deadline may be a field's TTL
@@ -225,7 +225,7 @@ func (m *Mirror) lookupStale(dst []byte, r *Read, now time.Duration) (out []byte
 }
 
 // lookupJoint finds a reply under its first key, and the same token under the rest.
-func (m *Mirror) lookupJoint(dst []byte, r *Read, now time.Duration) ([]byte, localcache.Life, bool) {
+func (m *Partition) lookupJoint(dst []byte, r *Read, now time.Duration) ([]byte, localcache.Life, bool) {
 	start := len(dst)
 	dst, life, ok := m.part.Get(dst, r.Keys[0], r.variant, now)
 	end := len(dst)

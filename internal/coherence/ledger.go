@@ -22,9 +22,9 @@ type sequence struct {
 	last uint64
 
 	// Of the news that orders all the nodes of a Cluster.
-	source      *Ledger // of the latest
-	fromSource  uint64  // the latest
-	fromAnother uint64  // the latest that came from any other node than that
+	source      *NodeState // of the latest
+	fromSource  uint64     // the latest
+	fromAnother uint64     // the latest that came from any other node than that
 }
 
 func (s *sequence) next() uint64 {
@@ -32,8 +32,8 @@ func (s *sequence) next() uint64 {
 	return s.last
 }
 
-// Ledger is what the lines of one node share.
-type Ledger struct {
+// NodeState is what the lines of one node share.
+type NodeState struct {
 	sequence  *sequence
 	news      uint64        // the node's own latest
 	vouched   time.Duration // when the node was last seen to own its slots
@@ -43,10 +43,10 @@ type Ledger struct {
 	silent    silentWrites
 }
 
-// NewLedger returns the ledger of a node. One that is part of a Cluster serves no
+// NewNodeState returns the ledger of a node. One that is part of a Cluster serves no
 // hits until it has been vouched for.
-func (s *Store) NewLedger(inCluster bool) *Ledger {
-	l := &Ledger{sequence: &s.sequence}
+func (s *Store) NewNodeState(inCluster bool) *NodeState {
+	l := &NodeState{sequence: &s.sequence}
 	// safeguard: new-node
 	if !inCluster {
 		l.vouched = math.MaxInt64
@@ -54,23 +54,23 @@ func (s *Store) NewLedger(inCluster bool) *Ledger {
 	return l
 }
 
-// Vouch records that at that moment the Cluster gave the node the slots that its
+// ConfirmSlots records that at that moment the Cluster gave the node the slots that its
 // lines have cached. Zero takes it back.
-func (l *Ledger) Vouch(at time.Duration) { l.vouched = at }
+func (l *NodeState) ConfirmSlots(at time.Duration) { l.vouched = at }
 
 // Polled records that the node's mirrors hold nothing from before a SWAPDB that had run by
 // that moment. Zero says that the node cannot be asked, so that its lines take samples.
-func (l *Ledger) Polled(at time.Duration) { l.polled = at }
+func (l *NodeState) Polled(at time.Duration) { l.polled = at }
 
-// Mark returns the latest sequence number. A request carries it from its sending to its answer.
-func (l *Ledger) Mark() uint64 { return l.sequence.last }
+// Sequence returns the latest sequence number. A request carries it from its sending to its answer.
+func (l *NodeState) Sequence() uint64 { return l.sequence.last }
 
-// NextMark returns a number that no request sent so far carries.
-func (l *Ledger) NextMark() uint64 { return l.sequence.next() }
+// NextSequence returns a number that no request sent so far carries.
+func (l *NodeState) NextSequence() uint64 { return l.sequence.next() }
 
-// News puts every line of the node behind but the excused, and returns its number. The
+// OrderNode puts every line of the node behind but the excused, and returns its number. The
 // caller must see each of those caught up, or make it Owe, before delivering.
-func (l *Ledger) News(excused []*Mirror) uint64 {
+func (l *NodeState) OrderNode(excused []*Partition) uint64 {
 	mark := l.sequence.next()
 	for _, m := range excused {
 		m.lease.due = m.dueOnNode()
@@ -80,8 +80,8 @@ func (l *Ledger) News(excused []*Mirror) uint64 {
 	return mark
 }
 
-// NewsForOtherNodes puts every line of every other node behind.
-func (l *Ledger) NewsForOtherNodes() {
+// OrderOtherNodes puts every line of every other node behind.
+func (l *NodeState) OrderOtherNodes() {
 	s := l.sequence
 	if s.source != l {
 		s.source = l
@@ -91,22 +91,22 @@ func (l *Ledger) NewsForOtherNodes() {
 }
 
 // dueFromOtherNodes returns the latest news from another node that orders this one.
-func (l *Ledger) dueFromOtherNodes() uint64 {
+func (l *NodeState) dueFromOtherNodes() uint64 {
 	if l.sequence.source == l {
 		return l.sequence.fromAnother
 	}
 	return l.sequence.fromSource
 }
 
-// Stamp is a reply to TIME. The zero Stamp is none.
-type Stamp struct {
+// Timestamp is a reply to TIME. The zero Stamp is none.
+type Timestamp struct {
 	Micros int64
 	Sent   time.Duration
 }
 
 // follows reports whether Redis is known to have run one TIME after another. It asks that of
 // both clocks, so that an old stamp proves nothing after Redis's has been set back.
-func (s Stamp) follows(other Stamp) bool {
+func (s Timestamp) follows(other Timestamp) bool {
 	if other.Micros == 0 || s.Sent < other.Sent {
 		return false
 	}
@@ -119,61 +119,61 @@ type lease struct {
 	renewed time.Duration // when the newest request that was answered well was sent
 	paid    uint64        // that request's mark
 	owned   uint64        // the mark of the latest that has shown a Cluster's node still to own its slots
-	stamp   Stamp         // the latest
+	stamp   Timestamp     // the latest
 	excused uint64        // the latest news from which it was excused
 	due     uint64        // the latest before that from which it was not
 }
 
-func (m *Mirror) dueOnNode() uint64 {
+func (m *Partition) dueOnNode() uint64 {
 	if m.lease.excused == m.ledger.news {
 		return m.lease.due
 	}
 	return m.ledger.news
 }
 
-// Due returns the mark that a barrier must carry for a read that arrives now.
-func (m *Mirror) Due() uint64 { return max(m.dueOnNode(), m.ledger.dueFromOtherNodes()) }
+// BarrierDue returns the mark that a barrier must carry for a read that arrives now.
+func (m *Partition) BarrierDue() uint64 { return max(m.dueOnNode(), m.ledger.dueFromOtherNodes()) }
 
 // Behind reports whether such a barrier has yet to return.
-func (m *Mirror) Behind() bool { return m.lease.paid < m.dueOnNode() || m.BehindOtherNodes() }
+func (m *Partition) Behind() bool { return m.lease.paid < m.dueOnNode() || m.BehindOtherNodes() }
 
 // BehindOtherNodes reports whether a reply from another node is a reason for that.
-func (m *Mirror) BehindOtherNodes() bool { return m.lease.owned < m.ledger.dueFromOtherNodes() }
+func (m *Partition) BehindOtherNodes() bool { return m.lease.owned < m.ledger.dueFromOtherNodes() }
 
 // StillOwns records that the batch in hand has shown the node to have lost no slot.
 // A key that has moved may have been written where it is now.
-func (m *Mirror) StillOwns() { m.lease.owned = m.lease.paid }
+func (m *Partition) StillOwns() { m.lease.owned = m.lease.paid }
 
 // passed reports whether a barrier with that mark has returned.
-func (m *Mirror) passed(mark uint64) bool {
+func (m *Partition) passed(mark uint64) bool {
 	if m.Server.InCluster {
 		return m.lease.owned >= mark
 	}
 	return m.lease.paid >= mark
 }
 
-// Owe takes back an excuse.
-func (m *Mirror) Owe(mark uint64) { m.lease.due = max(m.lease.due, mark) }
+// FallBehind takes back an excuse.
+func (m *Partition) FallBehind(mark uint64) { m.lease.due = max(m.lease.due, mark) }
 
 // CaughtUp reports whether the line has applied all that came before some news. The
 // stamp is the one just after the request that made the news, if there is one.
-func (m *Mirror) CaughtUp(mark uint64, stamp Stamp) bool {
+func (m *Partition) CaughtUp(mark uint64, stamp Timestamp) bool {
 	return m.lease.paid >= mark || m.lease.stamp.follows(stamp)
 }
 
 // Answered records that Redis has answered a request without an error. The lease
 // counts from the sending, since the answer may have been a long time on its way.
-func (m *Mirror) Answered(sent time.Duration, mark uint64) {
+func (m *Partition) Answered(sent time.Duration, mark uint64) {
 	if m.lease.renewed, m.lease.paid = sent, mark; m.outlasts {
 		m.part.Keep(sent) // in case this is the last contact
 	}
 }
 
-// Stamped records the line's answer to TIME, once all before it has been applied.
-func (m *Mirror) Stamped(stamp Stamp) { m.lease.stamp = stamp }
+// NoteTimestamp records the line's answer to TIME, once all before it has been applied.
+func (m *Partition) NoteTimestamp(stamp Timestamp) { m.lease.stamp = stamp }
 
 // Renewed returns the moment from which the lease counts, or 0.
-func (m *Mirror) Renewed() time.Duration { return m.lease.renewed }
+func (m *Partition) Renewed() time.Duration { return m.lease.renewed }
 
 // marks remembers when keys were last named, by hash. A collision errs on the safe side.
 type marks struct {

@@ -68,9 +68,9 @@ func (g *Grants) hold(now time.Duration) bool {
 	return true
 }
 
-// Mirror is a line's part of the cache, with the fills on their way into it. It is
+// Partition is a line's part of the cache, with the fills on their way into it. It is
 // always a prefix of Redis's history.
-type Mirror struct {
+type Partition struct {
 	Server Server
 	Grants *Grants
 	// Tracking says that Redis announces changes to the keys read on the line.
@@ -83,7 +83,7 @@ type Mirror struct {
 	budget   *tracking.Budget
 	store    *Store
 	part     *localcache.Part
-	ledger   *Ledger
+	ledger   *NodeState
 	lease    lease
 	stranded bool
 	// It has stored a key with stale-if-error, and a reply with a field that expires.
@@ -100,16 +100,16 @@ type Mirror struct {
 	awaited map[uint64]*change // by key hash: replies that wait for their fields' TTLs
 }
 
-// NewMirror returns an empty mirror for a line of the ledger's node.
-func (s *Store) NewMirror(ledger *Ledger, grants *Grants, budget *tracking.Budget) *Mirror {
-	return &Mirror{
+// NewPartition returns an empty mirror for a line of the ledger's node.
+func (s *Store) NewPartition(ledger *NodeState, grants *Grants, budget *tracking.Budget) *Partition {
+	return &Partition{
 		Grants: grants, store: s, part: s.Cache.NewPart(), ledger: ledger, budget: budget,
 		pending: map[uint64]int{}, awaited: map[uint64]*change{},
 	}
 }
 
 // Invalidate applies an invalidation, and describes the entry that it dropped, if any.
-func (m *Mirror) Invalidate(name []byte, now time.Duration) (key localcache.Key, info localcache.Info, found bool) {
+func (m *Partition) Invalidate(name []byte, now time.Duration) (key localcache.Key, info localcache.Info, found bool) {
 	m.store.Counts.Invalidations++
 	key = localcache.NewKey(name)
 	info, found = m.drop(key, now)
@@ -117,12 +117,12 @@ func (m *Mirror) Invalidate(name []byte, now time.Duration) (key localcache.Key,
 }
 
 // InvalidateAgain applies, at its place in wire order, an invalidation that Invalidate has had ahead of that.
-func (m *Mirror) InvalidateAgain(name []byte, now time.Duration) {
+func (m *Partition) InvalidateAgain(name []byte, now time.Duration) {
 	m.remove(localcache.NewKey(name), now)
 }
 
 // drop removes a key that has changed, and takes note of that.
-func (m *Mirror) drop(key localcache.Key, now time.Duration) (info localcache.Info, found bool) {
+func (m *Partition) drop(key localcache.Key, now time.Duration) (info localcache.Info, found bool) {
 	info, found = m.remove(key, now)
 	m.store.Reuse.changed(key.Hash, found, info.Hits > 0)
 	m.store.Observer.Invalidated(key.Name, key.Hash)
@@ -130,7 +130,7 @@ func (m *Mirror) drop(key localcache.Key, now time.Duration) (info localcache.In
 }
 
 // remove removes a key, and voids any fill of it that is half read.
-func (m *Mirror) remove(key localcache.Key, now time.Duration) (info localcache.Info, found bool) {
+func (m *Partition) remove(key localcache.Key, now time.Duration) (info localcache.Info, found bool) {
 	if !m.part.Empty() {
 		info, found = m.part.Take(key, now)
 	}
@@ -148,7 +148,7 @@ func (m *Mirror) remove(key localcache.Key, now time.Duration) (info localcache.
 }
 
 // Clear drops everything, and voids every fill in flight.
-func (m *Mirror) Clear(cause status.Cause) {
+func (m *Partition) Clear(cause status.Cause) {
 	m.clears++
 	m.samples.forget()
 	m.canary.announce()
@@ -159,28 +159,28 @@ func (m *Mirror) Clear(cause status.Cause) {
 	}
 }
 
-// Strand keeps the entries of a line that has closed, for stale-if-error alone.
-func (m *Mirror) Strand() { m.stranded = true }
+// KeepStale keeps the entries of a line that has closed, for stale-if-error alone.
+func (m *Partition) KeepStale() { m.stranded = true }
 
 // Close is Clear for good.
-func (m *Mirror) Close() {
+func (m *Partition) Close() {
 	m.stranded = true
 	m.Clear(status.CauseDisconnect)
 	m.part.Close()
 }
 
 // Occupied reports whether it holds entries or has fills in flight.
-func (m *Mirror) Occupied() bool { return len(m.pending) > 0 || !m.part.Empty() }
+func (m *Partition) Occupied() bool { return len(m.pending) > 0 || !m.part.Empty() }
 
 // Filling reports whether a fill for the same read is probably in flight.
-func (m *Mirror) Filling(r *Read) bool { return len(m.pending) > 0 && m.pending[r.identity()] > 0 }
+func (m *Partition) Filling(r *Read) bool { return len(m.pending) > 0 && m.pending[r.identity()] > 0 }
 
 // Inspect describes an entry, without counting as an access.
-func (m *Mirror) Inspect(key localcache.Key, now time.Duration) (localcache.Info, bool) {
+func (m *Partition) Inspect(key localcache.Key, now time.Duration) (localcache.Info, bool) {
 	return m.part.Inspect(key, now)
 }
 
 // Lookup names a key's entry for localcache.Prefetch.
-func (m *Mirror) Lookup(key localcache.Key) localcache.Lookup {
+func (m *Partition) Lookup(key localcache.Key) localcache.Lookup {
 	return localcache.Lookup{Part: m.part, Key: key}
 }

@@ -34,8 +34,8 @@ type Read struct {
 	Strict bool
 	// Changing says that a write ahead of it on the line may drop what is cached now.
 	Changing bool
-	// Due is the mark of the barrier that it has waited for, if any.
-	Due uint64
+	// Barrier is the mark of the barrier that it has waited for, if any.
+	Barrier uint64
 
 	kind    command.Cache
 	timed   bool   // all its keys are
@@ -56,11 +56,11 @@ func (r *Read) Exclude(reason status.Reason) { r.Mode, r.Reason = config.ModeByp
 
 // Plan decides how a read is cached on this line. It allocates nothing once the
 // read's slices have grown.
-func (m *Mirror) Plan(r *Read, spec *command.Spec, args [][]byte, cfg *config.Cache) {
+func (m *Partition) Plan(r *Read, spec *command.Spec, args [][]byte, cfg *config.Cache) {
 	r.Spec, r.Args, r.Keys, r.kind = spec, args, r.Keys[:0], spec.Cache
 	r.Mode, r.Strict, r.Changing, r.timed, r.maxStaleness = config.ModeCache, false, false, true, cfg.MaxStaleness
 	r.trackingShare = cfg.TrackingShare
-	r.Due = 0
+	r.Barrier = 0
 	switch {
 	case r.kind == command.Never || !spec.Fits(len(args)) || (r.kind == command.Seconds && !m.Grants.TTL):
 		r.Exclude(status.ReasonCommand)
@@ -91,7 +91,7 @@ func isUnordered(keys []localcache.Key, cfg *config.Cache) bool {
 }
 
 // canKeep reports whether the server and the user's grants allow for the promises.
-func (m *Mirror) canKeep(r *Read) bool {
+func (m *Partition) canKeep(r *Read) bool {
 	switch {
 	case m.Grants.NoFills:
 		return false
@@ -110,7 +110,7 @@ func (m *Mirror) canKeep(r *Read) bool {
 	return r.relaxed
 }
 
-func (m *Mirror) planKeys(r *Read, cfg *config.Cache) {
+func (m *Partition) planKeys(r *Read, cfg *config.Cache) {
 	r.names = r.Spec.AppendKeys(r.names[:0], r.Args)
 	shared := r.kind == command.EachKey && m.Grants.Gets
 	switch n := len(r.names); {

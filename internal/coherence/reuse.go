@@ -68,8 +68,8 @@ func (u Reuse) noteAbsence(hash uint64, absent bool) {
 // WasAbsent reports whether the key's last fill was not stored because of that.
 func (u Reuse) WasAbsent(hash uint64) bool { return u.get(hash)&absentBit != 0 }
 
-// Futile reports whether the key's fills have not been paying.
-func (u Reuse) Futile(hash uint64) bool { return u.get(hash)&strikeMask == maxStrikes }
+// KeepsChanging reports whether the key's fills have not been paying.
+func (u Reuse) KeepsChanging(hash uint64) bool { return u.get(hash)&strikeMask == maxStrikes }
 
 // missed reports whether a miss should go without a fill. A second read with no
 // change in between shows that a fill pays again.
@@ -96,14 +96,14 @@ func (u Reuse) SeenBefore(hash uint64) bool {
 	return state&readBit != 0
 }
 
-// Paid reports whether an entry's hits have paid for reading it again.
-func Paid(entry localcache.Info) bool { return entry.Bare != 0 && entry.Hits >= paidHits }
+// WorthRefill reports whether an entry's hits have paid for reading it again.
+func WorthRefill(entry localcache.Info) bool { return entry.Bare != 0 && entry.Hits >= paidHits }
 
 // Written notes that a client replaces a cached key's value or TTL, and reports whether to
 // read it back. A refill that is not hit before the next write is the last.
 func (u Reuse) Written(hash uint64, entry localcache.Info) (refill bool) {
 	state := u.get(hash)
-	if Paid(entry) || (state&rereadBit != 0 && (entry.Hits > 0 || state&refilledBit == 0)) {
+	if WorthRefill(entry) || (state&rereadBit != 0 && (entry.Hits > 0 || state&refilledBit == 0)) {
 		u.set(hash, state&strikeMask|rereadBit|refilledBit)
 		return true
 	}

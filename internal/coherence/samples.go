@@ -66,12 +66,12 @@ func (s *samples) forget() {
 }
 
 // NeedsSamples reports whether the line has to take samples.
-func (m *Mirror) NeedsSamples() bool { return m.lacksPolls() || m.Server.InCluster }
+func (m *Partition) NeedsSamples() bool { return m.lacksPolls() || m.Server.InCluster }
 
-func (m *Mirror) lacksPolls() bool { return !m.Grants.Polled() || m.ledger.polled == 0 }
+func (m *Partition) lacksPolls() bool { return !m.Grants.Polled() || m.ledger.polled == 0 }
 
 // NextSamples returns the reads of a new round.
-func (m *Mirror) NextSamples(now time.Duration) (round []Sample) {
+func (m *Partition) NextSamples(now time.Duration) (round []Sample) {
 	s := &m.samples
 	ended := func(p patternSamples) bool { return p.until <= now }
 	s.patterns = slices.DeleteFunc(s.patterns, ended)
@@ -99,7 +99,7 @@ func (s *Sample) equals(other Sample) bool { return bytes.Equal(s.Request, other
 
 // choose drops a pattern's candidates whose entries have changed, and returns the best of the
 // rest. If none is left, the last still shows whether the user may read its like.
-func (m *Mirror) choose(p *patternSamples, now time.Duration) Sample {
+func (m *Partition) choose(p *patternSamples, now time.Duration) Sample {
 	best := p.candidates[len(p.candidates)-1]
 	p.candidates = slices.DeleteFunc(p.candidates, func(s Sample) bool {
 		life, cached := m.part.Has(s.key, nil, now)
@@ -125,10 +125,10 @@ func (s *Sample) isBetterThan(other *Sample) bool {
 }
 
 // Sampled records that the samples sent at that moment were right. Zero takes it back.
-func (m *Mirror) Sampled(sent time.Duration) { m.samples.checked = sent }
+func (m *Partition) Sampled(sent time.Duration) { m.samples.checked = sent }
 
 // SampleHit has a read that has just hit repeated in the next round, if there is room.
-func (m *Mirror) SampleHit(r *Read, size int, now time.Duration) {
+func (m *Partition) SampleHit(r *Read, size int, now time.Duration) {
 	if !m.lacksPolls() || len(m.samples.hits) == maxRecentHits {
 		return
 	}
@@ -142,7 +142,7 @@ func (m *Mirror) SampleHit(r *Read, size int, now time.Duration) {
 }
 
 // offer lets one key of a read that is cached become a candidate for its pattern.
-func (m *Mirror) offer(r *Read, key localcache.Key, size int, now time.Duration) {
+func (m *Partition) offer(r *Read, key localcache.Key, size int, now time.Duration) {
 	if !m.NeedsSamples() {
 		return
 	}

@@ -26,7 +26,7 @@ type SilentWrite struct {
 func (e *Effects) Silent() bool { return e.Flags&(command.SwapsDB|command.SilentKey) != 0 }
 
 // BeginWrite notes a write that is being sent. End must follow its reply, or its loss.
-func (l *Ledger) BeginWrite(e *Effects) *SilentWrite {
+func (l *NodeState) BeginWrite(e *Effects) *SilentWrite {
 	if !e.Silent() {
 		return nil
 	}

@@ -8,12 +8,12 @@ import "github.com/nearside/nearside/localcache"
 
 // Withheld is the keys of such a fill.
 type Withheld struct {
-	mirror *Mirror
+	mirror *Partition
 	hashes []uint64
 }
 
 // Withhold keeps keys from hitting at once, until Released is called.
-func (m *Mirror) Withhold(keys []localcache.Key) *Withheld {
+func (m *Partition) Withhold(keys []localcache.Key) *Withheld {
 	w := &Withheld{mirror: m}
 	for _, key := range keys {
 		w.hashes = append(w.hashes, key.Hash)
@@ -26,7 +26,7 @@ func (m *Mirror) Withhold(keys []localcache.Key) *Withheld {
 func (w *Withheld) Released() { w.mirror.withheld.add(w.hashes, -1) }
 
 // Withholds reports whether any of the keys is withheld.
-func (m *Mirror) Withholds(keys []localcache.Key) bool { return m.withheld.hasAny(keys) }
+func (m *Partition) Withholds(keys []localcache.Key) bool { return m.withheld.hasAny(keys) }
 
 // keyCounts is a bag of keys, by hash. A collision errs on the safe side.
 type keyCounts map[uint64]int

@@ -44,7 +44,7 @@ func (r *Router) Learn(v View) {
 	for _, n := range r.nodes {
 		n.Overdue = slices.Contains(v.Overdue, n.Address.Addr)
 		if len(v.Members) > 0 && !v.Refused {
-			n.Ledger.Vouch(v.Asked)
+			n.Coherence.ConfirmSlots(v.Asked)
 		}
 		if len(v.Members) > 0 && c.isDeposed(n, now) {
 			r.forget(n)
@@ -147,13 +147,13 @@ func ParseRedirect(reply resp.Reply, slot int) (r Redirect, ok bool) {
 // Redirected returns the place to which a node has sent a command. That node's mirrors
 // may hold an absence that has ended on another, so they are emptied, unless the slot
 // was already known to be another's.
-func (r *Router) Redirected(from *upstream.Node, to Redirect, at Place) Place {
+func (r *Router) Redirected(from *upstream.Node, to Redirect, at Target) Target {
 	if t := r.topology; to.Kind != Moved || t == nil || t.Owner(to.slot) == from {
 		from.Clear(status.CauseTopology)
 	}
 	c, colon := r.cluster, bytes.LastIndexByte([]byte(to.endpoint), ':')
 	if c == nil || colon < 0 {
-		return Place{Slot: at.Slot}
+		return Target{Slot: at.Slot}
 	}
 	host := to.endpoint[:colon]
 	if host == "" || host == "?" {
@@ -165,7 +165,7 @@ func (r *Router) Redirected(from *upstream.Node, to Redirect, at Place) Place {
 	}
 	n := r.node(tcp(address))
 	if to.Kind != Moved {
-		return Place{Slot: to.slot, Node: n}
+		return Target{Slot: to.slot, Node: n}
 	}
 	if t := r.topology; t.owners[to.slot] != n {
 		all := *t.owners
@@ -174,5 +174,5 @@ func (r *Router) Redirected(from *upstream.Node, to Redirect, at Place) Place {
 		c.moved = true // the next View has the last word, even if it says what the last one did
 		c.wake()
 	}
-	return Place{Slot: to.slot}
+	return Target{Slot: to.slot}
 }

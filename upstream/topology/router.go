@@ -36,7 +36,7 @@ type Router struct {
 // NewRouter starts looking for Redis, which need not be up.
 func NewRouter(env *upstream.Env) *Router {
 	r := &Router{env: env}
-	env.OnMet = r.met
+	env.OnIdentified = r.met
 	r.Restart()
 	return r
 }
@@ -148,7 +148,7 @@ func (r *Router) met(n *upstream.Node) {
 	case n.InCluster():
 		for _, other := range r.nodes {
 			// safeguard: first-node
-			other.Ledger.Vouch(0)
+			other.Coherence.ConfirmSlots(0)
 		}
 		r.guesses, r.cluster = nil, &cluster{router: r, seed: n}
 		r.cluster.wake = r.OnCluster()

@@ -67,20 +67,20 @@ func (t *Topology) Serves(n *upstream.Node, slot int) bool {
 // Has reports whether a node is one of the primaries.
 func (t *Topology) Has(n *upstream.Node) bool { return slices.Contains(t.Primaries, n) }
 
-// Place is where a command belongs.
-type Place struct {
+// Target is where a command belongs.
+type Target struct {
 	Slot int            // hashslot.None without keys or on a single server, or hashslot.Mixed
 	Node *upstream.Node // if it is not the slot's owner that has to be asked
 }
 
-// Nowhere is the place of a command that any node can answer.
-var Nowhere = Place{Slot: hashslot.None}
+// AnyNode is the place of a command that any node can answer.
+var AnyNode = Target{Slot: hashslot.None}
 
-// On is the place of a command that one node alone must answer.
-func On(n *upstream.Node) Place { return Place{Slot: hashslot.None, Node: n} }
+// AtNode is the place of a command that one node alone must answer.
+func AtNode(n *upstream.Node) Target { return Target{Slot: hashslot.None, Node: n} }
 
 // NodeAt returns the node to ask.
-func (t *Topology) NodeAt(at Place) *upstream.Node {
+func (t *Topology) NodeAt(at Target) *upstream.Node {
 	if at.Node != nil {
 		return at.Node
 	}

@@ -60,12 +60,12 @@ func (t scanner) scan(args [][]byte) ([]Part, Merge) {
 	if !known {
 		// To go on from a guess could skip keys, and to start over might never end. Redis
 		// is asked all the same, since it knows whether the client may ask.
-		probe := Part{Place: topology.Nowhere, Request: resp.Command("SCAN", "0", "COUNT", "1")}
+		probe := Part{Target: topology.AnyNode, Request: resp.Command("SCAN", "0", "COUNT", "1")}
 		return []Part{probe}, unlessError(func([]resp.Reply) resp.Reply { return resp.AppendError(nil, unknownCursor) })
 	}
 	own := slices.Clone(args)
 	own[1] = strconv.AppendUint(nil, at.cursor, 10)
-	part := Part{Place: topology.On(t.Primaries[at.index]), Request: resp.AppendCommand(nil, own...)}
+	part := Part{Target: topology.AtNode(t.Primaries[at.index]), Request: resp.AppendCommand(nil, own...)}
 	return []Part{part}, unlessError(func(replies []resp.Reply) resp.Reply { return t.clientPage(at.index, replies[0]) })
 }
 

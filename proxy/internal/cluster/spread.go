@@ -13,7 +13,7 @@ const CrossSlot = "CROSSSLOT Keys in request don't hash to the same slot"
 
 // Part is one node's share of a command.
 type Part struct {
-	topology.Place
+	topology.Target
 	Request []byte // nil for the command as it is
 }
 
@@ -28,16 +28,16 @@ func Spread(t *topology.Topology, scans *SavedPositions, spec *command.Spec, arg
 		return scanner{t, scans}.scan(args)
 	case how >= command.ViewSlots:
 		// Redis is asked all the same, since it knows whether the client may ask.
-		return []Part{{Place: topology.Nowhere}}, func(r []resp.Reply) resp.Reply { return self().disguise(how, r[0]) }
+		return []Part{{Target: topology.AnyNode}}, func(r []resp.Reply) resp.Reply { return self().disguise(how, r[0]) }
 	case how >= command.AllSame:
 		for _, node := range t.Primaries {
-			parts = append(parts, Part{Place: topology.On(node)})
+			parts = append(parts, Part{Target: topology.AtNode(node)})
 		}
 		return parts, mergeAll(how)
 	case slot != hashslot.Mixed || how == command.BySlot:
 		return nil, nil
 	case how == command.SplitOK && len(args)%2 == 0:
-		return []Part{{Place: topology.Nowhere}}, Same // for Redis's error
+		return []Part{{Target: topology.AnyNode}}, Same // for Redis's error
 	}
 	return split(spec, args)
 }
@@ -56,7 +56,7 @@ func split(spec *command.Spec, args [][]byte) (parts []Part, merge Merge) {
 		part, seen := partOfSlot[slot]
 		if !seen {
 			part = len(parts)
-			partOfSlot[slot], parts, commands = part, append(parts, Part{Place: topology.Place{Slot: slot}}), append(commands, [][]byte{args[0]})
+			partOfSlot[slot], parts, commands = part, append(parts, Part{Target: topology.Target{Slot: slot}}), append(commands, [][]byte{args[0]})
 		}
 		commands[part], partOfKey = append(commands[part], args[i:i+width]...), append(partOfKey, part)
 	}

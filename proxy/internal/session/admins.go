@@ -27,12 +27,12 @@ func (s *Session) admitAdmin(e *request, subcommand string) wait {
 
 	// While Redis cannot be reached, its last word counts.
 	var node *upstream.Node
-	var account *upstream.Account
+	var account *upstream.UserPool
 	if s.hub.router.Topology() != nil {
 		node = s.who.defaultNode()
-		account = node.AccountOf(s.who.login.Credentials)
+		account = node.UserPoolOf(s.who.login.Credentials)
 	}
-	reachable := account != nil && !node.Down() && !node.Unreachable(s.now)
+	reachable := account != nil && !node.Down() && !node.ServesStale(s.now)
 	if reachable && s.who.needConfirmation() {
 		return s.who.awaitConfirmation(e, node)
 	}

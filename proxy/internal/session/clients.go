@@ -22,7 +22,7 @@ type card struct {
 	addr    net.Addr
 	since   time.Duration
 	login   *upstream.Login
-	private *upstream.Private
+	private *upstream.DedicatedConn
 }
 
 func (s *Session) card() *card {

@@ -15,12 +15,12 @@ import (
 // describeKey answers NEARSIDE KEY, for the client's own user and database.
 func (s *Session) describeKey(args [][]byte) []byte {
 	f, key := new(fields), localcache.NewKey(args[0])
-	var line *upstream.Line
+	var line *upstream.SharedConn
 	var info localcache.Info
 	cached := false
 	if t := s.hub.router.Topology(); t != nil {
-		if line = t.Owner(hashslot.Of(key.Name)).LineFor(&s.who.login); line != nil {
-			info, cached = line.Mirror.Inspect(key, s.now)
+		if line = t.Owner(hashslot.Of(key.Name)).SharedConnFor(&s.who.login); line != nil {
+			info, cached = line.Cache.Inspect(key, s.now)
 		}
 	}
 	if !cached {
@@ -37,7 +37,7 @@ func (s *Session) describeKey(args [][]byte) []byte {
 	return resp.VerbatimText(*f)
 }
 
-func (s *Session) whyNotCached(line *upstream.Line, key localcache.Key) string {
+func (s *Session) whyNotCached(line *upstream.SharedConn, key localcache.Key) string {
 	cache := &s.hub.Config().Cache
 	switch t := cache.For(key.Name); {
 	case cache.Mode == config.ModeBypass:
@@ -48,13 +48,13 @@ func (s *Session) whyNotCached(line *upstream.Line, key localcache.Key) string {
 		return fmt.Sprintf("its name has over %d bytes", coherence.MaxKeyName)
 	case line != nil && !line.Node().Ordered() && t.Consistency != config.Timed && cache.OrderFor(key.Name) != config.OrderNone:
 		return "the server is not known to be Redis or Valkey; see degraded in NEARSIDE INFO"
-	case line != nil && (line.Mirror.Grants.NoFills || (!line.Mirror.Tracking && t.Consistency != config.Timed)):
+	case line != nil && (line.Cache.Grants.NoFills || (!line.Cache.Tracking && t.Consistency != config.Timed)):
 		return "Redis refuses tracking; see degraded in NEARSIDE INFO"
 	case line != nil && line.Node().InCluster() && s.hub.env.Store.Reuse.WasAbsent(key.Hash):
 		return "it was absent when it was last read, and on a Cluster absence is cached only under order: none"
-	case s.hub.env.Store.Reuse.Futile(key.Hash):
+	case s.hub.env.Store.Reuse.KeepsChanging(key.Hash):
 		return "it keeps changing before it is read again"
-	case line != nil && line.Node().TableIsTight():
+	case line != nil && line.Node().TrackingIsTight():
 		return "the budget for Redis's tracking table admits only keys that exist and are read often, or it has not been read since it last changed"
 	}
 	return "not read since it last changed, expired or was evicted, or its reply is too large to keep"

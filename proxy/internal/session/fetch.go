@@ -14,8 +14,8 @@ import (
 // fetch is one read's call on a line, or with no replies the barrier that marks a
 // waiting read's turn. The request gets the reply, unless it has been sent again since.
 type fetch struct {
-	hub     *Hub
-	line    *upstream.Line
+	hub     *Frontend
+	line    *upstream.SharedConn
 	request *request // nil for a read of the proxy's own
 
 	cached  bool // fill is in use
@@ -26,7 +26,7 @@ type fetch struct {
 	resumed bool // the reply is for the fill's second request
 }
 
-func (h *Hub) newFetch(line *upstream.Line, e *request) *fetch {
+func (h *Frontend) newFetch(line *upstream.SharedConn, e *request) *fetch {
 	var f *fetch
 	if n := len(h.spare.fetches); n > 0 {
 		f, h.spare.fetches = h.spare.fetches[n-1], h.spare.fetches[:n-1]
@@ -47,7 +47,7 @@ func (f *fetch) send(load upstream.Load, raw []byte, now time.Duration) {
 		load.Tracking = upstream.Tracked
 	}
 	f.line.Send(f, load, f.fill.Prefix, raw)
-	f.line.Node().RenewAllowance(now)
+	f.line.Node().RefreshTrackingBudget(now)
 }
 
 // Reply implements upstream.Call.
@@ -78,12 +78,12 @@ func (f *fetch) Done(hold *upstream.Hold, err error) {
 		}
 	}
 	if f.cached && hold != nil {
-		hold.Add(f.line.Mirror.Withhold(f.fill.Read.Keys))
+		hold.Add(f.line.Cache.Withhold(f.fill.Read.Keys))
 	}
 	if f.request == nil && !f.resumed {
 		h.refills.inFlight--
 		if err == nil {
-			f.line.HeardOwn(f.reply)
+			f.line.NoteOwnReply(f.reply)
 		}
 	}
 	if e := f.request; e != nil && e.fetch == f && e.s.phase != ended {
@@ -133,7 +133,7 @@ func (f *fetch) deliver(e *request, hold *upstream.Hold, matched bool, err error
 		return
 	}
 	if e.spec == echoSpec && len(e.args) == 2 {
-		f.line.Account().Remember(e.handshake(), f.reply, s.now)
+		f.line.User().CacheHandshake(e.handshake(), f.reply, s.now)
 	}
 	f.count(wouldHit, now)
 	t.deliver(e, hold)

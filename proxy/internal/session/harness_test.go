@@ -19,7 +19,7 @@ import (
 type rig struct {
 	t      testing.TB
 	driver *netio.Driver
-	hub    *Hub
+	hub    *Frontend
 }
 
 func at(server *redistest.Server) string { return fmt.Sprintf("url: 'redis://%s'", server.Addr) }
@@ -32,7 +32,7 @@ func start(t testing.TB, upstream, more string) *rig {
 		t.Fatal(err)
 	}
 	r := &rig{t: t, driver: netio.New(zap.NewNop())}
-	r.driver.Do(func() { r.hub = NewHub(r.driver, cfg, zap.NewNop()) })
+	r.driver.Do(func() { r.hub = NewFrontend(r.driver, cfg, zap.NewNop()) })
 	t.Cleanup(func() {
 		r.driver.Do(r.hub.Close)
 		r.driver.Close()
@@ -82,4 +82,4 @@ func (r *rig) warm(client *redistest.Conn, reads ...string) {
 }
 
 // keepHot stops Answer from leaving a hit to Receive now and then. It is called in a callback.
-func (r *rig) keepHot(s *Session) { s.lineAt(0).Heat(r.driver.Now() + time.Hour) }
+func (r *rig) keepHot(s *Session) { s.lineAt(0).NoteRead(r.driver.Now() + time.Hour) }

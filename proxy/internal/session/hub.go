@@ -30,9 +30,9 @@ const (
 	observeEvery = 5 * time.Second
 )
 
-// Hub is one proxy: its sessions, and what they share. Unless they say otherwise, its
+// Frontend is one proxy: its sessions, and what they share. Unless they say otherwise, its
 // methods are called as the Host's callbacks are.
-type Hub struct {
+type Frontend struct {
 	// OnConfig, if set, is told of each configuration that comes into force.
 	OnConfig func(*config.Config)
 
@@ -60,13 +60,13 @@ type Hub struct {
 	moving   bool // to another Redis, once the clients are quiet
 }
 
-// NewHub returns a proxy that has started looking for Redis.
-func NewHub(host wire.Host, cfg config.Config, log *zap.Logger) *Hub {
-	h := &Hub{advisor: advice.New(cfg.Cache), started: host.Now(), stale: cfg.Cache.AnyStale(), guarded: cfg.Upstream.Password != ""}
+// NewFrontend returns a proxy that has started looking for Redis.
+func NewFrontend(host wire.Host, cfg config.Config, log *zap.Logger) *Frontend {
+	h := &Frontend{advisor: advice.New(cfg.Cache), started: host.Now(), stale: cfg.Cache.AnyStale(), guarded: cfg.Upstream.Password != ""}
 	store := &coherence.Store{
 		Cache: localcache.New(cacheConfig(&cfg.Cache)), Counts: &h.counts, Observer: h.advisor, Reuse: coherence.NewReuse(cfg.Cache.MaxMemory),
 	}
-	h.env = upstream.Env{Host: host, Config: &cfg, Log: log, Store: store, OnRefused: h.closeProvisional, OnPaid: h.refills.refresh}
+	h.env = upstream.Env{Host: host, Config: &cfg, Log: log, Store: store, OnRefused: h.closeProvisional, OnRefillable: h.refills.refresh}
 	h.env.OnReach = func() { host.After(0, h.followOutage) }
 	h.env.OnLoading = h.reconnectClients
 	h.order.configure(&cfg.Cache)
@@ -80,19 +80,19 @@ func cacheConfig(c *config.Cache) localcache.Config {
 }
 
 // Router returns the way to the servers, for whatever finds them.
-func (h *Hub) Router() *topology.Router { return h.router }
+func (h *Frontend) Router() *topology.Router { return h.router }
 
 // Cache returns the cache, whose Maintain is left to the driver. Both are safe from any goroutine.
-func (h *Hub) Cache() *localcache.Cache { return h.env.Store.Cache }
+func (h *Frontend) Cache() *localcache.Cache { return h.env.Store.Cache }
 
 // Advisor returns the advisor. Both are safe from any goroutine.
-func (h *Hub) Advisor() *advice.Advisor { return h.advisor }
+func (h *Frontend) Advisor() *advice.Advisor { return h.advisor }
 
 // Config returns the configuration in force.
-func (h *Hub) Config() *config.Config { return h.env.Config }
+func (h *Frontend) Config() *config.Config { return h.env.Config }
 
 // Configure puts a configuration in force, and keeps every client.
-func (h *Hub) Configure(next config.Config) {
+func (h *Frontend) Configure(next config.Config) {
 	old := h.env.Config
 	was, is := &old.Cache, &next.Cache
 	h.env.Config, h.stale = &next, is.AnyStale()
@@ -132,31 +132,31 @@ func voidsEntries(was, is *config.Cache) bool {
 	return is.AnyStale() && !was.AnyStale()
 }
 
-func (h *Hub) clear(cause status.Cause) {
+func (h *Frontend) clear(cause status.Cause) {
 	for _, n := range h.router.Nodes() {
 		n.Clear(cause)
 	}
 }
 
 // Pause has every read go to Redis, or ends that.
-func (h *Hub) Pause(paused bool) {
+func (h *Frontend) Pause(paused bool) {
 	if h.env.Store.Paused = paused; !paused {
 		for _, n := range h.router.Nodes() {
-			n.Ledger.News(nil)
+			n.Coherence.OrderNode(nil)
 		}
 	}
 }
 
 // answersLocally reports whether a kind of request may be answered without Redis, as
 // far as the settings go. In shadow mode it is only counted.
-func (h *Hub) answersLocally(kind config.Local) bool {
+func (h *Frontend) answersLocally(kind config.Local) bool {
 	cache := &h.env.Config.Cache
 	return cache.AnswerLocally&kind != 0 && cache.Mode != config.ModeBypass && !h.env.Store.Paused
 }
 
-func (h *Hub) inShadow() bool { return h.env.Config.Cache.Mode == config.ModeShadow }
+func (h *Frontend) inShadow() bool { return h.env.Config.Cache.Mode == config.ModeShadow }
 
-func (h *Hub) tick() {
+func (h *Frontend) tick() {
 	now := h.env.Host.Now()
 	h.timer = h.env.Host.After(tickEvery, h.tick)
 	h.followOutage()
@@ -175,7 +175,7 @@ func (h *Hub) tick() {
 }
 
 // Status returns the proxy's counters and health.
-func (h *Hub) Status() status.Snapshot {
+func (h *Frontend) Status() status.Snapshot {
 	s, cache := h.counts, h.Cache().Stats()
 	s.Uptime, s.MaxMemory = h.env.Host.Now()-h.started, h.env.Config.Cache.MaxMemory
 	s.CachedKeys, s.UsedMemory = cache.Keys, cache.UsedMemory
@@ -192,7 +192,7 @@ func (h *Hub) Status() status.Snapshot {
 
 // Drain fails readiness, and closes each client as soon as it has no command in flight
 // and no transaction open. It calls done when none is left.
-func (h *Hub) Drain(done func()) {
+func (h *Frontend) Drain(done func()) {
 	h.draining, h.roster.onEmpty = true, done
 	for _, s := range h.roster.all {
 		s.wake()
@@ -201,7 +201,7 @@ func (h *Hub) Drain(done func()) {
 }
 
 // Close closes every client and every connection to Redis, and frees the cache.
-func (h *Hub) Close() {
+func (h *Frontend) Close() {
 	for len(h.roster.all) > 0 {
 		h.roster.all[0].end()
 	}

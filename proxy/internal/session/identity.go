@@ -34,7 +34,7 @@ type identity struct {
 // visit is a client's dealings with one node.
 type visit struct {
 	node   *upstream.Node
-	pass   upstream.Pass
+	pass   upstream.AuthGrant
 	seat   seat
 	noLine uint64 // the batch up to which no line could be opened
 	writes
@@ -52,9 +52,9 @@ func (id *identity) visit(node *upstream.Node) *visit {
 	return v
 }
 
-func (v *visit) admit(a *upstream.Account) {
+func (v *visit) admit(a *upstream.UserPool) {
 	v.pass.Drop()
-	v.pass = a.NewPass()
+	v.pass = a.NewGrant()
 }
 
 func (id *identity) leave() {
@@ -73,11 +73,11 @@ func (id *identity) remembers() bool {
 // the request waits, has been answered, or is to be routed again as a locked client's.
 func (id *identity) admit(e *request, node *upstream.Node) (*visit, wait) {
 	s, v, c := id.s, id.visit(node), id.login.Credentials
-	if v.pass.Stands() {
+	if v.pass.Valid() {
 		return v, notWaiting
 	}
-	if !c.Auth || id.lent || id.remembers() || node.Unreachable(s.now) {
-		if a, known := node.Welcome(c, s.now); known {
+	if !c.Auth || id.lent || id.remembers() || node.ServesStale(s.now) {
+		if a, known := node.CachedLogin(c, s.now); known {
 			if id.judged(v, a); a == nil {
 				return nil, notWaiting
 			}
@@ -90,8 +90,8 @@ func (id *identity) admit(e *request, node *upstream.Node) (*visit, wait) {
 		if id.status.standing == confirmed || (id.lent && c.Auth) {
 			since = 0 // any check will do
 		}
-		node.Verify(c, since, func(a *upstream.Account, err error) {
-			if own := node.OwnAccount(); id.lent && c.Auth && upstream.Denied(err) && own != nil {
+		node.Verify(c, since, func(a *upstream.UserPool, err error) {
+			if own := node.OwnUserPool(); id.lent && c.Auth && upstream.Denied(err) && own != nil {
 				a, err = own, nil // the file and the server do not change at the same moment
 			}
 			if s.phase != ended && (err == nil || (upstream.Denied(err) && !c.Auth)) {
@@ -107,7 +107,7 @@ func (id *identity) admit(e *request, node *upstream.Node) (*visit, wait) {
 }
 
 // judged takes in Redis's word: an account, or nil if it wants a password.
-func (id *identity) judged(v *visit, a *upstream.Account) {
+func (id *identity) judged(v *visit, a *upstream.UserPool) {
 	if id.locked = a == nil; a != nil {
 		v.admit(a)
 	}
@@ -128,7 +128,7 @@ func (id *identity) greet(e *request) (reason wait, over bool) {
 			return forEarlier, false
 		}
 		s.privates.closeAll() // RESET has logged out any that it still has
-		id.login.Credentials, id.lent = s.hub.env.Housekeeper(), true
+		id.login.Credentials, id.lent = s.hub.env.OwnCredentials(), true
 	}
 	if welcome && e.logsIn() {
 		return notWaiting, true // its own login will tell
@@ -171,7 +171,7 @@ func (id *identity) check(e *request) (reason wait, refusal resp.Reply) {
 	switch down := t == nil || (err != nil && !upstream.Denied(err)); {
 	case s.phase == serving && id.locked:
 		return notWaiting, noAuth
-	case s.phase == serving && (len(s.privates.all) > 0 || slices.ContainsFunc(id.visits, func(v *visit) bool { return v.pass.Stands() })):
+	case s.phase == serving && (len(s.privates.all) > 0 || slices.ContainsFunc(id.visits, func(v *visit) bool { return v.pass.Valid() })):
 		return notWaiting, nil
 	case down && s.phase == greeting && !welcome:
 		s.close()
@@ -198,7 +198,7 @@ func (id *identity) check(e *request) (reason wait, refusal resp.Reply) {
 
 // relend follows a change of the credentials under upstream.
 func (id *identity) relend() {
-	if own := id.s.hub.env.Housekeeper(); id.lent {
+	if own := id.s.hub.env.OwnCredentials(); id.lent {
 		if own.UserName() != id.login.UserName() {
 			id.leave()
 		}
@@ -223,32 +223,32 @@ func (id *identity) shakeHands(e *request) (reason wait, taken bool) {
 	if s.privates.releaseIdle(true); len(s.privates.all) > 0 {
 		return notWaiting, false
 	}
-	var a *upstream.Account
+	var a *upstream.UserPool
 	request := e.handshake()
 	switch {
 	case e.logsIn() && request.NeedsLogin():
 		return id.refuseOverlong(e, node), true
 	case e.logsIn():
-		if (id.remembers() || node.Unreachable(s.now)) && (e.spec.Role == command.Hello || len(e.args) == 2 || len(e.args) == 3) {
-			a, _ = node.Welcome(id.login.After(e.spec.Role, e.args).Credentials, s.now)
+		if (id.remembers() || node.ServesStale(s.now)) && (e.spec.Role == command.Hello || len(e.args) == 2 || len(e.args) == 3) {
+			a, _ = node.CachedLogin(id.login.After(e.spec.Role, e.args).Credentials, s.now)
 		}
 	default:
 		v, reason := id.admit(e, node)
 		if v == nil {
 			return reason, true
 		}
-		a = v.pass.Account()
+		a = v.pass.User()
 	}
-	if a != nil && (s.hub.answersLocally(config.LocalHandshakes) || node.Unreachable(s.now)) {
+	if a != nil && (s.hub.answersLocally(config.LocalHandshakes) || node.ServesStale(s.now)) {
 		reply := resp.Reply(resp.OK)
 		if e.spec.Role != command.Auth {
-			reply = a.Recall(request, s.now)
+			reply = a.CachedHandshake(request, s.now)
 		}
 		if reply != nil && !s.hub.inShadow() {
 			id.complete(e, reply, node, a)
 			if e.logsIn() && !reply.IsError() {
 				id.letIn()
-				node.Anticipate(id.login.Credentials, id.status.since)
+				node.VerifyAhead(id.login.Credentials, id.status.since)
 			}
 			return notWaiting, true
 		}
@@ -267,7 +267,7 @@ func (id *identity) forward(first *request, node *upstream.Node) wait {
 		run, requests = append(run, e.handshake()), append(requests, e)
 	}
 	return s.waiter.await(first, forHandshake, node, func(done func(error)) {
-		node.Greet(id.login, run, func(replies []resp.Reply, a *upstream.Account, err error) {
+		node.RunHandshakes(id.login, run, func(replies []resp.Reply, a *upstream.UserPool, err error) {
 			for i, reply := range replies {
 				if s.phase == ended {
 					break
@@ -289,7 +289,7 @@ func (id *identity) tryFirst(e *request, node *upstream.Node) wait {
 		return id.refuseOverlong(e, node)
 	}
 	return id.s.waiter.await(e, forHandshake, node, func(done func(error)) {
-		node.Greet(id.login, []upstream.Handshake{e.handshake()}, func(replies []resp.Reply, _ *upstream.Account, err error) {
+		node.RunHandshakes(id.login, []upstream.Handshake{e.handshake()}, func(replies []resp.Reply, _ *upstream.UserPool, err error) {
 			if e.probed = err == nil; e.probed && replies[0].IsError() {
 				e.answer(replies[0])
 			}
@@ -311,7 +311,7 @@ func (id *identity) refuseOverlong(e *request, node *upstream.Node) wait {
 		return reason
 	}
 	return id.s.waiter.await(e, forHandshake, v.node, func(done func(error)) {
-		v.pass.Account().TryLogin(e.raw, func(reply resp.Reply, err error) {
+		v.pass.User().TryLogin(e.raw, func(reply resp.Reply, err error) {
 			if err == nil && reply.IsError() {
 				e.answer(reply)
 			} else if err == nil {
@@ -323,7 +323,7 @@ func (id *identity) refuseOverlong(e *request, node *upstream.Node) wait {
 }
 
 // complete answers a handshake. If that logs in, a is the account.
-func (id *identity) complete(e *request, reply resp.Reply, node *upstream.Node, a *upstream.Account) {
+func (id *identity) complete(e *request, reply resp.Reply, node *upstream.Node, a *upstream.UserPool) {
 	if reply.IsError() && id.s.sentinel.admits(e, reply) {
 		return
 	}

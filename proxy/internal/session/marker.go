@@ -37,7 +37,7 @@ func (v *visit) cover(p *private, e *request, aof bool) {
 	v.covering = p
 	v.onDisk = true
 	request := resp.Command("PING")
-	if v.node.OwnOffset() {
+	if v.node.WaitCountsOwnWrites() {
 		e.retry.marker = v.firstMarker(p, e.retry.marker, aof)
 		v.onDisk = e.retry.marker != byMessage
 		request = v.markerRequest(p, e.retry.marker)
@@ -54,7 +54,7 @@ func (v *visit) firstMarker(p *private, from marker, aof bool) marker {
 	if len(v.writtenKey) > 0 {
 		last = byKeySuffix
 	}
-	for a := p.conn.Account(); a != nil && from < last && a.RefusedMarkers&(1<<from) != 0; {
+	for a := p.conn.User(); a != nil && from < last && a.RefusedMarkers&(1<<from) != 0; {
 		from++
 	}
 	return from
@@ -87,7 +87,7 @@ func (v *visit) marked(p *private, e *request, reply resp.Reply) {
 	}
 	e.retry.unmarked = bytes.Clone(reply)
 	v.covering = nil
-	if a := p.conn.Account(); a != nil && reply.HasCode("NOPERM") && e.retry.marker < byKeySuffix {
+	if a := p.conn.User(); a != nil && reply.HasCode("NOPERM") && e.retry.marker < byKeySuffix {
 		a.RefusedMarkers |= 1 << e.retry.marker // the others depend on the client's key
 	}
 }

@@ -91,7 +91,7 @@ func (s *Session) needOf(e *request) status.Need {
 		return status.NeedCommand
 	}
 	if t := cache.For(e.args[1]); t.Mode == config.ModeBypass || t.Consistency == config.Strict ||
-		(e.seat != nil && !e.seat.line.Mirror.Tracking && t.Consistency != config.Timed) {
+		(e.seat != nil && !e.seat.line.Cache.Tracking && t.Consistency != config.Timed) {
 		return status.NeedExcluded
 	}
 	return status.NeedMiss

@@ -98,12 +98,12 @@ func (e *request) decidesNothing() bool {
 
 // orderOtherNodes puts the lines of a Cluster's other nodes behind a reply that is about to be
 // delivered. Without a request, it is a message.
-func (h *Hub) orderOtherNodes(source *upstream.Node, e *request) {
+func (h *Frontend) orderOtherNodes(source *upstream.Node, e *request) {
 	if !source.InCluster() {
 		return
 	}
 	// safeguard: other-nodes
-	source.Ledger.NewsForOtherNodes()
+	source.Coherence.OrderOtherNodes()
 	h.order.noteCause(source, e, h.env.Host.Now())
 	if !h.order.catchingUp {
 		h.order.catchingUp = true
@@ -111,7 +111,7 @@ func (h *Hub) orderOtherNodes(source *upstream.Node, e *request) {
 	}
 }
 
-func (h *Hub) catchUp() {
+func (h *Frontend) catchUp() {
 	h.order.catchingUp = false
 	now := h.env.Host.Now()
 	for _, n := range h.router.Nodes() {
@@ -182,7 +182,7 @@ func (s *Session) noteSwap(e *request, effects *coherence.Effects) {
 }
 
 // blameOrder tells the advisor which reply a cached read of that node has to wait for.
-func (h *Hub) blameOrder(node *upstream.Node, now time.Duration) {
+func (h *Frontend) blameOrder(node *upstream.Node, now time.Duration) {
 	cause := h.order.causeFor(node)
 	key := cause.key
 	if len(key) == 0 {

@@ -33,7 +33,7 @@ type outage struct {
 }
 
 // followOutage brings the availability up to date with the primaries.
-func (h *Hub) followOutage() {
+func (h *Frontend) followOutage() {
 	was := h.outage.state
 	if was == available {
 		h.outage.since = h.env.Host.Now()
@@ -53,7 +53,7 @@ func (h *Hub) followOutage() {
 }
 
 // reconnectClients closes the clients that have stayed through an outage.
-func (h *Hub) reconnectClients() {
+func (h *Frontend) reconnectClients() {
 	if h.stale {
 		return // they take errors for what cannot be served
 	}
@@ -62,7 +62,7 @@ func (h *Hub) reconnectClients() {
 	}
 }
 
-func (h *Hub) availability() availability {
+func (h *Frontend) availability() availability {
 	nodes := h.router.Primaries()
 	someNotDown := slices.ContainsFunc(nodes, func(n *upstream.Node) bool { return !n.Down() })
 	switch {
@@ -81,7 +81,7 @@ func (h *Hub) availability() availability {
 	return refusing
 }
 
-func (h *Hub) outageAge() time.Duration {
+func (h *Frontend) outageAge() time.Duration {
 	if h.outage.state == available {
 		return 0 // it has only just begun
 	}
@@ -89,11 +89,11 @@ func (h *Hub) outageAge() time.Duration {
 }
 
 // InOutage reports whether Redis has been lost.
-func (h *Hub) InOutage() bool { return h.outage.state != available }
+func (h *Frontend) InOutage() bool { return h.outage.state != available }
 
 // InheritOutage has a Redis that was never reached count as lost, as it was for the
 // process before this one.
-func (h *Hub) InheritOutage() {
+func (h *Frontend) InheritOutage() {
 	h.env.Reached = true
 	h.followOutage()
 }
@@ -114,7 +114,7 @@ func (s *Session) dismiss() {
 }
 
 // waitsOut reports whether a request that has found no way to a node is to try again.
-func (h *Hub) waitsOut(node *upstream.Node, err error) bool {
+func (h *Frontend) waitsOut(node *upstream.Node, err error) bool {
 	settings := &h.env.Config.Upstream
 	switch {
 	case errors.Is(err, upstream.ErrNoAnswer):

@@ -32,7 +32,7 @@ type popSlices struct {
 }
 
 // endsPops reports whether blocked workers have to leave.
-func (h *Hub) endsPops() bool { return h.draining || h.moving }
+func (h *Frontend) endsPops() bool { return h.draining || h.moving }
 
 // preparePop decides how a request is to wait, if it is a pop that will block. It may
 // have to ask Redis first.
@@ -52,7 +52,7 @@ func (p *private) preparePop(e *request) wait {
 	case !known && !e.probed:
 		e.probed = true
 		return s.waiter.await(e, forProbe, p.conn.Node(), func(done func(error)) {
-			p.conn.Account().ProbeUnblock(func() { done(nil) })
+			p.conn.User().ProbeUnblock(func() { done(nil) })
 		})
 	case p.blocking > 0:
 		return forEarlier // which may never end, and the slice would be stuck behind it
@@ -67,7 +67,7 @@ func (p *private) preparePop(e *request) wait {
 // nextSlice returns the request for a pop's next slice.
 func (e *request) nextSlice(now time.Duration) []byte {
 	length := sliceLength
-	if e.slices.deadline != 0 && e.private.conn.Node().TakesFractions() {
+	if e.slices.deadline != 0 && e.private.conn.Node().TakesFractionalTimeouts() {
 		length = min(length, e.slices.deadline-now)
 	}
 	e.slices.sliceEnd = now + length

@@ -27,7 +27,7 @@ var (
 // requests, and follows the state that they leave.
 type private struct {
 	s      *Session
-	conn   *upstream.Private
+	conn   *upstream.DedicatedConn
 	mirror bool // it only brings another node's keyspace notifications
 	anyDB  bool // it is not in the client's database
 	used   time.Duration
@@ -166,7 +166,7 @@ func (p *private) send(e *request) wait {
 
 // sendProbe sends a script's redirect probe, if it has one.
 func (p *private) sendProbe(e *request) {
-	probe := e.beginProbe(p.conn.Account())
+	probe := e.beginProbe(p.conn.User())
 	if probe == nil {
 		return
 	}
@@ -189,7 +189,7 @@ func (p *private) awaitsLogin() bool {
 // attempt keeps what a command writes from being served stale. In a transaction that counts from EXEC.
 func (p *private) attempt(spec *command.Spec, args [][]byte) {
 	if p.attempts.Add(coherence.EffectsOf(spec, args, spec.Role != command.Exec)); !p.queuing || spec.Role == command.Exec {
-		p.conn.Node().Ledger.Attempt(&p.attempts, p.s.now)
+		p.conn.Node().Coherence.NoteAttempt(&p.attempts, p.s.now)
 		p.attempts = coherence.Effects{}
 	}
 }
@@ -203,7 +203,7 @@ func (p *private) beginWrite(e *request, spec *command.Spec, effects coherence.E
 		return nil
 	}
 	p.s.noteSwap(e, &p.silent)
-	write := p.conn.Node().Ledger.BeginWrite(&p.silent)
+	write := p.conn.Node().Coherence.BeginWrite(&p.silent)
 	p.silent = coherence.Effects{}
 	return write
 }
@@ -219,7 +219,7 @@ func (p *private) expectCommand(e *request, spec *command.Spec, args [][]byte, w
 		x.miscount = p.takeMiscount(x.role)
 	}
 	x.script = spec.Flags&command.Script != 0 && !s.who.locked
-	if x.effects = coherence.EffectsOf(spec, args, node.NamesWrites() && spec.Role != command.Exec); x.effects.Any() {
+	if x.effects = coherence.EffectsOf(spec, args, node.InvalidatesLocally() && spec.Role != command.Exec); x.effects.Any() {
 		s.forestall(node, x.effects)
 	}
 	x.unannounced = p.beginWrite(e, spec, x.effects)
@@ -251,7 +251,7 @@ func (p *private) expectCommand(e *request, spec *command.Spec, args [][]byte, w
 
 // mayBreakLines reports whether a command's error may read as several replies.
 func (p *private) mayBreakLines(spec *command.Spec) bool {
-	a := p.conn.Account()
+	a := p.conn.User()
 	if a == nil || spec.Flags&command.Script == 0 {
 		return spec.Flags&(command.Script|command.LoadsCode) != 0
 	}
@@ -331,7 +331,7 @@ func (p *private) throttle() {
 		p.paused = pause
 		p.conn.Conn().SetReading(!pause)
 	}
-	p.conn.Await(!p.idle() && p.blocking == 0 && !pause && p.conn.Conn().Backlog() < wire.Large, s.now)
+	p.conn.SetAwaiting(!p.idle() && p.blocking == 0 && !pause && p.conn.Conn().Backlog() < wire.Large, s.now)
 }
 
 // Receive implements upstream.Borrower.
@@ -346,7 +346,7 @@ func (p *private) Receive(now time.Duration) {
 		if frame == nil {
 			break
 		}
-		p.news.stamp = coherence.Stamp{} // it counts only as the last frame
+		p.news.stamp = coherence.Timestamp{} // it counts only as the last frame
 		p.take(frame)
 	}
 	p.deliver(now)
@@ -418,7 +418,7 @@ func (p *private) abandon() (owed []*request) {
 		if e := x.request; x.purpose == completes {
 			if owed = append(owed, e); p.s.hub.stale && !p.s.who.locked {
 				effects := e.effectsOn(true)
-				node.Ledger.Attempt(&effects, now)
+				node.Coherence.NoteAttempt(&effects, now)
 			}
 		}
 	}

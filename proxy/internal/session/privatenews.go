@@ -18,12 +18,12 @@ type news struct {
 	messages *request // takes further frames that nothing has asked for
 	real     bool     // it orders later reads of its node
 	unbidden bool
-	stamp    coherence.Stamp
+	stamp    coherence.Timestamp
 }
 
 // stamp sends TIME behind the commands so far, if that keeps a hot line from falling behind.
 func (p *private) stamp() {
-	if p.unstamped && p.takesOwnCommands() && !p.subscriptions.any() && p.conn.WantsStamp(p.s.now) {
+	if p.unstamped && p.takesOwnCommands() && !p.subscriptions.any() && p.conn.WantsTimestamp(p.s.now) {
 		p.sendOwn(timeRequest, expectation{purpose: stamps, small: true, sent: p.s.now})
 	}
 	p.unstamped = false
@@ -34,7 +34,7 @@ func (p *private) deliver(now time.Duration) {
 	n := p.news
 	var hold *upstream.Hold
 	if n.real {
-		hold = p.conn.Node().Announce(nil, n.stamp, n.unbidden, now)
+		hold = p.conn.Node().OrderReads(nil, n.stamp, n.unbidden, now)
 	}
 	for _, e := range n.ripe {
 		e.await(p.s.holdFor(e, p.conn.Node(), hold))

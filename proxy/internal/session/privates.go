@@ -106,20 +106,20 @@ func (ps *privates) send(e *request, node *upstream.Node) wait {
 	}
 	p = &private{s: s, mirror: e.mirror}
 	if !s.who.locked {
-		if conn := s.who.visit(node).pass.Account().Take(login, anyDB, p); conn != nil {
+		if conn := s.who.visit(node).pass.User().Take(login, anyDB, p); conn != nil {
 			ps.add(p, conn)
 			return p.send(e)
 		}
 	}
 	return s.waiter.await(e, forConnection, node, func(done func(error)) {
-		node.Borrow(*login, anyDB, s.who.locked, p, func(conn *upstream.Private, err error) {
+		node.Borrow(*login, anyDB, s.who.locked, p, func(conn *upstream.DedicatedConn, err error) {
 			switch {
 			case err != nil && upstream.Denied(err) && !login.Auth && !s.who.locked:
 				s.who.locked, err = true, nil
 			case err != nil:
 			case s.phase == ended:
 				conn.Release()
-			case s.who.locked && conn.Account() != nil: // Redis wants no password any more
+			case s.who.locked && conn.User() != nil: // Redis wants no password any more
 				conn.Release()
 				s.who.locked, s.phase = false, min(s.phase, greeting)
 			default:
@@ -130,7 +130,7 @@ func (ps *privates) send(e *request, node *upstream.Node) wait {
 	})
 }
 
-func (ps *privates) add(p *private, conn *upstream.Private) {
+func (ps *privates) add(p *private, conn *upstream.DedicatedConn) {
 	s := ps.s
 	p.conn, p.anyDB, p.used = conn, conn.DB() != s.who.login.DB, s.now
 	ps.all = append(ps.all, p)
@@ -171,7 +171,7 @@ func (ps *privates) tend() {
 	for _, p := range ps.all {
 		// Redis's timeout is for idle clients, and this one may be busy elsewhere.
 		if p.idle() && p.takesOwnCommands() {
-			p.conn.KeepAlive(ps.active > p.conn.Heard()+time.Millisecond && ps.active > p.used, s.now)
+			p.conn.KeepAlive(ps.active > p.conn.LastHeard()+time.Millisecond && ps.active > p.used, s.now)
 		}
 	}
 	if s.leaving() || s.hub.endsPops() {

@@ -120,7 +120,7 @@ func (p *private) pair(frame resp.Reply) {
 		if x.purpose <= continues && !showsNothing(role) && !p.s.who.locked {
 			// safeguard: private-news
 			p.noteNews(x.request)
-			p.news.unbidden = p.news.unbidden || (x.blocks && p.s.now-p.used > 2*node.Trip())
+			p.news.unbidden = p.news.unbidden || (x.blocks && p.s.now-p.used > 2*node.RoundTrip())
 		}
 	}
 	reply := frame
@@ -129,8 +129,8 @@ func (p *private) pair(frame resp.Reply) {
 	}
 	switch e := x.request; {
 	case x.purpose == stamps:
-		p.news.stamp = upstream.Stamp(frame, x.sent)
-		p.conn.StampRefused(frame)
+		p.news.stamp = upstream.ParseTimestamp(frame, x.sent)
+		p.conn.NoteTimeReply(frame)
 	case x.purpose == marks:
 		p.s.who.visit(node).marked(p, e, frame)
 	case x.purpose == probes:
@@ -210,9 +210,9 @@ func (p *private) observe(x *expectation, reply resp.Reply) resp.Reply {
 	default:
 	}
 	if upstream.IsHandshake(x.role) {
-		p.conn.Follow(x.role, x.args, p.used)
+		p.conn.FollowHandshake(x.role, x.args, p.used)
 		if s.who.adopt(x.role, x.args); upstream.LogsIn(x.role, x.args) {
-			s.who.visit(p.conn.Node()).admit(p.conn.Account())
+			s.who.visit(p.conn.Node()).admit(p.conn.User())
 			s.who.status.standing = confirmed
 		}
 	}

@@ -54,7 +54,7 @@ func (id *identity) needConfirmation() bool {
 	c := &id.status
 	if !c.needed {
 		c.needed = true
-		id.defaultNode().Needed(id.login.Credentials)
+		id.defaultNode().NoteVerifyNeeded(id.login.Credentials)
 	}
 	if c.standing == provisional {
 		id.settle()
@@ -87,7 +87,7 @@ func (id *identity) confirmBeside(node *upstream.Node) {
 
 func (id *identity) confirm(node *upstream.Node, done func(error)) {
 	credentials, since := id.login.Credentials, id.status.since
-	node.Verify(credentials, since, func(_ *upstream.Account, err error) {
+	node.Verify(credentials, since, func(_ *upstream.UserPool, err error) {
 		current := id.login.Credentials == credentials && id.status.since == since
 		switch {
 		case !current: // it has logged in again
@@ -127,7 +127,7 @@ func (id *identity) tryRelease(e *request) bool {
 
 // closeProvisional closes the clients that were let in from memory, which Redis's first check
 // since has not borne out.
-func (h *Hub) closeProvisional(c upstream.Credentials) {
+func (h *Frontend) closeProvisional(c upstream.Credentials) {
 	for _, s := range h.roster.all {
 		if s.who.login.Credentials == c {
 			s.who.closeIfProvisional()
@@ -136,8 +136,8 @@ func (h *Hub) closeProvisional(c upstream.Credentials) {
 }
 
 // anticipateClient starts the check for a client that has just connected, in case it gives no login.
-func (h *Hub) anticipateClient(now time.Duration) {
+func (h *Frontend) anticipateClient(now time.Duration) {
 	if t := h.router.Topology(); t != nil {
-		t.Owner(hashslot.None).Anticipate(upstream.Credentials{}, now)
+		t.Owner(hashslot.None).VerifyAhead(upstream.Credentials{}, now)
 	}
 }

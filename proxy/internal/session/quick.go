@@ -28,7 +28,7 @@ type plannedRead struct {
 	coherence.Read
 	parser resp.Parser // which holds its arguments
 	size   int
-	line   *upstream.Line
+	line   *upstream.SharedConn
 }
 
 // readRuns are shared, so that one stays in the processor's cache however many clients there are.
@@ -50,12 +50,12 @@ func (s *Session) Answer(p, out []byte) (taken int, replies []byte) {
 			}
 		}
 		read := &reads[0]
-		reply, life, ok := read.line.Mirror.Hit(out, &read.Read, coherence.AtOnce, now)
+		reply, life, ok := read.line.Cache.Hit(out, &read.Read, coherence.AtOnce, now)
 		if !ok || read.Ageing(life, now) {
 			break
 		}
 		if taken == 0 {
-			read.line.Want()
+			read.line.CountRead()
 		}
 		out, taken = r.count(&read.Read, reply, len(out), read.line, life, s.who.login.RESP3, now), taken+read.size
 	}
@@ -67,7 +67,7 @@ func (s *Session) Answer(p, out []byte) (taken int, replies []byte) {
 
 // plan plans reads up to the first request that cannot be a hit, and prefetches their entries.
 func (run *readRun) plan(s *Session, p []byte, now time.Duration) []plannedRead {
-	var line *upstream.Line
+	var line *upstream.SharedConn
 	n, lookups := 0, run.lookups[:0]
 	for ; len(p) > 0 && len(lookups) < lookaheadDepth; n++ {
 		read := &run.reads[n]
@@ -80,15 +80,15 @@ func (run *readRun) plan(s *Session, p []byte, now time.Duration) []plannedRead 
 			break
 		}
 		if line == nil || s.topology.IsCluster() {
-			if line = s.lineAt(s.topology.SlotOf(spec, args)); line == nil || !line.Hot(now) {
+			if line = s.lineAt(s.topology.SlotOf(spec, args)); line == nil || !line.ReadLately(now) {
 				break
 			}
 		}
-		if line.Mirror.Plan(&read.Read, spec, args, &s.hub.env.Config.Cache); read.Mode != config.ModeCache {
+		if line.Cache.Plan(&read.Read, spec, args, &s.hub.env.Config.Cache); read.Mode != config.ModeCache {
 			break
 		}
 		for _, key := range read.Keys[:min(len(read.Keys), lookaheadDepth)] {
-			lookups = append(lookups, line.Mirror.Lookup(key))
+			lookups = append(lookups, line.Cache.Lookup(key))
 		}
 		read.line, p = line, p[read.size:]
 	}
@@ -104,7 +104,7 @@ func (s *Session) atRest() bool {
 }
 
 // lineAt returns the line for a slot, if the client has joined it.
-func (s *Session) lineAt(slot int) *upstream.Line {
+func (s *Session) lineAt(slot int) *upstream.SharedConn {
 	if slot == hashslot.Mixed {
 		return nil
 	}

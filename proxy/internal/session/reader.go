@@ -37,9 +37,9 @@ func (r *reader) reconfigure(cache *config.Cache) {
 }
 
 // plan makes a command the read in hand.
-func (r *reader) plan(line *upstream.Line, spec *command.Spec, args [][]byte) *coherence.Read {
+func (r *reader) plan(line *upstream.SharedConn, spec *command.Spec, args [][]byte) *coherence.Read {
 	s := r.s
-	if line.Mirror.Plan(&r.read, spec, args, &s.hub.env.Config.Cache); r.read.Cached() && s.spreader.skipsCache() {
+	if line.Cache.Plan(&r.read, spec, args, &s.hub.env.Config.Cache); r.read.Cached() && s.spreader.skipsCache() {
 		r.read.Exclude(status.ReasonPrivate)
 	}
 	return &r.read
@@ -57,8 +57,8 @@ func (r *reader) answer(e *request, v *visit) bool {
 	case e.spec.Cache != command.Never:
 		return r.hitAtOnce(e, line)
 	case e.spec == echoSpec && len(e.args) == 2 && s.hub.answersLocally(config.LocalHandshakes):
-		reply = v.pass.Account().Recall(e.handshake(), s.now)
-	case e.spec == pingSpec && s.hub.answersLocally(config.LocalPing) && line.WouldPong(s.now):
+		reply = v.pass.User().CachedHandshake(e.handshake(), s.now)
+	case e.spec == pingSpec && s.hub.answersLocally(config.LocalPing) && line.AnswersPing(s.now):
 		if reply = resp.Reply("+PONG\r\n"); len(e.args) == 2 {
 			reply = resp.AppendBulk(nil, e.args[1])
 		}
@@ -74,7 +74,7 @@ func (r *reader) answer(e *request, v *visit) bool {
 
 var echoSpec, pingSpec = specOf("ECHO"), specOf("PING")
 
-func (r *reader) hitAtOnce(e *request, line *upstream.Line) bool {
+func (r *reader) hitAtOnce(e *request, line *upstream.SharedConn) bool {
 	if r.plan(line, e.spec, e.args).Mode != config.ModeCache {
 		return false
 	}
@@ -86,16 +86,16 @@ func (r *reader) hitAtOnce(e *request, line *upstream.Line) bool {
 }
 
 // hit gives the read in hand the hit test, and if it passes gives its request the reply.
-func (r *reader) hit(e *request, line *upstream.Line, turn coherence.Turn) bool {
+func (r *reader) hit(e *request, line *upstream.SharedConn, turn coherence.Turn) bool {
 	s := r.s
-	reply, life, ok := line.Mirror.Hit(e.reply[:0], &r.read, turn, s.now)
+	reply, life, ok := line.Cache.Hit(e.reply[:0], &r.read, turn, s.now)
 	if !ok {
 		return false
 	}
-	if !line.Hot(s.now) { // so the first hit after a pause, and a few a second of steady ones
-		line.Mirror.SampleHit(&r.read, len(reply), s.now)
+	if !line.ReadLately(s.now) { // so the first hit after a pause, and a few a second of steady ones
+		line.Cache.SampleHit(&r.read, len(reply), s.now)
 	}
-	line.Heat(s.now)
+	line.NoteRead(s.now)
 	e.reply = r.count(&r.read, reply, 0, line, life, e.inRESP3(), s.now)
 	if r.nextCheck <= 0 {
 		r.reconfigure(&s.hub.env.Config.Cache)
@@ -109,9 +109,9 @@ func (r *reader) hit(e *request, line *upstream.Line, turn coherence.Turn) bool 
 
 // count takes note of a hit, whose reply is out[start:], and converts that for the
 // client. It changes nothing that sessions share, but under locks of their own.
-func (r *reader) count(read *coherence.Read, out []byte, start int, line *upstream.Line, life localcache.Life, resp3 bool, now time.Duration) []byte {
+func (r *reader) count(read *coherence.Read, out []byte, start int, line *upstream.SharedConn, life localcache.Life, resp3 bool, now time.Duration) []byte {
 	for _, key := range read.Keys {
-		if line.Warm(key); r.tap.Wants(key.Hash) {
+		if line.NoteHit(key); r.tap.Wants(key.Hash) {
 			r.tap.Read(advice.Read{Key: key.Name, Hash: key.Hash, Hit: true, Size: (len(out) - start) / len(read.Keys), Expiry: life.Expiry, Now: now})
 		}
 	}
@@ -133,14 +133,14 @@ func (r *reader) convert(read *coherence.Read, out []byte, start int, resp3 bool
 
 // snapshot answers a transaction of reads if all of them hit, and otherwise returns nil.
 // No invalidation is applied meanwhile, so it is one snapshot.
-func (r *reader) snapshot(e *request, line *upstream.Line) (reply resp.Reply) {
-	s, tx, m := r.s, e.tx, line.Mirror
+func (r *reader) snapshot(e *request, line *upstream.SharedConn) (reply resp.Reply) {
+	s, tx, m := r.s, e.tx, line.Cache
 	if !tx.cacheable || !s.hub.answersLocally(config.LocalTransactions) {
 		return nil
 	}
 	mode := s.hub.env.Config.Cache.Mode
 	for _, c := range tx.commands {
-		if read := r.plan(line, c.spec, c.args); read.Mode != mode || !m.Foretell(read, coherence.InTurn, s.now) {
+		if read := r.plan(line, c.spec, c.args); read.Mode != mode || !m.WouldHit(read, coherence.InTurn, s.now) {
 			return nil
 		}
 	}
@@ -148,7 +148,7 @@ func (r *reader) snapshot(e *request, line *upstream.Line) (reply resp.Reply) {
 		s.hub.counts.ShadowHits += uint64(len(tx.commands))
 		return resp.Reply(resp.OK) // which is not used
 	}
-	line.Heat(s.now)
+	line.NoteRead(s.now)
 	reply, before := resp.AppendHeader(tx.acknowledgements(), resp.Array, len(tx.commands)), r.hits
 	for _, c := range tx.commands {
 		out, life, ok := m.Hit(reply, r.plan(line, c.spec, c.args), coherence.AtOnce, s.now)
@@ -170,23 +170,23 @@ func (r *reader) standIn(e *request, node *upstream.Node) bool {
 	}
 	if !e.isRead() {
 		effects := e.effectsOn(true)
-		node.Ledger.Attempt(&effects, s.now)
+		node.Coherence.NoteAttempt(&effects, s.now)
 		return false
 	}
-	if !node.Unreachable(s.now) || !s.queue.settled() {
+	if !node.ServesStale(s.now) || !s.queue.settled() {
 		return false
 	}
-	line := node.LineFor(&s.who.login)
-	a, _ := node.Welcome(s.who.login.Credentials, s.now)
+	line := node.SharedConnFor(&s.who.login)
+	a, _ := node.CachedLogin(s.who.login.Credentials, s.now)
 	// safeguard: stale-login
-	if line == nil || (a == nil && !s.who.visit(node).pass.Stands()) {
+	if line == nil || (a == nil && !s.who.visit(node).pass.Valid()) {
 		return false
 	}
 	read := r.plan(line, e.spec, e.args)
-	if read.Mode != config.ModeCache || line.Mirror.Foretell(read, coherence.AtOnce, s.now) {
+	if read.Mode != config.ModeCache || line.Cache.WouldHit(read, coherence.AtOnce, s.now) {
 		return false
 	}
-	reply, _, ok := line.Mirror.Hit(e.reply[:0], read, coherence.Stranded, s.now)
+	reply, _, ok := line.Cache.Hit(e.reply[:0], read, coherence.Disconnected, s.now)
 	if ok {
 		line.ServedStale()
 		s.hub.counts.StaleHits++

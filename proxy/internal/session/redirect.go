@@ -76,7 +76,7 @@ const (
 const noScript = "-- nearside"
 
 // beginProbe returns the probe that has to go ahead of the request, or nil.
-func (e *request) beginProbe(a *upstream.Account) []byte {
+func (e *request) beginProbe(a *upstream.UserPool) []byte {
 	if e.spec.Flags&command.Script == 0 || e.place.Slot == hashslot.None {
 		return nil
 	}

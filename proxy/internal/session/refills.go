@@ -20,33 +20,33 @@ const (
 // Redis, never taken from a write: another's write could come between that and the
 // command that starts tracking.
 type refills struct {
-	hub        *Hub
+	hub        *Frontend
 	read       coherence.Read
 	inFlight   int
 	spentUntil time.Duration // when the refreshes so far will have been earned back
 }
 
 // plan reports whether a read of the proxy's own may be sent, and returns its expected size.
-func (r *refills) plan(line *upstream.Line, spec *command.Spec, args [][]byte) (size int, ok bool) {
+func (r *refills) plan(line *upstream.SharedConn, spec *command.Spec, args [][]byte) (size int, ok bool) {
 	h := r.hub
-	line.Mirror.Plan(&r.read, spec, args, &h.env.Config.Cache)
+	line.Cache.Plan(&r.read, spec, args, &h.env.Config.Cache)
 	size = h.sizes.expectOf(spec, args, modestReply)
-	return size, r.read.Cached() && r.inFlight < maxOwnReads && size <= largeReply && line.Expected()+size <= upstream.LineBudget
+	return size, r.read.Cached() && r.inFlight < maxOwnReads && size <= largeReply && line.Expected()+size <= upstream.SharedBudget
 }
 
 // again reads a key once more, in the way that takes only its name.
-func (r *refills) again(line *upstream.Line, key localcache.Key, entry localcache.Info, evenIfFilling bool) bool {
+func (r *refills) again(line *upstream.SharedConn, key localcache.Key, entry localcache.Info, evenIfFilling bool) bool {
 	if entry.Bare == 0 || entry.Size > largeReply {
 		return false
 	}
 	spec := command.ByID(entry.Bare)
 	args := [][]byte{[]byte(spec.Name), key.Name}
 	size, ok := r.plan(line, spec, args)
-	if !ok || r.read.Strict || (!evenIfFilling && line.Mirror.Filling(&r.read)) {
+	if !ok || r.read.Strict || (!evenIfFilling && line.Cache.Filling(&r.read)) {
 		return false
 	}
 	raw, f := resp.AppendCommand(nil, args...), r.hub.newFetch(line, nil)
-	r.send(f, f.fill.Again(line.Mirror, &r.read, raw, entry, r.hub.env.Host.Now()), size, raw)
+	r.send(f, f.fill.Again(line.Cache, &r.read, raw, entry, r.hub.env.Host.Now()), size, raw)
 	return true
 }
 
@@ -61,24 +61,24 @@ func (r *refills) send(f *fetch, replies, size int, raw []byte) {
 // afterWrite reads a cached key back in the same batch as its write, if that has been
 // paying. A store that renews a TTL or rewrites a value on every read would otherwise
 // never get a hit.
-func (r *refills) afterWrite(line *upstream.Line, spec *command.Spec, key localcache.Key, now time.Duration) {
+func (r *refills) afterWrite(line *upstream.SharedConn, spec *command.Spec, key localcache.Key, now time.Duration) {
 	reuse := r.hub.env.Store.Reuse
-	entry, cached := line.Mirror.Inspect(key, now) // before the invalidation can arrive
+	entry, cached := line.Cache.Inspect(key, now) // before the invalidation can arrive
 	switch {
-	case line.Node().NamesWrites():
+	case line.Node().InvalidatesLocally():
 	case cached:
 		if entry.Bare != 0 && ((entry.Hits > 0 && !spec.Replaces) || reuse.Written(key.Hash, entry)) {
 			r.again(line, key, entry, true)
 		}
 	case !spec.Replaces: // the read may be in the same pipeline
-		if _, ok := r.plan(line, command.Get, [][]byte{nil, key.Name}); ok && line.Mirror.Filling(&r.read) && reuse.Written(key.Hash, entry) {
+		if _, ok := r.plan(line, command.Get, [][]byte{nil, key.Name}); ok && line.Cache.Filling(&r.read) && reuse.Written(key.Hash, entry) {
 			r.again(line, key, localcache.Info{Bare: command.Get.ID}, true)
 		}
 	}
 }
 
 // refresh reads a key again whose entry has paid for that, within the budget.
-func (r *refills) refresh(line *upstream.Line, key localcache.Key, entry localcache.Info) {
+func (r *refills) refresh(line *upstream.SharedConn, key localcache.Key, entry localcache.Info) {
 	now := r.hub.env.Host.Now()
 	if r.spentUntil = max(r.spentUntil, now); r.spentUntil-now < refreshBurst*refreshCost && r.again(line, key, entry, false) {
 		r.spentUntil += refreshCost
@@ -86,18 +86,18 @@ func (r *refills) refresh(line *upstream.Line, key localcache.Key, entry localca
 }
 
 // renew is refresh for an entry that will soon pass max-age.
-func (r *refills) renew(line *upstream.Line, key localcache.Key) {
-	if entry, cached := line.Mirror.Inspect(key, r.hub.env.Host.Now()); cached && coherence.Paid(entry) {
+func (r *refills) renew(line *upstream.SharedConn, key localcache.Key) {
+	if entry, cached := line.Cache.Inspect(key, r.hub.env.Host.Now()); cached && coherence.WorthRefill(entry) {
 		r.refresh(line, key, entry)
 	}
 }
 
 // afterTransaction fills a read of a transaction that could not be answered, if it has
 // been seen before. The transaction itself cannot be a fill: it would need other commands in it.
-func (r *refills) afterTransaction(line *upstream.Line, spec *command.Spec, args [][]byte) {
-	now, m := r.hub.env.Host.Now(), line.Mirror
+func (r *refills) afterTransaction(line *upstream.SharedConn, spec *command.Spec, args [][]byte) {
+	now, m := r.hub.env.Host.Now(), line.Cache
 	size, ok := r.plan(line, spec, args)
-	if !ok || r.read.Strict || m.Foretell(&r.read, coherence.InTurn, now) || m.Filling(&r.read) || !r.hub.env.Store.Reuse.SeenBefore(r.read.Keys[0].Hash) {
+	if !ok || r.read.Strict || m.WouldHit(&r.read, coherence.InTurn, now) || m.Filling(&r.read) || !r.hub.env.Store.Reuse.SeenBefore(r.read.Keys[0].Hash) {
 		return
 	}
 	raw, f := resp.AppendCommand(nil, args...), r.hub.newFetch(line, nil)
@@ -105,10 +105,10 @@ func (r *refills) afterTransaction(line *upstream.Line, spec *command.Spec, args
 }
 
 // selfCheck sends a read that has just hit, for comparison only.
-func (r *refills) selfCheck(line *upstream.Line, read *coherence.Read, raw []byte) {
+func (r *refills) selfCheck(line *upstream.SharedConn, read *coherence.Read, raw []byte) {
 	if size, ok := r.plan(line, read.Spec, read.Args); ok && read.Spec.Cache != command.Seconds && read.Spec.Cache != command.Millis {
 		f := r.hub.newFetch(line, nil)
 		f.compare = true
-		r.send(f, f.fill.Begin(line.Mirror, &r.read, raw, false, r.hub.env.Host.Now()), size, raw)
+		r.send(f, f.fill.Begin(line.Cache, &r.read, raw, false, r.hub.env.Host.Now()), size, raw)
 	}
 }

@@ -71,7 +71,7 @@ type request struct {
 	due         uint64 // the mark of the barrier that a waiting read needs
 	expected    int    // bytes of its reply, by estimate and then in fact
 	depth       int    // of the wait for Redis that it is part of
-	place       topology.Place
+	place       topology.Target
 	gather      *gather // takes the reply, if this is one part of a command
 	fetch       *fetch  // a read's current call; replies to any other are ignored
 	private     *private
@@ -102,7 +102,7 @@ func (s *Session) newRequest(spec *command.Spec, raw []byte) *request {
 }
 
 func (e *request) init(s *Session, spec *command.Spec) *request {
-	e.s, e.spec, e.batch, e.place = s, spec, s.in.batch, topology.Nowhere
+	e.s, e.spec, e.batch, e.place = s, spec, s.in.batch, topology.AnyNode
 	if len(e.raw) > 0 {
 		if len(e.args) == 0 {
 			e.args = resp.Split(e.args, e.raw)
@@ -158,7 +158,7 @@ func (e *request) answer(reply []byte) {
 func (e *request) refuse(text string) { e.answer(resp.AppendError(nil, text)) }
 
 // add takes the next reply from a line.
-func (e *request) add(line *upstream.Line, reply resp.Reply) {
+func (e *request) add(line *upstream.SharedConn, reply resp.Reply) {
 	switch {
 	case e.tx != nil:
 		e.tx.add(e, reply, !e.inRESP3())
@@ -203,7 +203,7 @@ func (e *request) load() (load upstream.Load, prefix []byte) {
 	if e.retry.asking {
 		load.Replies, prefix = load.Replies+1, askingRequest
 	}
-	if probe := e.beginProbe(e.seat.line.Account()); probe != nil { // a script that needs ASKING takes no line
+	if probe := e.beginProbe(e.seat.line.User()); probe != nil { // a script that needs ASKING takes no line
 		load.Replies++
 		prefix = probe
 	}
@@ -267,7 +267,7 @@ func (e *request) answered(node *upstream.Node) bool {
 		}
 		return true
 	}
-	node.Heard(verdict)
+	node.NoteError(verdict)
 	if verdict.HasCode("CLUSTERDOWN") && s.topology.Serves(node, e.place.Slot) {
 		// safeguard: refusal-clears
 		node.Clear(status.CauseTopology) // it would refuse the cached reads too

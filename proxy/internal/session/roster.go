@@ -12,7 +12,7 @@ const firstClientID = 1 << 40
 
 // roster is a hub's sessions, and the limits on them together.
 type roster struct {
-	hub     *Hub
+	hub     *Frontend
 	all     []*Session
 	tended  []*Session    // those that need looking at on each tick
 	leaving int           // those that have closed their side, and so hold no place
@@ -23,7 +23,7 @@ type roster struct {
 }
 
 // Accept is a wire.Acceptor.
-func (h *Hub) Accept(conn wire.Conn, peer wire.Peer) wire.Handler {
+func (h *Frontend) Accept(conn wire.Conn, peer wire.Peer) wire.Handler {
 	r, maxClients := &h.roster, h.env.Config.Limits.MaxClients
 	if peer.Room != wire.Ample || len(r.all) >= maxClients {
 		r.dropDeparted()

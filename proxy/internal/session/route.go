@@ -134,7 +134,7 @@ func (s *Session) byLine(e *request, v *visit) (reason wait, taken bool) {
 	if !q.mayFollow(e, v.node, false) {
 		return forEarlier, true
 	}
-	line := v.pass.Line(s.who.login.DB)
+	line := v.pass.SharedConn(s.who.login.DB)
 	if line == nil {
 		return s.openLine(e, v), true
 	}
@@ -163,7 +163,7 @@ func (s *Session) byLine(e *request, v *visit) (reason wait, taken bool) {
 			return reason, true
 		}
 	}
-	switch crowded := size > modestReply && line.Expected()+size > upstream.LineBudget && line.Expected() > largeReply; {
+	switch crowded := size > modestReply && line.Expected()+size > upstream.SharedBudget && line.Expected() > largeReply; {
 	case e.pops() && q.pops >= maxPops, crowded && q.onLines > 0:
 		return forRoom, true
 	case crowded && size > largeReply:
@@ -193,7 +193,7 @@ func (s *Session) byLine(e *request, v *visit) (reason wait, taken bool) {
 // requests go on those that exist.
 func (s *Session) openLine(e *request, v *visit) wait {
 	return s.waiter.await(e, forLine, v.node, func(done func(error)) {
-		v.pass.Account().OpenLine(s.who.login, func(err error) {
+		v.pass.User().OpenShared(s.who.login, func(err error) {
 			if errors.Is(err, upstream.ErrNoConnection) {
 				v.noLine, err = s.in.batch, nil
 			}
@@ -203,8 +203,8 @@ func (s *Session) openLine(e *request, v *visit) wait {
 }
 
 // carries reports whether the line gives a request the reply that Redis would.
-func (s *Session) carries(e *request, v *visit, line *upstream.Line) (reason wait, ok bool) {
-	a, resp3 := v.pass.Account(), s.who.login.RESP3
+func (s *Session) carries(e *request, v *visit, line *upstream.SharedConn) (reason wait, ok bool) {
+	a, resp3 := v.pass.User(), s.who.login.RESP3
 	if may, _ := a.Transacts(); (resp3 && !line.RESP3()) || (e.tx != nil && !may) {
 		return notWaiting, false
 	}
@@ -229,7 +229,7 @@ func (s *Session) leadsToPrivate(first *request) bool {
 		return false
 	}
 	pops, v := 0, s.who.visit(s.topology.Primaries[0])
-	scripts, known := v.pass.Account().Scripts()
+	scripts, known := v.pass.User().Scripts()
 	for e := first; e != nil; e = e.next {
 		if e.state != unsent || e.spec.Route == command.Local {
 			break

@@ -22,7 +22,7 @@ import (
 // sent past it.
 type seat struct {
 	s          *Session
-	line       *upstream.Line
+	line       *upstream.SharedConn
 	head, tail *request
 	waiting    int    // requests in that state
 	written    keySet // by the writes among them; reading one of these would only wait to miss
@@ -97,7 +97,7 @@ func (t *seat) plan(e *request) *coherence.Read {
 
 // read has a read that could not hit at once wait its turn, or sends it.
 func (t *seat) read(e *request) {
-	s, m := t.s, t.line.Mirror
+	s, m := t.s, t.line.Cache
 	r := t.plan(e)
 	r.Changing = t.head != nil && t.written.hasAny(r.Keys)
 	turn, cached, filling := coherence.InTurn, false, false
@@ -107,15 +107,15 @@ func (t *seat) read(e *request) {
 		filling = m.Joinable(r)
 	}
 	if t.followsDecision() {
-		turn = coherence.Fenced // a Cluster client would send the read now, beside that command
+		turn = coherence.AfterBarrier // a Cluster client would send the read now, beside that command
 	}
 	if cached && r.Mode == config.ModeCache {
-		t.line.Heat(s.now)
+		t.line.NoteRead(s.now)
 		if entry, ok := m.Inspect(r.Keys[0], s.now); ok {
 			e.expected = max(e.expected, entry.Size)
 		}
 	}
-	needsBarrier := turn == coherence.Fenced || m.Behind()
+	needsBarrier := turn == coherence.AfterBarrier || m.Behind()
 	switch {
 	case r.Mode == config.ModeShadow:
 		t.shadowRead(e, r, cached && turn == coherence.InTurn, cached || filling)
@@ -144,13 +144,13 @@ func (t *seat) followsDecision() bool {
 
 // waitInTurn has a cached read wait for the client's earlier commands, and for the line to catch up.
 func (t *seat) waitInTurn(e *request) {
-	m := t.line.Mirror
+	m := t.line.Cache
 	first := t.head == nil
 	e.turn = coherence.InTurn
 	e.due = 0
 	if m.Behind() {
 		// safeguard: due
-		e.due = m.Due()
+		e.due = m.BarrierDue()
 	}
 	e.behind = first
 	if first && m.BehindOtherNodes() {
@@ -168,9 +168,9 @@ func (t *seat) waitInTurn(e *request) {
 // waitFenced has a read wait for a barrier that is sent now. That returns after every fill in
 // flight, and after every change that came before the read.
 func (t *seat) waitFenced(e *request) {
-	e.turn = coherence.Fenced
+	e.turn = coherence.AfterBarrier
 	// safeguard: fresh-barrier
-	e.due = t.line.Node().Ledger.NextMark()
+	e.due = t.line.Node().Coherence.NextSequence()
 	t.enter(e, waiting)
 	t.line.Barrier(t.s.hub.newFetch(t.line, e), e.due)
 }
@@ -185,14 +185,14 @@ func (t *seat) send(e *request, r *coherence.Read) {
 		return
 	}
 	f.compare = r.Mode == config.ModeShadow
-	load.Replies = f.fill.Begin(t.line.Mirror, r, e.raw, e.shadow != shadowHit, t.s.now)
+	load.Replies = f.fill.Begin(t.line.Cache, r, e.raw, e.shadow != shadowHit, t.s.now)
 	f.send(load, e.raw, t.s.now)
 }
 
 // write puts a write or a whole transaction on the line.
 func (t *seat) write(e *request) {
 	s, node := t.s, t.line.Node()
-	if !e.prefetched && e.next != nil && t.line.Mirror.Occupied() {
+	if !e.prefetched && e.next != nil && t.line.Cache.Occupied() {
 		t.lookAhead(e)
 	}
 	// safeguard: write-behind-reads
@@ -201,9 +201,9 @@ func (t *seat) write(e *request) {
 	}
 	t.demoteShadows()
 	t.enter(e, sent)
-	if effects := e.effectsOn(node.NamesWrites()); effects.Any() {
+	if effects := e.effectsOn(node.InvalidatesLocally()); effects.Any() {
 		e.effects = new(effects)
-		e.unannounced = node.Ledger.BeginWrite(e.effects)
+		e.unannounced = node.Coherence.BeginWrite(e.effects)
 		s.forestall(node, effects)
 		s.noteSwap(e, e.effects)
 	}
@@ -222,7 +222,7 @@ func (t *seat) write(e *request) {
 func (t *seat) lookAhead(e *request) {
 	lookups := make([]localcache.Lookup, 0, lookaheadDepth)
 	for ; e != nil && e.state == unsent && len(lookups) < lookaheadDepth && e.spec.Replaces && len(e.args) > 1; e = e.next {
-		e.prefetched, lookups = true, append(lookups, t.line.Mirror.Lookup(localcache.NewKey(e.args[1])))
+		e.prefetched, lookups = true, append(lookups, t.line.Cache.Lookup(localcache.NewKey(e.args[1])))
 	}
 	if len(lookups) > 1 {
 		localcache.Prefetch(lookups)
@@ -231,7 +231,7 @@ func (t *seat) lookAhead(e *request) {
 
 // forestall drops what a write names as it is sent, where no invalidation will.
 func (s *Session) forestall(node *upstream.Node, effects coherence.Effects) {
-	if effects.Flags = 0; node.NamesWrites() {
+	if effects.Flags = 0; node.InvalidatesLocally() {
 		node.Apply(&effects, s.now)
 	}
 }
@@ -246,15 +246,15 @@ func (t *seat) followUp(e *request, spec *command.Spec, args [][]byte) {
 		}
 		return
 	}
-	if h.counts.Writes++; !t.line.Mirror.Occupied() {
+	if h.counts.Writes++; !t.line.Cache.Occupied() {
 		return
 	}
 	t.s.reader.scratchKeys = spec.AppendKeys(t.s.reader.scratchKeys[:0], args)
 	for i, name := range t.s.reader.scratchKeys {
 		key := localcache.NewKey(name)
 		t.written.add(key.Hash)
-		if i == 0 && e.tx == nil && spec.AlwaysChanges(args) && !t.line.Node().NamesWrites() {
-			e.canary = t.line.Mirror.WatchWrite(key, t.s.now)
+		if i == 0 && e.tx == nil && spec.AlwaysChanges(args) && !t.line.Node().InvalidatesLocally() {
+			e.canary = t.line.Cache.WatchWrite(key, t.s.now)
 		}
 		if i == 0 && (spec.Replaces || spec.Flags&command.Retimes != 0) {
 			h.refills.afterWrite(t.line, spec, key, t.s.now)
@@ -268,7 +268,7 @@ func (t *seat) complete(e *request, hold *upstream.Hold, err error) {
 	s, node := t.s, t.line.Node()
 	if err != nil && s.hub.stale {
 		effects := e.effectsOn(true)
-		node.Ledger.Attempt(&effects, s.hub.env.Host.Now())
+		node.Coherence.NoteAttempt(&effects, s.hub.env.Host.Now())
 	}
 	if e.effects != nil && (err != nil || e.tx != nil || e.isScript() || !coherence.NeverBegan(e.reply)) {
 		node.Apply(e.effects, s.hub.env.Host.Now())
@@ -276,7 +276,7 @@ func (t *seat) complete(e *request, hold *upstream.Hold, err error) {
 	e.unannounced.End()
 	if e.canary {
 		e.canary = false
-		t.line.Mirror.WriteAnswered(err == nil && !resp.Reply(e.reply).IsError())
+		t.line.Cache.WriteAnswered(err == nil && !resp.Reply(e.reply).IsError())
 	}
 	if s.phase == ended {
 		return
@@ -320,7 +320,7 @@ func (t *seat) advance() {
 			continue
 		}
 		r := s.reader.plan(t.line, e.spec, e.args)
-		r.Due = e.due
+		r.Barrier = e.due
 		if r.Mode == config.ModeCache && s.reader.hit(e, t.line, e.turn) {
 			t.leave(e)
 			e.await(t.line.HoldOn(r.Keys))

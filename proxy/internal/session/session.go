@@ -33,7 +33,7 @@ const stalledAfter = 500 * time.Millisecond
 
 // Session is one client.
 type Session struct {
-	hub     *Hub
+	hub     *Frontend
 	conn    wire.Conn
 	id      int64
 	since   time.Duration
@@ -64,7 +64,7 @@ type Session struct {
 	resume func() // kept, so that waking allocates nothing
 }
 
-func newSession(h *Hub, conn wire.Conn, peer wire.Peer, id int64) *Session {
+func newSession(h *Frontend, conn wire.Conn, peer wire.Peer, id int64) *Session {
 	s := &Session{hub: h, conn: conn, id: id, since: h.env.Host.Now(), trusted: peer.Trusted}
 	s.in.s, s.waiter.s, s.out.s, s.who.s, s.reader.s, s.privates.s, s.tx.s, s.spreader.s, s.meter.s = s, s, s, s, s, s, s, s, s
 	s.sentinel.s, s.reader.tap = s, h.advisor.NewTap()

@@ -19,7 +19,7 @@ func (t *seat) shadowRead(e *request, r *coherence.Read, wouldHit, wouldWait boo
 	if atOnce {
 		// No barrier is sent in shadow mode. One would have taken a trip.
 		cause := s.hub.order.causeFor(node)
-		e.behind = cause.node != nil && s.now-cause.at < node.Trip()
+		e.behind = cause.node != nil && s.now-cause.at < node.RoundTrip()
 	}
 	if e.behind {
 		s.hub.blameOrder(node, s.now)

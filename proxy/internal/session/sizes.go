@@ -77,7 +77,7 @@ func (z *sizes) expectOf(spec *command.Spec, args [][]byte, guess int) int {
 // to be cached.
 func (z *sizes) suitsLine(e *request, size int, cache *config.Cache) bool {
 	return size <= largeReply || (e.spec.Cache != command.Never && cache.Mode != config.ModeBypass &&
-		int64(size/values(e.spec, e.args)) <= cache.MaxReplySize && (size <= upstream.LineBudget || e.spec.Cache != command.EachKey))
+		int64(size/values(e.spec, e.args)) <= cache.MaxReplySize && (size <= upstream.SharedBudget || e.spec.Cache != command.EachKey))
 }
 
 func (z *sizes) learn(e *request, size int) {

@@ -65,7 +65,7 @@ func (sp *spreader) spread(e *request) wait {
 	case e.mutes():
 		e.refuse("ERR nearside: on a Cluster, CLIENT REPLY can only be ON: a write whose redirect is not seen would be lost")
 	case role == command.Unwatch && watch != nil:
-		e.place = topology.On(watch.conn.Node())
+		e.place = topology.AtNode(watch.conn.Node())
 	case role == command.Unwatch, role == command.ClusterMode: // the proxy follows redirects itself, and reads from primaries
 		e.answer([]byte(resp.OK))
 	case role == command.Tracking || role == command.Sticky:
@@ -143,7 +143,7 @@ func (sp *spreader) divide(e *request, parts []cluster.Part, merge cluster.Merge
 			raw = e.raw
 		}
 		next := s.newRequest(e.spec, raw)
-		next.batch, next.placed, next.place, next.alone, next.gather, next.prefix = e.batch, true, part.Place, e.alone, g, e.prefix
+		next.batch, next.placed, next.place, next.alone, next.gather, next.prefix = e.batch, true, part.Target, e.alone, g, e.prefix
 		s.queue.insert(next, last)
 		made, last = append(made, next), next
 	}
@@ -160,7 +160,7 @@ func (sp *spreader) connections(has func(*private) bool) (chosen []*private) {
 func (sp *spreader) toEach(e *request, connections []*private, merge cluster.Merge) {
 	var parts []cluster.Part
 	for _, p := range connections {
-		parts = append(parts, cluster.Part{Place: topology.On(p.conn.Node())})
+		parts = append(parts, cluster.Part{Target: topology.AtNode(p.conn.Node())})
 	}
 	if len(parts) > 0 {
 		for i, part := range sp.divide(e, parts, merge) {
@@ -177,14 +177,14 @@ func (sp *spreader) subscribe(e *request) {
 	if len(s.privates.all) == 0 {
 		sp.notifying = nil // its earlier subscriptions have ended
 	}
-	e.place = topology.On(s.who.defaultNode())
+	e.place = topology.AtNode(s.who.defaultNode())
 	if p := s.privates.find(func(p *private) bool { return !p.mirror && p.hasUnshardedSubscriptions() }); p != nil {
-		e.place = topology.On(p.conn.Node())
+		e.place = topology.AtNode(p.conn.Node())
 	}
 	var parts []cluster.Part
 	if role == command.Unsubscribe || role == command.PUnsubscribe {
 		for _, p := range sp.connections(func(p *private) bool { return p.mirror }) {
-			parts = append(parts, cluster.Part{Place: topology.On(p.conn.Node())})
+			parts = append(parts, cluster.Part{Target: topology.AtNode(p.conn.Node())})
 		}
 	} else if args := slices.DeleteFunc(slices.Clone(e.args[1:]), func(name []byte) bool { return !mayNameKeyspace(name, role) }); len(args) > 0 {
 		if sp.notifying == nil {
@@ -192,12 +192,12 @@ func (sp *spreader) subscribe(e *request) {
 		}
 		for _, node := range s.topology.Primaries {
 			if node != e.place.Node {
-				parts = append(parts, cluster.Part{Place: topology.On(node), Request: resp.AppendCommand(nil, slices.Concat(e.args[:1], args)...)})
+				parts = append(parts, cluster.Part{Target: topology.AtNode(node), Request: resp.AppendCommand(nil, slices.Concat(e.args[:1], args)...)})
 			}
 		}
 	}
 	if len(parts) > 0 {
-		made := sp.divide(e, append(parts, cluster.Part{Place: e.place}), nil)
+		made := sp.divide(e, append(parts, cluster.Part{Target: e.place}), nil)
 		for _, part := range made[:len(parts)] {
 			part.mirror, part.silent = true, true
 		}
@@ -236,7 +236,7 @@ func (sp *spreader) setEverywhere(e *request) {
 	var parts []cluster.Part
 	for _, node := range s.topology.Primaries { // the others are told when they are first needed
 		if node == s.who.defaultNode() || s.privates.to(node, false) != nil || has("bcast") {
-			parts = append(parts, cluster.Part{Place: topology.On(node)})
+			parts = append(parts, cluster.Part{Target: topology.AtNode(node)})
 		}
 	}
 	off, optIn := has("off"), has("optin")
@@ -271,7 +271,7 @@ func (sp *spreader) waitEverywhere(e *request) {
 	beyondReach := false
 	for _, v := range sp.s.who.visits {
 		if v.wrote && sp.s.topology.Has(v.node) {
-			parts = append(parts, cluster.Part{Place: topology.On(v.node)})
+			parts = append(parts, cluster.Part{Target: topology.AtNode(v.node)})
 		} else {
 			beyondReach, v.recent = beyondReach || v.recent, false
 		}

@@ -12,7 +12,7 @@ import (
 // Export offers take each client that is between requests and holds no state in Redis,
 // and lets go of those that it takes. It returns how many are left. So that a busy one
 // comes to rest, it is not read for a moment: call Export again soon, or else Resume.
-func (h *Hub) Export(take func(wire.Conn, clientstate.Client) bool) (left int) {
+func (h *Frontend) Export(take func(wire.Conn, clientstate.Client) bool) (left int) {
 	now := h.env.Host.Now()
 	for i := len(h.roster.all) - 1; i >= 0; i-- {
 		s := h.roster.all[i]
@@ -49,14 +49,14 @@ func (s *Session) state(now time.Duration) clientstate.Client {
 }
 
 // LastID returns how many ids have been given to clients.
-func (h *Hub) LastID() int64 { return h.roster.lastID }
+func (h *Frontend) LastID() int64 { return h.roster.lastID }
 
 // SkipIDs keeps new clients from getting the ids of another Hub's, up to its LastID.
-func (h *Hub) SkipIDs(last int64) { h.roster.lastID = max(h.roster.lastID, last) }
+func (h *Frontend) SkipIDs(last int64) { h.roster.lastID = max(h.roster.lastID, last) }
 
 // Import returns the acceptor for a client that another Hub has exported. Redis judges
 // its credentials anew.
-func (h *Hub) Import(state clientstate.Client) wire.Acceptor {
+func (h *Frontend) Import(state clientstate.Client) wire.Acceptor {
 	return func(conn wire.Conn, _ wire.Peer) wire.Handler {
 		if state.Lent && !h.env.Config.Upstream.LoginClients {
 			state.Login.Credentials, state.Login.SelectedAs, state.Lent, state.Greeted = upstream.Credentials{}, upstream.Credentials{}, false, false
@@ -82,7 +82,7 @@ func (h *Hub) Import(state clientstate.Client) wire.Acceptor {
 
 // Quiet stops reading from the clients until Resume, and reports whether all that they
 // have sent has been answered, but for commands that block and take no job. Call it until it has.
-func (h *Hub) Quiet() bool {
+func (h *Frontend) Quiet() bool {
 	quiet := true
 	h.moving = true
 	for _, s := range h.roster.all {
@@ -98,7 +98,7 @@ func (h *Hub) Quiet() bool {
 }
 
 // Resume reads again from the clients that Export or Quiet has stopped.
-func (h *Hub) Resume() {
+func (h *Frontend) Resume() {
 	h.moving = false
 	for _, s := range h.roster.all {
 		if g, gated := s.conn.(*gate); gated {

@@ -12,7 +12,7 @@ import (
 )
 
 // NodeKeys names the nodes whose connections the hub can adopt.
-func (h *Hub) NodeKeys() (keys []string) {
+func (h *Frontend) NodeKeys() (keys []string) {
 	if t := h.router.Topology(); t != nil {
 		for _, n := range t.Primaries {
 			keys = append(keys, n.Key(t.IsCluster()))
@@ -22,7 +22,7 @@ func (h *Hub) NodeKeys() (keys []string) {
 }
 
 // ExportWithConnections is Export for the clients that need one connection, to one of those nodes.
-func (h *Hub) ExportWithConnections(nodeKeys []string, take func(client, redis wire.Conn, state clientstate.Client) bool) {
+func (h *Frontend) ExportWithConnections(nodeKeys []string, take func(client, redis wire.Conn, state clientstate.Client) bool) {
 	for i := len(h.roster.all) - 1; i >= 0; i-- {
 		s := h.roster.all[i]
 		if len(s.privates.all) != 1 || s.phase != serving || s.in.eof || s.tooMuchUnparsed() || s.who.locked ||
@@ -43,7 +43,7 @@ func (h *Hub) ExportWithConnections(nodeKeys []string, take func(client, redis w
 // tether returns nil if the client can do without the connection, or has more state
 // than a Tether holds.
 func (p *private) tether() *clientstate.Connection {
-	if p.multi || p.queuing || p.watching || p.raw || p.unsure || p.mirror || p.anyDB || p.closing || p.halfClosed || p.unblocked || p.conn.Account() == nil ||
+	if p.multi || p.queuing || p.watching || p.raw || p.unsure || p.mirror || p.anyDB || p.closing || p.halfClosed || p.unblocked || p.conn.User() == nil ||
 		(p.blocking == 0 && (!p.idle() || !p.holdsAnything())) {
 		return nil
 	}
@@ -115,13 +115,13 @@ func slicesOf(t *clientstate.Connection, index int, now time.Duration) *popSlice
 // Arrival imports a client with a Tether. Client and then Redis are the acceptors of its
 // two sockets, and Finish must follow even if one of them could not be adopted.
 type Arrival struct {
-	hub   *Hub
+	hub   *Frontend
 	state clientstate.Client
 	s     *Session
 }
 
 // ImportWithConnection begins an Arrival. It is safe from any goroutine.
-func (h *Hub) ImportWithConnection(state clientstate.Client) clientstate.Import {
+func (h *Frontend) ImportWithConnection(state clientstate.Client) clientstate.Import {
 	a := &Arrival{hub: h, state: state}
 	return clientstate.Import{Client: a.Client, Redis: a.Redis, Finish: a.Finish}
 }

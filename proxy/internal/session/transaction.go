@@ -190,8 +190,8 @@ func (t *transactor) take(e *request) (reason wait, taken bool) {
 	if v == nil {
 		return reason, true
 	}
-	may, known := v.pass.Account().Transacts()
-	if !known && e.batch > v.noLine && v.pass.Line(s.who.login.DB) == nil {
+	may, known := v.pass.User().Transacts()
+	if !known && e.batch > v.noLine && v.pass.SharedConn(s.who.login.DB) == nil {
 		return s.openLine(e, v), true
 	}
 	if may || !known {
@@ -261,7 +261,7 @@ func (t *transactor) tryQueueing(e *request, aborts bool) wait {
 		return reason
 	}
 	return s.waiter.await(e, forProbe, v.node, func(done func(error)) {
-		v.pass.Account().TryQueued(s.who.login, e.raw, func(verdict resp.Reply, err error) {
+		v.pass.User().TryQueued(s.who.login, e.raw, func(verdict resp.Reply, err error) {
 			_, redirected := topology.ParseRedirect(verdict, hashslot.None)
 			if e.probed = err == nil; e.probed && verdict.IsError() && !redirected {
 				tx.aborted = tx.aborted || aborts
@@ -293,14 +293,14 @@ func (t *transactor) finish(e *request) wait {
 		e.refuse(cluster.CrossSlot)
 	default:
 		tx.become(e)
-		if e.placed, e.place, e.prefix = true, (topology.Place{Slot: tx.slot}), prefix; watch != nil {
+		if e.placed, e.place, e.prefix = true, (topology.Target{Slot: tx.slot}), prefix; watch != nil {
 			tx.watched, e.alone, e.place.Node, e.retry.asking = true, true, watch.conn.Node(), watch.watch.asked
 		}
 		return notWaiting
 	}
 	if watch != nil {
 		unwatch := s.newRequest(unwatchSpec, resp.Command("UNWATCH"))
-		unwatch.silent, unwatch.placed, unwatch.alone, unwatch.place = true, true, true, topology.On(watch.conn.Node())
+		unwatch.silent, unwatch.placed, unwatch.alone, unwatch.place = true, true, true, topology.AtNode(watch.conn.Node())
 		s.queue.insert(unwatch, e)
 	}
 	return notWaiting

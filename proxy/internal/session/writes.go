@@ -167,7 +167,7 @@ func (p *private) takeMiscount(role command.Role) string {
 	id.visit(node)
 	for _, v := range id.visits {
 		elsewhere := v.node != node && v.wrote && p.s.topology.Has(v.node)
-		if elsewhere || (v.node == node && node.OwnOffset() && !v.covers(p, role == command.WaitAOF)) {
+		if elsewhere || (v.node == node && node.WaitCountsOwnWrites() && !v.covers(p, role == command.WaitAOF)) {
 			p.s.privates.waits = true // so the next transaction gets a marker
 			return uncoveredWrites
 		}

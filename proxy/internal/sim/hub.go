@@ -9,10 +9,10 @@ import (
 )
 
 // hub is the real proxy.
-type hub struct{ *session.Hub }
+type hub struct{ *session.Frontend }
 
 func newHub(host wire.Host, cfg config.Config, log *zap.Logger) hub {
-	h := session.NewHub(host, cfg, log)
+	h := session.NewFrontend(host, cfg, log)
 	h.Router().OnCluster = func() (wake func()) { return followCluster(host, &cfg, h.Router().Learn) }
 	return hub{h}
 }
