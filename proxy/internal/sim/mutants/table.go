@@ -3,26 +3,31 @@ package main
 import "time"
 
 const (
-	newRedis = "8.8.0" // its hash fields can expire
-	oldRedis = "6.2.6" // an HINCRBYFLOAT that fails there creates its key
+	// newRedis is a version whose hash fields can expire.
+	newRedis = "8.8.0"
+	// oldRedis is a version on which an HINCRBYFLOAT that fails creates its key.
+	oldRedis = "6.2.6"
 
-	late      = int64(300 * time.Millisecond) // as a reply may be
-	manyMarks = 1 << 40
+	// late is how long a slow reply may take, in nanoseconds.
+	late = int64(300 * time.Millisecond)
+	// farAhead is more sequence numbers than any run uses.
+	farAhead = 1 << 40
 )
 
-// The safeguards, in the order of docs/consistency.md.
+// mutants has one entry for each safeguard, in the order of docs/consistency.md. The name says what the
+// safeguard ensures, and the changes take it out.
 var mutants = []mutant{
 	remove("wire order: invalidations are applied", never("invalidations")),
-	remove("wire order: a flush empties the mirror", never("flush")),
-	remove("wire order: a line that is out of step is closed", always("token", 1)),
+	remove("wire order: a flush empties the cache partition", never("flush")),
+	remove("wire order: a shared connection that is out of step is closed", always("token", 1)),
 	remove("wire order: an error does not stand for the token", alsoIf("token", "reply.IsError()", 1)),
-	remove("wire order: after BUSY the token is sent as an unknown command", never("unknown-token", 0)),
-	remove("wire order: and that is sent at once", never("token-at-once")),
+	remove("wire order: after BUSY the token is an unknown command", never("unknown-token", 0)),
+	remove("wire order: that unknown command is sent at once", never("token-at-once")),
 	remove("wire order: an invalidation in an unfinished batch counts", skip("preview")),
-	remove("wire order: and is applied again in its turn", skip("after-preview")),
+	remove("wire order: that invalidation is applied again in its turn", skip("after-preview")),
 
 	remove("fills: an entry ends with its TTL", skip("ttl")),
-	remove("fills: the deadline counts from the sending", raise("ttl-from-sending", 0, late)),
+	remove("fills: the deadline counts from when the fill was sent", raise("ttl-from-sending", 0, late)),
 	remove("fills: one is dropped if its key changes meanwhile", skip("fill-invalidated")),
 	remove("fills: one is dropped by a flush", never("fill-flushed")),
 	remove("fills: one is dropped if Redis refused to track it", never("fill-untracked")),
@@ -41,37 +46,37 @@ var mutants = []mutant{
 	remove("writes: nothing that it touches hits while it is in flight", never("silent-in-flight")),
 	remove("writes: a BITFIELD that fails drops its key", never("silent-key")).
 		caughtBy("TestWritesThatSendNoInvalidationAreSeen", newRedis),
-	remove("writes: so does an HINCRBYFLOAT that fails", never("silent-key")).
+	remove("writes: an HINCRBYFLOAT that fails drops its key", never("silent-key")).
 		caughtBy("TestWritesThatSendNoInvalidationAreSeen", oldRedis),
 	remove("writes: one that is lost is not sent again",
 		skip("lost-write"),
 		precede("lost-write", "e.again()")),
-	remove("writes: nor from a private connection", never("lost-private-write")),
+	remove("writes: one lost on a dedicated connection is not sent again", never("lost-private-write")),
 
 	remove("swaps: an outside one is noticed", skip("outside-swap")),
 	remove("swaps: hits end when the poll goes unanswered", never("poll-life")),
 	remove("swaps: the reply waits for the other proxies", always("swap-hold")),
-	remove("swaps: and so do the client's later commands", never("behind-swap")),
+	remove("swaps: the client's later commands wait too", never("behind-swap")),
 
 	remove("samples: a mismatch empties the cache", skip("mismatch")),
 	remove("samples: a refusal empties the user's entries", never("own-read-refused")),
-	remove("samples: a hit waits for those that have rested", never("sample-life")),
+	remove("samples: hits wait for a recent sample", never("sample-life")),
 
-	remove("barriers: a line that is behind serves no hit", never("behind")),
-	remove("barriers: nor to a read that waits its turn", zero("due")),
-	remove("barriers: a reply on another line is news", never("line-news")),
-	remove("barriers: so is a fill that nobody waits for", never("refill-news")),
-	remove("barriers: a reply on a private connection is news", skip("private-news")),
-	remove("barriers: a message is news", never("message-news")),
-	remove("barriers: a request pays only earlier debts", raise("answered", 1, manyMarks)),
-	remove("barriers: a stamp must be later", always("later-stamp")),
+	remove("barriers: a shared connection that is behind serves no hit", never("behind")),
+	remove("barriers: a queued read waits until its connection has caught up", zero("due")),
+	remove("barriers: a reply on one shared connection puts the others behind", never("line-news")),
+	remove("barriers: a refill puts the other connections behind", never("refill-news")),
+	remove("barriers: a reply on a dedicated connection puts the shared ones behind", skip("private-news")),
+	remove("barriers: a pub/sub message puts the shared connections behind", never("message-news")),
+	remove("barriers: a request catches up only with what came before it", raise("answered", 1, farAhead)),
+	remove("barriers: a server timestamp must be later", always("later-stamp")),
 	remove("barriers: a reply waits for its hold", always("hold")),
-	remove("barriers: so does a hit on what it has filled", never("withheld")),
-	remove("barriers: a hold that gives up leaves a debt", skip("hold-gives-up")),
+	remove("barriers: a hit on what a held reply has filled waits too", never("withheld")),
+	remove("barriers: a hold that gives up leaves its connection behind", skip("hold-gives-up")),
 	remove("barriers: a strict hit waits for one", never("strict")),
 
 	remove("lease: hits end with it", always("lease-ends")),
-	remove("lease: it counts from the sending", raise("answered", 0, late)),
+	remove("lease: it counts from when the request was sent", raise("answered", 0, late)),
 	remove("lease: an error does not renew it", always("lease-error")),
 
 	remove("pipelines: a read is decided at its place in wire order", alsoIf("in-turn", "e.isRead()", 0)),
@@ -84,15 +89,15 @@ var mutants = []mutant{
 	remove("access: an ACL change through the proxy applies at once", skip("own-acl")),
 	remove("access: an outside ACL change is noticed", skip("outside-acl")),
 	remove("access: hits end when a check that used to work is refused", never("grants-failed")),
-	remove("access: hits end when it goes unanswered", never("grants-life")),
-	remove("access: credentials are checked again when their line closes", never("line-lost", 1, 0)),
-	remove("access: credentials are checked again when their last connection closes", skip("last-link")),
-	remove("access: a login is remembered for only a second", always("login-life", 0)),
+	remove("access: hits end when that check goes unanswered", never("grants-life")),
+	remove("access: a login is checked again when its shared connection closes", never("line-lost", 1, 0)),
+	remove("access: a login is checked again when its last connection closes", skip("last-link")),
+	remove("access: a login is cached for only a second", always("login-life", 0)),
 	remove("access: a provisional login is closed if it is refused", skip("login-refused")),
-	remove("access: it sends no write", never("provisional-write")),
-	remove("access: it gets no private connection", never("provisional-private")),
-	remove("access: it gets no miss", never("provisional-read")),
-	remove("access: an ACL change through the proxy ends remembered logins", skip("forget-logins")),
+	remove("access: a provisional login sends no write", never("provisional-write")),
+	remove("access: a provisional login gets no dedicated connection", never("provisional-private")),
+	remove("access: a provisional login gets no reply to a miss", never("provisional-read")),
+	remove("access: an ACL change through the proxy ends cached logins", skip("forget-logins")),
 	remove("access: an admin may read and write every key", never("admin-scope")).
 		caughtBy("TestAnAdminIsWhoeverMayReadAndWriteEveryKey", newRedis),
 
@@ -104,12 +109,12 @@ var mutants = []mutant{
 	remove("one server: the address is dialled every five seconds", skip("trial")),
 	remove("one server: the address is dialled after READONLY", skip("trial-after-readonly")),
 
-	remove("outages: a lost Redis gives no error", always("refusing")),
-	remove("outages: silence is none", never("silence")),
+	remove("outages: an unreachable Redis closes connections, and gives no error", always("refusing")),
+	remove("outages: silence is no outage", never("silence")),
 
 	remove("unknown server: it is recognised by its replies", never("foreign")).
 		caughtBy("TestAServerThatOnlyCallsItselfRedisIsOnlyForwardedTo", newRedis),
-	remove("unknown server: or by a late invalidation", skip("late-push")).
+	remove("unknown server: it is recognised by a late invalidation", skip("late-push")).
 		caughtBy("TestAServerWithoutSignsIsRecognisedByALateInvalidation", newRedis),
 	remove("unknown server: a write drops what it names", never("names-writes", 0)).
 		caughtBy("TestWritesAreSeenOnAServerWhosePushesComeLate", newRedis),
@@ -121,16 +126,16 @@ var mutants = []mutant{
 	remove("cluster: a deciding reply orders the other nodes", skip("other-nodes")),
 	remove("cluster: a barrier shows a primary that has been replaced", never("demoted")).
 		caughtBy("TestAJobDoesNotOutrunItsDataThroughAFailover", newRedis),
-	remove("cluster: and a slot that has been migrated atomically", never("new-epoch")).
+	remove("cluster: a barrier shows a slot that has been migrated atomically", never("new-epoch")).
 		caughtBy("TestAJobDoesNotOutrunItsDataThroughAnAtomicMigration", newRedis),
 	remove("cluster: absence is not cached", never("absent")),
 	remove("cluster: CLUSTERDOWN ends the hits", skip("refusal-clears")).
 		caughtBy("TestHitsEndWhenANodeAnswersCLUSTERDOWN", newRedis),
-	remove("cluster: hits end with its word that the node owns its slots", never("owns-slots")).
+	remove("cluster: hits end unless slot ownership is confirmed", never("owns-slots")).
 		caughtBy("TestAClusterServesWithoutTheGrantToListItsNodes", newRedis),
-	remove("cluster: the first node starts out not vouched for", skip("first-node")).
+	remove("cluster: the first node's slots start out unconfirmed", skip("first-node")).
 		caughtBy("TestAClusterServesWithoutTheGrantToListItsNodes", newRedis),
-	remove("cluster: a new node starts out not vouched for", always("new-node")).
+	remove("cluster: a new node's slots start out unconfirmed", always("new-node")).
 		caughtBy("TestAClusterServesWithoutTheGrantToListItsNodes", newRedis),
 
 	remove("timed: an entry lives for max-staleness", skip("timed-life")),
@@ -142,7 +147,7 @@ var mutants = []mutant{
 	remove("stale-if-error: not for a strict key", never("stale-strict")),
 	remove("stale-if-error: not for a key that the proxy has tried to write", never("stale-attempted")),
 	remove("stale-if-error: not after a script or a flush was tried", skip("stale-attempted-all")),
-	remove("stale-if-error: not from a line that was behind", never("stale-behind")),
+	remove("stale-if-error: not from a shared connection that was behind", never("stale-behind")),
 	remove("stale-if-error: not once the check of the grants is refused", never("stale-grants")),
 	remove("stale-if-error: only for a login that Redis last accepted", never("stale-login", 1)),
 }
