@@ -1,12 +1,14 @@
-// Package dialect tells from a server's replies what it is. Many servers speak Redis's
-// protocol and call themselves Redis, but only Redis and Valkey are known to send their
-// invalidations in order with their replies.
+// Package dialect reads what a server says of itself in HELLO and INFO, and tells from that
+// which kind of server it is. Many servers speak Redis's protocol and call themselves Redis,
+// but only Redis and Valkey are known to send their invalidations in order with their replies.
 //
-// It is pure. Any reply that it takes may be nil or an error.
+// The package is pure, and leaves the asking to its callers. Since a user may be refused any
+// command, each reply that it takes may be nil or an error.
 package dialect
 
 import (
 	"bytes"
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -21,10 +23,18 @@ var knownVersions = []string{"redis_version", "valkey_version", "gcc_version"}
 // firstWithHello is the major version of Redis that brought HELLO.
 const firstWithHello = 6
 
+// firstWithAtomicMigration is the version of Redis that brought atomic slot migration.
+var firstWithAtomicMigration = []int{8, 4, 0}
+
 // Identify names a server by its replies to HELLO and INFO server, and reports whether it
-// is Redis or Valkey. The name is empty if nothing tells.
+// is Redis or Valkey. The name is empty if neither reply gives one.
 func Identify(hello, info resp.Reply) (name string, known bool) {
-	for _, field := range slices.Concat(helloFields(hello), infoFields(info)) {
+	serverInfo := InfoOf(info)
+	fields := helloFieldNames(hello)
+	for field := range serverInfo.Fields() {
+		fields = append(fields, field)
+	}
+	for _, field := range fields {
 		product, isVersion := strings.CutSuffix(field, "_version")
 		if isVersion && !slices.Contains(knownVersions, field) {
 			return product, false
@@ -32,9 +42,9 @@ func Identify(hello, info resp.Reply) (name string, known bool) {
 	}
 	name = HelloField(hello, "server")
 	switch {
-	case bytes.Contains(hello, []byte("/enterprise-managed")): // a module's path
+	case bytes.Contains(hello, []byte("/enterprise-managed")): // the path of one of its modules
 		return "Redis Enterprise", false
-	case strings.Contains(InfoField(info, "executable"), "keydb-server"):
+	case strings.Contains(serverInfo.Text("executable"), "keydb-server"):
 		return "keydb", false
 	case name != "redis" && name != "valkey":
 		return name, false
@@ -50,74 +60,59 @@ func Version(hello resp.Reply) []int {
 }
 
 // MigratesAtomically reports whether a node of a Cluster can hand a slot over before it has
-// announced the slot's keys.
+// sent the invalidations for the slot's keys.
 func MigratesAtomically(hello resp.Reply) bool {
-	return HelloField(hello, "server") == "redis" && slices.Compare(Version(hello), []int{8, 4, 0}) >= 0
+	return HelloField(hello, "server") == "redis" && slices.Compare(Version(hello), firstWithAtomicMigration) >= 0
 }
 
-// TopologyProbe is a request with keys of two hash slots. Only a Cluster minds that.
+// TopologyProbe is a request with keys of two hash slots, which only a Cluster refuses.
 var TopologyProbe = []string{"EXISTS", "nearside:topology:1", "nearside:topology:2"}
 
 // InCluster reports whether a server is a node of a Cluster, by its reply to TopologyProbe.
-// What it says of itself counts only if the user may not run that.
+// The mode that the server claims counts only if that reply tells nothing, as when the user may
+// not run the probe.
 func InCluster(probe, hello, info resp.Reply) bool {
-	if len(probe) == 0 {
-		return Mode(hello, info) == "cluster"
-	}
 	switch {
-	case !probe.IsError():
+	case succeeded(probe):
 		return false
-	case probe.HasCode("CROSSSLOT"), probe.HasCode("MOVED"), probe.HasCode("CLUSTERDOWN"):
+	case len(probe) > 0 && isClusterError(probe):
 		return true
 	}
 	return Mode(hello, info) == "cluster"
 }
 
-// Mode returns what a server says that it is: standalone, cluster, sentinel, or nothing.
-func Mode(hello, info resp.Reply) string {
-	for _, mode := range []string{HelloField(hello, "mode"), InfoField(info, "redis_mode"), InfoField(info, "server_mode")} {
-		if mode != "" {
-			return mode
-		}
-	}
-	return ""
+func isClusterError(reply resp.Reply) bool {
+	return reply.HasCode("CROSSSLOT") || reply.HasCode("MOVED") || reply.HasCode("CLUSTERDOWN")
 }
 
-// HelloField returns the text of a field in a reply to HELLO, or nothing.
+// Mode returns what a server claims to be: "standalone", "cluster" or "sentinel". It is empty
+// if neither reply says.
+func Mode(hello, info resp.Reply) string {
+	serverInfo := InfoOf(info)
+	return cmp.Or(HelloField(hello, "mode"), serverInfo.Text("redis_mode"), serverInfo.Text("server_mode"))
+}
+
+// HelloField returns the text of a field in a reply to HELLO. It is empty if there is none.
 func HelloField(hello resp.Reply, name string) string {
-	if len(hello) == 0 || hello.IsError() {
+	if !succeeded(hello) {
 		return ""
 	}
 	return string(hello.Field(name).Text())
 }
 
-// InfoField returns the text of a field in a reply to INFO, or nothing.
-func InfoField(info resp.Reply, name string) string {
-	if len(info) == 0 || info.IsError() {
-		return ""
-	}
-	_, rest, _ := bytes.Cut(info.Text(), []byte("\n"+name+":"))
-	value, _, _ := bytes.Cut(rest, []byte("\r"))
-	return string(value)
-}
+// InfoField returns the text of one field in a reply to INFO. It is empty if there is none.
+func InfoField(info resp.Reply, name string) string { return InfoOf(info).Text(name) }
 
-func helloFields(hello resp.Reply) (names []string) {
-	if len(hello) == 0 || hello.IsError() {
+func helloFieldNames(hello resp.Reply) []string {
+	if !succeeded(hello) {
 		return nil
 	}
+	var names []string
 	for pair := range slices.Chunk(slices.Collect(hello.Elements()), 2) {
 		names = append(names, string(pair[0].Text()))
 	}
 	return names
 }
 
-func infoFields(info resp.Reply) (names []string) {
-	if len(info) == 0 || info.IsError() {
-		return nil
-	}
-	for line := range bytes.Lines(info.Text()) {
-		name, _, _ := bytes.Cut(line, []byte(":"))
-		names = append(names, string(name))
-	}
-	return names
-}
+// succeeded reports whether there is a reply, and it is no error.
+func succeeded(reply resp.Reply) bool { return len(reply) > 0 && !reply.IsError() }
