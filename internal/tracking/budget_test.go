@@ -6,6 +6,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/nearside/nearside/internal/dialect"
 	"github.com/nearside/nearside/localcache"
 )
 
@@ -79,13 +80,13 @@ func TestInfoSaysWhetherRedisCanMakeRoom(t *testing.T) {
 		"maxmemory_policy:noeviction\r\ndb0:keys=100,expires=100,avg_ttl=1\r\n":   true,
 		"maxmemory_policy:some-day\r\ndb0:keys=100,expires=100,avg_ttl=1\r\n\r\n": true,
 	} {
-		table, described := ParseInfo(figures+rest, DefaultMaxKeys)
+		table, described := TableOf(dialect.Info(figures+rest), DefaultMaxKeys)
 		u := table.Usage(share, UsualNameSize)
 		if !described || u.Spent() != spent || strings.Contains(u.Remedy(), "maxmemory") != spent {
 			t.Errorf("%q gives %+v", rest, u)
 		}
 	}
-	if _, described := ParseInfo("used_memory:1\r\nmaxmemory:2\r\n", 0); described {
+	if _, described := TableOf("used_memory:1\r\nmaxmemory:2\r\n", 0); described {
 		t.Error("an INFO without the table counts as describing it")
 	}
 }

@@ -12,8 +12,9 @@ package tracking
 
 import (
 	"fmt"
-	"strconv"
 	"strings"
+
+	"github.com/nearside/nearside/internal/dialect"
 )
 
 // What the table costs Redis, in bytes. These are a little above the most that was
@@ -53,37 +54,40 @@ type Table struct {
 	Evicts       bool // Redis can make room when it is full
 }
 
-// ParseInfo reads the text of INFO, and reports whether that describes the table.
-func ParseInfo(text string, maxKeys int64) (Table, bool) {
-	fields := map[string]string{}
-	var keys, volatileKeys int64
-	for line := range strings.Lines(text) {
-		name, value, _ := strings.Cut(strings.TrimSpace(line), ":")
-		fields[name] = value
+// ParseInfo is TableOf for the text of INFO.
+func ParseInfo(text string, maxKeys int64) (Table, bool) { return TableOf(dialect.Info(text), maxKeys) }
+
+// TableOf reads the table's figures from INFO, and reports whether INFO has them. maxKeys is
+// tracking-table-max-keys, which only CONFIG GET shows.
+func TableOf(info dialect.Info, maxKeys int64) (table Table, described bool) {
+	table = Table{
+		Keys:         info.Int("tracking_total_keys"),
+		Items:        info.Int("tracking_total_items"),
+		Clients:      info.Int("tracking_clients"),
+		MaxKeys:      maxKeys,
+		MaxMemory:    info.Int("maxmemory"),
+		UsedMemory:   info.Int("used_memory"),
+		SystemMemory: info.Int("total_system_memory"),
+		Evicts:       canEvict(info),
+	}
+	return table, info.Text("tracking_total_keys") != "" && table.memory() > 0
+}
+
+// canEvict reports whether Redis can make room when it is full. A volatile policy evicts only
+// keys that have a TTL, so it counts only if most keys have one.
+func canEvict(info dialect.Info) bool {
+	policy := info.Text("maxmemory_policy")
+	if !strings.HasPrefix(policy, "volatile-") {
+		return strings.HasPrefix(policy, "allkeys-")
+	}
+	var keys, keysWithTTL int64
+	for name, value := range info.Fields() {
 		if strings.HasPrefix(name, "db") {
-			var all, volatile int64
-			_, _ = fmt.Sscanf(value, "keys=%d,expires=%d", &all, &volatile) // any other line counts as none
-			keys += all
-			volatileKeys += volatile
+			keys += value.Part("keys").Int()
+			keysWithTTL += value.Part("expires").Int()
 		}
 	}
-	number := func(name string) int64 {
-		n, _ := strconv.ParseInt(fields[name], 10, 64) // a missing figure counts as none
-		return n
-	}
-	policy := fields["maxmemory_policy"]
-	mostlyVolatile := 2*volatileKeys > keys
-	table := Table{
-		Keys:         number("tracking_total_keys"),
-		Items:        number("tracking_total_items"),
-		Clients:      number("tracking_clients"),
-		MaxKeys:      maxKeys,
-		MaxMemory:    number("maxmemory"),
-		UsedMemory:   number("used_memory"),
-		SystemMemory: number("total_system_memory"),
-		Evicts:       strings.HasPrefix(policy, "allkeys-") || (strings.HasPrefix(policy, "volatile-") && mostlyVolatile),
-	}
-	return table, fields["tracking_total_keys"] != "" && table.memory() > 0
+	return 2*keysWithTTL > keys
 }
 
 // memory returns what the budget is a share of.
