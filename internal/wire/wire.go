@@ -1,9 +1,14 @@
 // Package wire is the boundary between the proxy's state machines and whatever
 // drives them: real sockets (internal/netio) or the simulator (proxy/internal/sim).
 //
-// A driver runs one callback at a time, so the state machines take no lock. Quick
-// is the one exception. Every method of Host, Conn and Timer is called from inside
-// a callback, never blocks, and never calls back before it has returned.
+// A callback is any call from a driver into the state machines: a method of a Handler, an
+// Acceptor, or a function that was given to After or Soon. A driver runs one callback at a
+// time, so the state machines take no lock. Quick is the one exception. Every method of Host,
+// Conn and Timer is called from inside a callback, never blocks, and never calls back before
+// it has returned.
+//
+// The package says nothing of what the bytes mean, and leaves it to the handlers to bound what
+// they queue.
 package wire
 
 import (
@@ -17,7 +22,8 @@ import (
 type Host interface {
 	// Now returns the present moment on a monotonic clock. It is always positive.
 	Now() time.Duration
-	// After calls f once d has passed. Delays of 50 µs are used, and matter.
+	// After calls f once d has passed. Delays as short as 50 µs are used, so a driver
+	// should not round them up.
 	After(d time.Duration, f func()) Timer
 	// Soon calls f when the events that are ready have been handled, so that what
 	// they send can leave in one batch.
@@ -26,9 +32,9 @@ type Host interface {
 	// goes to the handler's Ended.
 	Dial(to Target, h Handler) Conn
 	// SetAccepting has the host's listeners take connections, or refuse them as a port with
-	// no server does. An Acceptor may still be called for a few.
+	// no server does. An Acceptor may still be called for a few that were on their way.
 	SetAccepting(on bool)
-	// Random returns 64 bits that no client can foretell.
+	// Random returns 64 bits that no client can predict.
 	Random() uint64
 }
 
@@ -45,19 +51,22 @@ type Target struct {
 	Timeout       time.Duration // for the connect and the TLS handshake
 	// Priority says that the connection brings invalidations. Whatever has reached this host
 	// on it goes to its handler before any client's bytes that arrived later go to theirs.
+	// So no hit is served from an entry whose invalidation lies unread in a socket.
 	Priority bool
 }
 
-// Conn is one connection, to a client or to Redis. What a callback writes leaves
-// after the callback has returned, at the latest behind the calls of Soon.
+// Conn is one connection, to a client or to Redis. What a callback writes is queued,
+// and leaves after the callback has returned, at the latest behind the calls of Soon. The
+// queued bytes that the system has yet to take are the connection's backlog.
 type Conn interface {
 	// Write queues a copy of p.
 	Write(p []byte)
 	// Give queues p itself, which nobody may change afterwards.
 	Give(p []byte)
-	// Backlog returns how many of the queued bytes the system has yet to take.
+	// Backlog returns the size of the backlog, in bytes.
 	Backlog() int
 	// Acknowledged reports whether the peer's host is known to answer the connection's packets.
+	// That tells a server which is busy from one which cannot be reached.
 	Acknowledged() bool
 	// AwaitDrain asks for one call of the handler's Drained, once the backlog is empty.
 	AwaitDrain()
@@ -75,9 +84,19 @@ type Conn interface {
 	RemoteAddr() net.Addr
 }
 
+// Send queues p on c, and saves the copy if p is large. So nobody may change a large p afterwards.
+func Send(c Conn, p []byte) {
+	switch {
+	case len(p) > Large:
+		c.Give(p)
+	case len(p) > 0:
+		c.Write(p)
+	}
+}
+
 // Handler is the state machine at the proxy's end of a Conn.
 type Handler interface {
-	// Receive takes the next bytes from the peer. They are only lent.
+	// Receive takes the next bytes from the peer. They are lent until it returns.
 	Receive(p []byte)
 	// Drained answers AwaitDrain.
 	Drained()
@@ -96,8 +115,9 @@ var ErrPanic = errors.New("the connection's handler panicked")
 // Backlog.
 type Quick interface {
 	Handler
-	// Answer appends to out the replies to the first taken bytes of p. The driver
-	// sends them, and offers the rest to Answer again or else to Receive.
+	// Answer appends to out the replies to the requests at the start of p, and returns how many
+	// bytes of p those took. The driver sends the replies. It offers the rest of p to Answer
+	// again, and to Receive once Answer takes nothing.
 	Answer(p, out []byte) (taken int, replies []byte)
 }
 
@@ -113,11 +133,12 @@ type Room uint8
 
 // The amounts of room.
 const (
-	Ample  Room = iota
-	Scarce      // there are enough for this client
-	NoRoom      // this client has one of those that are kept for Redis
+	Ample  Room = iota // there are plenty
+	Scarce             // there is one for this client, but few for those after it
+	NoRoom             // this client has one of those that are kept for Redis
 )
 
-// Acceptor makes the handler for a new client. It is a callback. One that has closed the
-// connection returns nil, and then the peer is not waited for.
+// Acceptor makes the handler for a new client. It is a callback. To turn the client away, it
+// closes the connection and returns nil. The driver then sends the backlog, and does not wait
+// for the peer to close its end.
 type Acceptor func(Conn, Peer) Handler
