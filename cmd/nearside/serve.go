@@ -121,6 +121,7 @@ func (s *service) start() error {
 		time.Sleep(time.Millisecond)
 	}
 	parts := bridge.PartsOf(s.srv)
+	parts.Driver.Do(func() { parts.Driver.SetCollector(runtime.GC) })
 	if err := s.process.TakeOver(parts); err != nil {
 		return err
 	}

@@ -51,6 +51,7 @@ type Driver struct {
 	random  *rand.ChaCha8
 	closed  bool
 	ports   []*port
+	collect func() // may be nil
 
 	refusing atomic.Bool // by SetAccepting
 	priority prioritySet
@@ -96,6 +97,17 @@ func (d *Driver) Soon(f func()) {
 
 // Random implements wire.Host.
 func (d *Driver) Random() uint64 { return d.random.Uint64() }
+
+// SetCollector has collect called before a handler makes a huge buffer. A program that owns
+// its process passes runtime.GC. It is called in a callback.
+func (d *Driver) SetCollector(collect func()) { d.collect = collect }
+
+// BeforeHugeBuffer implements wire.Collector.
+func (d *Driver) BeforeHugeBuffer() {
+	if d.collect != nil {
+		d.collect()
+	}
+}
 
 // Do runs f as a callback and waits for it. It must not be called from one. It
 // still works after Close, when After, Soon and Dial do nothing.
