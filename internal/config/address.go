@@ -1,9 +1,9 @@
 package config
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
+	"maps"
 	"net"
 	"slices"
 	"strconv"
@@ -11,6 +11,12 @@ import (
 
 	"gopkg.in/yaml.v3"
 )
+
+// Address is a place to listen on or to dial.
+type Address struct {
+	Network string // "tcp" or "unix"
+	Addr    string // host:port, or the socket's path
+}
 
 // String returns the address as a config file has it.
 func (a Address) String() string {
@@ -20,26 +26,87 @@ func (a Address) String() string {
 	return a.Addr
 }
 
-// SetListen replaces the addresses to listen on.
+func (a Address) check() error {
+	switch a.Network {
+	case "tcp":
+		return checkHostPort(a.Addr)
+	case "unix":
+		if a.Addr == "" {
+			return errors.New("a Unix socket needs a path")
+		}
+		return nil
+	}
+	return notAllowed(a.Network, `the network "tcp" or "unix"`)
+}
+
+// SetListen replaces the addresses to listen on, or changes nothing if it fails.
 func (c *Config) SetListen(addresses ...string) error {
 	var listen []Address
-	for _, address := range addresses {
-		address = onLoopback(address)
-		if prefix, path, _ := strings.Cut(address, "://"); strings.EqualFold(prefix, "unix") && path != "" {
-			listen = append(listen, Address{"unix", path})
-		} else if checkHostPort(address) == nil {
-			listen = append(listen, Address{"tcp", address})
-		} else {
-			return notAllowed(address, "a port, host:port or unix:///path")
+	for _, text := range addresses {
+		var address Address
+		if err := listenAddress(&address).set(text); err != nil {
+			return err
 		}
+		listen = append(listen, address)
 	}
 	c.Listen = listen
 	return nil
 }
 
+// listenAddress is one item of listen.
+func listenAddress(p *Address) value {
+	return orOnlyPort(value{
+		set: func(text string) error {
+			address := Address{Network: "tcp", Addr: text}
+			scheme, path, _ := strings.Cut(text, "://")
+			if strings.EqualFold(scheme, "unix") && path != "" {
+				address = Address{Network: "unix", Addr: path}
+			}
+			if address.check() != nil {
+				return notAllowed(text, "a port, host:port or unix:///path")
+			}
+			*p = address
+			return nil
+		},
+		check: func() error { return p.check() },
+	})
+}
+
+func checkHostPort(address string) error {
+	_, port, err := net.SplitHostPort(address)
+	if err != nil || !isPort(port) {
+		return notAllowed(address, "host:port")
+	}
+	return nil
+}
+
+func isPort(text string) bool {
+	_, err := strconv.ParseUint(text, 10, 16)
+	return err == nil
+}
+
+func hostPort(p *string) value { return checkedText(p, checkHostPort) }
+
+// optionalHostPort is a host:port, or the empty text for none.
+func optionalHostPort(p *string) value {
+	return checkedText(p, func(address string) error {
+		if address == "" {
+			return nil
+		}
+		return checkHostPort(address)
+	})
+}
+
+// orOnlyPort lets a file give an address as a port alone.
+func orOnlyPort(address value) value {
+	set := address.set
+	address.set = func(text string) error { return set(onLoopback(text)) }
+	return address
+}
+
 // onLoopback completes an address that is only a port.
 func onLoopback(address string) string {
-	if _, err := strconv.ParseUint(address, 10, 16); err == nil {
+	if isPort(address) {
 		return "127.0.0.1:" + address
 	}
 	return address
@@ -47,39 +114,65 @@ func onLoopback(address string) string {
 
 // addressMap is the key whose own keys are the addresses that servers announce.
 func (d *decoder) addressMap(p *map[string]string) key {
-	return key{name: "address-map", decode: func(n *yaml.Node, path string) error {
-		if n.Kind != yaml.MappingNode && !isNull(n) {
-			return d.fail(n, path, errors.New(`expected "announced: reachable" lines, as in "10.0.0.5:6379": localhost:7001`))
+	return key{
+		name:   "address-map",
+		decode: func(node *yaml.Node, path string) error { return d.decodeAddressMap(node, path, p) },
+		check:  func(path string) error { return atPath(path, checkAddressMap(*p)) },
+	}
+}
+
+func (d *decoder) decodeAddressMap(node *yaml.Node, path string, p *map[string]string) error {
+	if node.Kind != yaml.MappingNode && !isNull(node) {
+		const example = `"10.0.0.5:6379": localhost:7001`
+		return d.fail(node, path, errors.New(`expected "announced: reachable" lines, as in `+example))
+	}
+	for pair := range slices.Chunk(node.Content, 2) {
+		var announced, reachable string
+		if err := d.setText(resolve(pair[0]), path, hostOrHostPort(&announced)); err != nil {
+			return err
 		}
-		for pair := range slices.Chunk(n.Content, 2) {
-			var from, to string
-			if err := cmp.Or(d.setText(resolve(pair[0]), path, hostOrHostPort(&from)), d.setText(resolve(pair[1]), path, hostOrHostPort(&to))); err != nil {
+		if err := d.setText(resolve(pair[1]), path, hostOrHostPort(&reachable)); err != nil {
+			return err
+		}
+		if _, twice := (*p)[announced]; twice {
+			return d.fail(pair[0], path, fmt.Errorf("%s is mapped twice", announced))
+		}
+		if *p == nil {
+			*p = map[string]string{}
+		}
+		(*p)[announced] = reachable
+	}
+	return nil
+}
+
+func checkAddressMap(addresses map[string]string) error {
+	for _, announced := range slices.Sorted(maps.Keys(addresses)) {
+		for _, address := range []string{announced, addresses[announced]} {
+			if _, err := parseHostOrHostPort(address); err != nil {
 				return err
 			}
-			if _, twice := (*p)[from]; twice {
-				return d.fail(pair[0], path, fmt.Errorf("%s is mapped twice", from))
-			}
-			if *p == nil {
-				*p = map[string]string{}
-			}
-			(*p)[from] = to
 		}
-		return nil
-	}}
+	}
+	return nil
 }
 
 func hostOrHostPort(p *string) value {
-	return value{set: func(s string) error {
-		host := strings.Trim(s, "[]")
-		switch {
-		case s == "" || strings.ContainsAny(s, "/@ "):
-		case net.ParseIP(host) != nil || !strings.Contains(s, ":"):
-			*p = host
-			return nil
-		case checkHostPort(s) == nil:
-			*p = s
-			return nil
-		}
-		return notAllowed(s, "host or host:port")
+	return value{set: func(text string) (err error) {
+		*p, err = parseHostOrHostPort(text)
+		return err
 	}}
+}
+
+// parseHostOrHostPort returns a host:port as it is, and a host without the brackets of IPv6.
+func parseHostOrHostPort(text string) (string, error) {
+	host := strings.Trim(text, "[]")
+	switch {
+	case host == "" || strings.ContainsAny(text, "/@ "):
+		// It is nothing, or a URL.
+	case net.ParseIP(host) != nil || !strings.Contains(text, ":"):
+		return host, nil
+	case checkHostPort(text) == nil:
+		return text, nil
+	}
+	return "", notAllowed(text, "host or host:port")
 }

@@ -12,134 +12,139 @@ import (
 	"gopkg.in/yaml.v3"
 )
 
-// key is one name that a mapping may have.
-type key struct {
-	name   string
-	decode func(n *yaml.Node, path string) error
-	get    func() string // nil unless it can be shown
-}
-
-// decoder walks YAML nodes, so that each error can name its line and key.
+// decoder walks YAML nodes itself, so that each error can name its line and key.
 type decoder struct {
-	file     string // empty for text that a client has sent
+	// file is the name of the config file. It is empty for text that a client has sent,
+	// in which environment variables are not expanded.
+	file     string
 	warnings []string
 }
 
+// parseYAML returns the root of the only document in data. That of an empty file is null.
 func parseYAML(data []byte) (*yaml.Node, error) {
-	var document, extra yaml.Node
 	documents := yaml.NewDecoder(bytes.NewReader(data))
-	if err := documents.Decode(&document); errors.Is(err, io.EOF) {
+	var first, second yaml.Node
+	err := documents.Decode(&first)
+	if errors.Is(err, io.EOF) {
 		return &yaml.Node{Kind: yaml.ScalarNode, Tag: "!!null"}, nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, syntaxError(err)
 	}
-	if err := documents.Decode(&extra); err == nil && !isNull(extra.Content[0]) {
-		return nil, fmt.Errorf("line %d: a second YAML document begins; a config has one", extra.Line)
-	} else if err != nil && !errors.Is(err, io.EOF) {
+
+	err = documents.Decode(&second)
+	switch {
+	case errors.Is(err, io.EOF):
+	case err != nil:
 		return nil, syntaxError(err)
+	case !isNull(second.Content[0]):
+		return nil, fmt.Errorf("line %d: a second YAML document begins; a config has one", second.Line)
 	}
-	return document.Content[0], nil
+	return first.Content[0], nil
 }
 
+// syntaxError replaces the one error of package yaml that quotes a value, which may be a password.
 func syntaxError(err error) error {
-	if strings.Contains(err.Error(), "unknown anchor") { // which it quotes, and may be a password
+	if strings.Contains(err.Error(), "unknown anchor") {
 		return errors.New("a value that begins with * needs quotes around it")
 	}
 	return err
 }
 
-func isNull(n *yaml.Node) bool { return n.ShortTag() == "!!null" }
+func isNull(node *yaml.Node) bool { return node.ShortTag() == "!!null" }
 
-func resolve(n *yaml.Node) *yaml.Node {
-	if n.Kind == yaml.AliasNode {
-		return n.Alias
+// resolve follows a YAML alias to the node that it names.
+func resolve(node *yaml.Node) *yaml.Node {
+	if node.Kind == yaml.AliasNode {
+		return node.Alias
 	}
-	return n
+	return node
 }
 
-func (d *decoder) fail(n *yaml.Node, path string, err error) error {
-	if path != "" {
-		err = fmt.Errorf("%s: %w", path, err)
-	}
+// fail puts the file, the line and the key before an error.
+func (d *decoder) fail(node *yaml.Node, path string, err error) error {
+	err = atPath(path, err)
 	if d.file != "" {
-		err = fmt.Errorf("%s:%d: %w", d.file, n.Line, err)
+		err = fmt.Errorf("%s:%d: %w", d.file, node.Line, err)
 	}
 	return err
 }
 
-func (d *decoder) mapping(n *yaml.Node, path string, keys []key) error {
+// mapping decodes "key: value" lines. Each must name one of the keys, and none may do so twice.
+func (d *decoder) mapping(node *yaml.Node, path string, keys []key) error {
 	names := make([]string, len(keys))
 	for i, k := range keys {
 		names[i] = k.name
 	}
 	allowed := strings.Join(names, ", ")
-	if n.Kind != yaml.MappingNode && !isNull(n) {
-		return d.fail(n, path, fmt.Errorf(`expected "key: value" lines with these keys: %s`, allowed))
+	if node.Kind != yaml.MappingNode && !isNull(node) {
+		return d.fail(node, path, fmt.Errorf(`expected "key: value" lines with these keys: %s`, allowed))
 	}
-	seen := map[string]int{}
-	for pair := range slices.Chunk(n.Content, 2) {
-		name := pair[0].Value
-		i, here := slices.Index(names, name), strings.TrimPrefix(path+"."+name, ".")
+
+	lineOf := map[string]int{}
+	for pair := range slices.Chunk(node.Content, 2) {
+		name := pair[0]
+		content := pair[1]
+		i := slices.Index(names, name.Value)
 		if i < 0 {
-			return d.fail(pair[0], path, fmt.Errorf("%s; allowed keys: %s", unknownKey(name, n.Style == yaml.FlowStyle && isNull(pair[1])), allowed))
+			return d.fail(name, path, fmt.Errorf("%s; allowed keys: %s", unknownKey(node, name, content), allowed))
 		}
-		if line, twice := seen[name]; twice {
-			return d.fail(pair[0], here, fmt.Errorf("it is already set on line %d", line))
+		keyPath := childPath(path, name.Value)
+		if line, twice := lineOf[name.Value]; twice {
+			return d.fail(name, keyPath, fmt.Errorf("it is already set on line %d", line))
 		}
-		seen[name] = pair[0].Line
-		if err := keys[i].decode(resolve(pair[1]), here); err != nil {
+		lineOf[name.Value] = name.Line
+		if err := keys[i].decode(resolve(content), keyPath); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// unknownKey names a key, but for what may be a password: the text after a mistyped
-// colon, or a bare word between braces, which a comma may have cut from a value.
-func unknownKey(name string, bare bool) string {
-	if bare {
+// unknownKey describes a key that a mapping may not have, and leaves out what may be a password.
+func unknownKey(mapping, name, content *yaml.Node) string {
+	if mapping.Style == yaml.FlowStyle && isNull(content) {
+		// In {password: a,b} the comma ends the value, and its rest looks like a key.
 		return `expected "key: value"; a value with a comma needs quotes around it`
 	}
-	if end := strings.IndexAny(name, ":= "); end >= 0 {
-		name = name[:end]
+	// In "password:secret" or "password=secret" the value looks like a part of the key.
+	shown := name.Value
+	if end := strings.IndexAny(shown, ":= "); end >= 0 {
+		shown = shown[:end]
 	}
-	return fmt.Sprintf("unknown key %q", name)
+	return fmt.Sprintf("unknown key %q", shown)
 }
 
-func (d *decoder) section(name string, keys ...key) key {
-	return key{name: name, decode: func(n *yaml.Node, path string) error { return d.mapping(n, path, keys) }}
-}
-
-func (d *decoder) scalar(name string, v value) key {
-	return key{name: name, get: v.get, decode: func(n *yaml.Node, path string) error { return d.setText(n, path, v) }}
-}
-
-func (d *decoder) setText(n *yaml.Node, path string, v value) (err error) {
-	if n.Kind != yaml.ScalarNode || isNull(n) {
-		return d.fail(n, path, errors.New("expected one value"))
+// setText gives a value the text of a node, with environment variables filled in.
+func (d *decoder) setText(node *yaml.Node, path string, v value) error {
+	if node.Kind != yaml.ScalarNode || isNull(node) {
+		return d.fail(node, path, errors.New("expected one value"))
 	}
-	text, literal := n.Value, false
+	text := node.Value
 	if d.file != "" {
-		text, literal, err = expand(text, v.free)
+		variables := expansion{freeText: v.freeText}
+		text = variables.expand(text)
+		if variables.err != nil {
+			return d.fail(node, path, variables.err)
+		}
+		if variables.keptLiteral {
+			d.warn(path + ": ${NAME:-default} is taken literally, since it is not the whole value")
+		}
 	}
-	if literal {
-		d.warnings = append(d.warnings, path+": ${NAME:-default} is taken literally, since it is not the whole value")
-	}
-	if err == nil {
-		err = v.set(text)
-	}
-	if err != nil {
-		return d.fail(n, path, err)
+	if err := v.set(text); err != nil {
+		return d.fail(node, path, err)
 	}
 	return nil
 }
 
-// each takes a list, or one item in its place.
-func (d *decoder) each(n *yaml.Node, decode func(item *yaml.Node) error) error {
-	if n.Kind != yaml.SequenceNode && !isNull(n) {
-		return decode(n)
+func (d *decoder) warn(warning string) { d.warnings = append(d.warnings, warning) }
+
+// each decodes the items of a list, or one item that stands in place of a list.
+func (d *decoder) each(node *yaml.Node, decode func(item *yaml.Node) error) error {
+	if node.Kind != yaml.SequenceNode && !isNull(node) {
+		return decode(node)
 	}
-	for _, item := range n.Content {
+	for _, item := range node.Content {
 		if err := decode(resolve(item)); err != nil {
 			return err
 		}
@@ -147,43 +152,16 @@ func (d *decoder) each(n *yaml.Node, decode func(item *yaml.Node) error) error {
 	return nil
 }
 
-// list is a key with several texts, each of which passes check unless that is nil.
-func (d *decoder) list(name string, p *[]string, check func(string) error) key {
-	return key{name: name, decode: func(n *yaml.Node, path string) error {
-		*p = nil
-		return d.each(n, func(item *yaml.Node) error {
-			return d.setText(item, path, value{free: check == nil, set: func(s string) error {
-				if *p = append(*p, s); check == nil {
-					return nil
-				}
-				return check(s)
-			}})
-		})
+// filePath is a setting that names a file.
+func (d *decoder) filePath(p *string) value {
+	return value{set: func(text string) error {
+		*p = d.besideFile(text)
+		return nil
 	}}
 }
 
-// then adds a step after a key has been decoded, unless the key is empty.
-func (d *decoder) then(k key, finish func() error) key {
-	decode := k.decode
-	k.decode = func(n *yaml.Node, path string) error {
-		if err := decode(n, path); err != nil || isNull(n) {
-			return err
-		}
-		if err := finish(); err != nil {
-			return d.fail(n, path, err)
-		}
-		return nil
-	}
-	return k
-}
-
-// path is the name of a file.
-func (d *decoder) path(p *string) value {
-	return value{set: func(s string) error { *p = d.beside(s); return nil }}
-}
-
-// beside takes a relative path from the config file's directory.
-func (d *decoder) beside(path string) string {
+// besideFile takes a relative path from the config file's directory.
+func (d *decoder) besideFile(path string) string {
 	if path == "" || filepath.IsAbs(path) {
 		return path
 	}

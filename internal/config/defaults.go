@@ -9,10 +9,13 @@ import (
 // Default returns the configuration of an empty file.
 func Default() Config {
 	return Config{
-		Listen:          []Address{{"tcp", "127.0.0.1:6380"}},
+		Listen:          []Address{{Network: "tcp", Addr: "127.0.0.1:6380"}},
 		ProtectedMode:   true,
 		ShutdownTimeout: 10 * time.Second,
-		Upstream:        Upstream{Address: Address{"tcp", "127.0.0.1:6379"}, Timeout: 5 * time.Second},
+		Upstream: Upstream{
+			Address: Address{Network: "tcp", Addr: "127.0.0.1:6379"},
+			Timeout: 5 * time.Second,
+		},
 		Cache: Cache{
 			Mode:          ModeCache,
 			MaxMemory:     256 << 20,
@@ -28,7 +31,11 @@ func Default() Config {
 			AnswerLocally: LocalHandshakes | LocalTransactions,
 		},
 		Limits: Limits{
-			MaxClients: 20000, MaxRequestSize: 1 << 30, MaxInFlight: 1024, MaxReplyDepth: 10000, MaxOutputBuffer: 256 << 20,
+			MaxClients:      20000,
+			MaxRequestSize:  1 << 30,
+			MaxInFlight:     1024,
+			MaxReplyDepth:   10000,
+			MaxOutputBuffer: 256 << 20,
 		},
 		Log: Log{Level: "info", Format: "text"},
 	}

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"regexp"
@@ -9,27 +10,33 @@ import (
 // variable matches ${NAME} and ${NAME:-default}, whose default may hold a ${NAME}.
 var variable = regexp.MustCompile(`\$\{([A-Za-z_]\w*)(:-((?:\$\{\w+\}|[^}])*))?\}`)
 
-// expand fills in the environment, as a shell does. In free text, such as a password
-// or a pattern, the form with a default counts only if it is the whole value, and
-// literal says that one was left as it stands.
-func expand(text string, free bool) (expanded string, literal bool, err error) {
-	expanded = variable.ReplaceAllStringFunc(text, func(reference string) string {
+// expansion fills environment variables into one value of the file, as a shell does.
+type expansion struct {
+	// freeText is true for a value such as a password or a pattern. There the form with a
+	// default counts only if it is the whole value, since it may be part of the text.
+	freeText bool
+
+	keptLiteral bool  // a form with a default was left as it stands
+	err         error // names the first variable that is not set
+}
+
+func (e *expansion) expand(text string) string {
+	return variable.ReplaceAllStringFunc(text, func(reference string) string {
 		parts := variable.FindStringSubmatch(reference)
-		name, hasDefault := parts[1], parts[2] != ""
-		value, set := os.LookupEnv(name)
-		var failure error
+		name := parts[1]
+		hasDefault := parts[2] != ""
+		content, isSet := os.LookupEnv(name)
 		switch {
-		case hasDefault && free && reference != text:
-			value, literal = reference, true
-		case hasDefault && value == "":
-			value, _, failure = expand(parts[3], false)
-		case !set:
-			failure = fmt.Errorf("the environment variable %s is not set", name)
+		case hasDefault && e.freeText && reference != text:
+			e.keptLiteral = true
+			return reference
+		case hasDefault && content == "":
+			var inner expansion
+			content = inner.expand(parts[3])
+			e.err = cmp.Or(e.err, inner.err)
+		case !isSet:
+			e.err = cmp.Or(e.err, fmt.Errorf("the environment variable %s is not set", name))
 		}
-		if err == nil {
-			err = failure
-		}
-		return value
+		return content
 	})
-	return expanded, literal, err
 }

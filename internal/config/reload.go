@@ -1,37 +1,54 @@
 package config
 
-import (
-	"slices"
-)
+import "slices"
 
 // Reloaded returns the configuration with what can change while the proxy runs
 // taken from next, and the keys in which next differs that need a restart.
 func (c Config) Reloaded(next Config) (merged Config, needRestart []string) {
-	fixed := func(name string, same bool) {
-		if !same {
-			needRestart = append(needRestart, name)
+	merged = c
+	merged.Announce = next.Announce
+	merged.ProtectedMode = next.ProtectedMode
+	merged.ShutdownTimeout = next.ShutdownTimeout
+	merged.Cache = next.Cache
+	merged.Limits = next.Limits
+	merged.Admin.Users = next.Admin.Users
+	merged.Log.Level = next.Log.Level
+	merged.Warnings = next.Warnings
+
+	merged.Upstream = next.Upstream
+	merged.Upstream.LoginClients = c.Upstream.LoginClients
+	merged.tlsFromURL = next.tlsFromURL
+	merged.passwordIsWord = next.passwordIsWord
+
+	// Certificates can change, but not whether clients speak TLS.
+	if c.TLS != nil && next.TLS != nil {
+		merged.TLS = next.TLS
+	}
+	return merged, c.needRestartFor(&next)
+}
+
+// needRestartFor returns the keys that cannot change while the proxy runs, and differ in next.
+func (c *Config) needRestartFor(next *Config) (names []string) {
+	fixedKeys := []struct {
+		name string
+		same bool
+	}{
+		{"listen", slices.Equal(c.Listen, next.Listen)},
+		{"unix-socket-mode", c.SocketMode == next.SocketMode},
+		{"tls", (c.TLS == nil) == (next.TLS == nil)},
+		{"reload-on-change", c.ReloadOnChange == next.ReloadOnChange},
+		{"upstream.login-clients", c.Upstream.LoginClients == next.Upstream.LoginClients},
+		{"admin.listen", c.Admin.Listen == next.Admin.Listen},
+		{"admin.pprof", c.Admin.Pprof == next.Admin.Pprof},
+		{"admin.token", c.Admin.Token == next.Admin.Token},
+		{"log.format", c.Log.Format == next.Log.Format},
+	}
+	for _, fixed := range fixedKeys {
+		if !fixed.same {
+			names = append(names, fixed.name)
 		}
 	}
-	fixed("listen", slices.Equal(c.Listen, next.Listen))
-	fixed("unix-socket-mode", c.SocketMode == next.SocketMode)
-	// Certificates can change, but not whether clients speak TLS.
-	if fixed("tls", (c.TLS == nil) == (next.TLS == nil)); c.TLS != nil && next.TLS != nil {
-		c.TLS = next.TLS
-	}
-	fixed("reload-on-change", c.ReloadOnChange == next.ReloadOnChange)
-	fixed("upstream.login-clients", c.Upstream.LoginClients == next.Upstream.LoginClients)
-	next.Upstream.LoginClients = c.Upstream.LoginClients
-	c.Upstream = next.Upstream
-	c.tlsFromURL = next.tlsFromURL
-	c.passwordIsWord = next.passwordIsWord
-	fixed("admin.listen", c.Admin.Listen == next.Admin.Listen)
-	fixed("admin.pprof", c.Admin.Pprof == next.Admin.Pprof)
-	fixed("admin.token", c.Admin.Token == next.Admin.Token)
-	fixed("log.format", c.Log.Format == next.Log.Format)
-	c.Cache, c.Limits, c.Admin.Users = next.Cache, next.Limits, next.Admin.Users
-	c.Announce, c.Warnings = next.Announce, next.Warnings
-	c.ProtectedMode, c.ShutdownTimeout, c.Log.Level = next.ProtectedMode, next.ShutdownTimeout, next.Log.Level
-	return c, needRestart
+	return names
 }
 
 // KeepOverrides gives c, which was just read, the running value of each setting
@@ -39,10 +56,17 @@ func (c Config) Reloaded(next Config) (merged Config, needRestart []string) {
 // those that differ from the file's. A reload for a new certificate must not undo
 // NEARSIDE CONFIG SET mode bypass.
 func (c *Cache) KeepOverrides(lastRead, running Cache) (kept []string) {
-	before, inForce := lastRead.Settings(), running.Settings()
-	for i, s := range c.Settings() {
-		if s == before[i] && s != inForce[i] && c.Set(s.Name, inForce[i].Value) == nil {
-			kept = append(kept, s.Name)
+	before := lastRead.Settings()
+	inForce := running.Settings()
+	for i, setting := range c.Settings() {
+		if setting != before[i] {
+			continue // the file has changed it, and that wins
+		}
+		if setting == inForce[i] {
+			continue // nobody has overridden it
+		}
+		if err := c.Set(setting.Name, inForce[i].Value); err == nil {
+			kept = append(kept, setting.Name)
 		}
 	}
 	return kept

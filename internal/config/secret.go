@@ -6,6 +6,7 @@ import (
 	"strings"
 )
 
+// maxSecretSize is the most bytes that a password file may have.
 const maxSecretSize = 64 << 10
 
 // ReadPasswordFile returns the password or token in a file, without the line ending
@@ -24,7 +25,7 @@ func ReadPasswordFile(path string) (string, error) {
 
 // secretFile is a key that names a file, which is read into secret at once.
 func (d *decoder) secretFile(name string, file, secret *string) key {
-	return d.then(d.scalar(name, d.path(file)), func() (err error) {
+	return d.then(d.scalar(name, d.filePath(file)), func() (err error) {
 		if *file != "" {
 			*secret, err = ReadPasswordFile(*file)
 		}

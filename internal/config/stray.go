@@ -8,7 +8,7 @@ import (
 	"sort"
 )
 
-// strays are what an editor or a web page leaves in a file, and what was meant.
+// strays are the characters that an editor or a web page leaves in a file, and what was meant.
 var strays = []struct {
 	pattern *regexp.Regexp
 	meant   string
@@ -25,12 +25,14 @@ var strays = []struct {
 // fails differently, or not at all, once the lines up to it are cleaned.
 func blameStray(file string, data []byte, failure error) error {
 	lines := bytes.Split(data, []byte("\n"))
-	cleaned, messages := slices.Clone(lines), make([]string, len(lines))
-	var suspects []int
+	cleaned := slices.Clone(lines)
+	messages := make([]string, len(lines))
+	var suspects []int // the indexes of the lines that have a stray character
 	for i := range lines {
-		for _, s := range slices.Backward(strays) {
-			if s.pattern.Match(lines[i]) {
-				cleaned[i], messages[i] = s.pattern.ReplaceAllLiteral(cleaned[i], []byte(s.meant)), s.message
+		for _, stray := range slices.Backward(strays) { // so the message of the first kind wins
+			if stray.pattern.Match(lines[i]) {
+				cleaned[i] = stray.pattern.ReplaceAllLiteral(cleaned[i], []byte(stray.meant))
+				messages[i] = stray.message
 			}
 		}
 		if messages[i] != "" {

@@ -8,11 +8,16 @@ import (
 	"os"
 )
 
-// tlsFiles is what either side's tls section names.
+// tlsFiles is the paths that every tls section may name: the one for clients, and those
+// for Redis and its sentinels.
 type tlsFiles struct{ cert, key, ca string }
 
 func (f *tlsFiles) keys(d *decoder) []key {
-	return []key{d.scalar("cert-file", d.path(&f.cert)), d.scalar("key-file", d.path(&f.key)), d.scalar("ca-file", d.path(&f.ca))}
+	return []key{
+		d.scalar("cert-file", d.filePath(&f.cert)),
+		d.scalar("key-file", d.filePath(&f.key)),
+		d.scalar("ca-file", d.filePath(&f.ca)),
+	}
 }
 
 // load returns a configuration with the certificate, and the CAs if any are named.
@@ -44,21 +49,31 @@ func (f *tlsFiles) load() (*tls.Config, *x509.CertPool, error) {
 
 // serverTLS is the tls section for clients, who need a certificate if it names a CA.
 func (d *decoder) serverTLS(p **tls.Config) key {
-	var f tlsFiles
-	return d.then(d.section("tls", f.keys(d)...), func() error {
-		c, authorities, err := f.load()
+	var files tlsFiles
+	section := d.then(d.section("tls", files.keys(d)...), func() error {
+		c, authorities, err := files.load()
 		if err != nil {
 			return err
 		}
-		if len(c.Certificates) == 0 {
-			return errors.New("it needs cert-file and key-file")
-		}
 		if authorities != nil {
-			c.ClientCAs, c.ClientAuth = authorities, tls.RequireAndVerifyClientCert
+			c.ClientCAs = authorities
+			c.ClientAuth = tls.RequireAndVerifyClientCert
 		}
 		*p = c
 		return nil
 	})
+	return d.require(section, func() error {
+		if *p != nil && !hasCertificate(*p) {
+			return errors.New("it needs cert-file and key-file")
+		}
+		return nil
+	})
+}
+
+// hasCertificate reports whether a server could complete a handshake. A Go program may
+// supply its certificate through a callback.
+func hasCertificate(c *tls.Config) bool {
+	return len(c.Certificates) > 0 || c.GetCertificate != nil || c.GetConfigForClient != nil
 }
 
 // verification says how much of a server's certificate is checked. Empty is full.
@@ -71,9 +86,10 @@ const (
 )
 
 // unverified is the warning for verifyNone.
-const unverified = "the server's certificate is not verified, so anyone on the path to it can read and change the traffic"
+const unverified = "the server's certificate is not verified, " +
+	"so anyone on the path to it can read and change the traffic"
 
-// clientTLS is what a tls section, or a URL's options, say about a server.
+// clientTLS is what a tls section, or a URL's options, say about how the proxy dials a server.
 type clientTLS struct {
 	tlsFiles
 	serverName string
@@ -85,20 +101,25 @@ func (t *clientTLS) config() (*tls.Config, error) {
 	if err != nil {
 		return nil, err
 	}
-	c.RootCAs, c.ServerName = authorities, t.serverName
+	c.RootCAs = authorities
+	c.ServerName = t.serverName
+	// crypto/tls cannot check a chain without the name, so verifyCA replaces its whole check.
 	c.InsecureSkipVerify = t.verify == verifyCA || t.verify == verifyNone
 	if t.verify == verifyCA {
 		if authorities == nil {
 			return nil, errors.New("verify: ca needs ca-file, since a public CA signs for anyone")
 		}
-		c.VerifyConnection = func(state tls.ConnectionState) error { return verifyChain(state.PeerCertificates, authorities) }
+		c.VerifyConnection = func(state tls.ConnectionState) error {
+			return verifyChain(state.PeerCertificates, x509.VerifyOptions{Roots: authorities})
+		}
 	}
 	return c, nil
 }
 
-// verifyChain does what crypto/tls does with a server's certificates, but for the name.
-func verifyChain(chain []*x509.Certificate, authorities *x509.CertPool) error {
-	options := x509.VerifyOptions{Roots: authorities, Intermediates: x509.NewCertPool()}
+// verifyChain does what crypto/tls does with a server's certificates, but with the
+// caller's roots and name. The chain is never empty: a handshake fails earlier without one.
+func verifyChain(chain []*x509.Certificate, options x509.VerifyOptions) error {
+	options.Intermediates = x509.NewCertPool()
 	for _, certificate := range chain[1:] {
 		options.Intermediates.AddCert(certificate)
 	}
@@ -113,11 +134,11 @@ func (d *decoder) clientTLS(parent string, p **tls.Config) key {
 	var t clientTLS
 	keys := append(t.keys(d),
 		d.scalar("server-name", text(&t.serverName)),
-		d.scalar("verify", oneOf(&t.verify, verifyFull, verifyCA, verifyNone)),
+		d.scalar("verify", optional(&t.verify, oneOf(&t.verify, verifyFull, verifyCA, verifyNone))),
 	)
 	return d.then(d.section("tls", keys...), func() (err error) {
 		if t.verify == verifyNone {
-			d.warnings = append(d.warnings, parent+".tls.verify is none: "+unverified)
+			d.warn(parent + ".tls.verify is none: " + unverified)
 		}
 		*p, err = t.config()
 		return err

@@ -16,126 +16,168 @@ const urlWarning = "upstream.url: "
 
 // SetUpstream applies a Redis URL in place of the file's. Its errors and warnings
 // never quote the URL, which may hold a password.
-func (c *Config) SetUpstream(url string) error {
-	r, err := parseURL(url)
+func (c *Config) SetUpstream(text string) error {
+	url, err := parseURL(text)
 	if err != nil {
 		return err
 	}
-	return c.useURL(r)
+	return c.useURL(url)
 }
 
-func (c *Config) useURL(r redisURL) error {
-	u := &c.Upstream
-	u.Address = r.address
-	c.useCredentials(r)
-	ignored := ""
-	switch {
-	case u.TLS != nil && !c.tlsFromURL:
-		ignored = "upstream.tls is set"
-	case u.TLS == nil && !r.secure:
-		ignored = "TLS is off"
-	default: // TLS that an earlier URL turned on stays on, without that URL's options
-		secure, err := r.tls.config()
-		if err != nil {
-			return fmt.Errorf("the URL's TLS options: %w", err)
-		}
-		if u.TLS, c.tlsFromURL = secure, true; r.tls.verify == verifyNone {
-			r.warn("by its options, %s", unverified)
-		}
+// useURL applies a URL's address, login and TLS options. Its warnings replace those of an earlier URL.
+func (c *Config) useURL(url redisURL) error {
+	c.Upstream.Address = url.address
+	c.useCredentials(url)
+	if err := c.useTLS(&url); err != nil {
+		return err
 	}
-	for _, name := range r.tlsOptions {
-		if ignored != "" {
-			r.warn("the option %s is ignored, since %s", name, ignored)
-		}
-	}
-	c.Warnings = slices.DeleteFunc(slices.Clone(c.Warnings), func(w string) bool { return strings.HasPrefix(w, urlWarning) })
-	for _, warning := range r.warnings {
+	isAboutURL := func(warning string) bool { return strings.HasPrefix(warning, urlWarning) }
+	c.Warnings = slices.DeleteFunc(slices.Clone(c.Warnings), isAboutURL)
+	for _, warning := range url.warnings {
 		c.Warnings = append(c.Warnings, urlWarning+warning)
+	}
+	return nil
+}
+
+// useTLS applies a URL's TLS options, or adds to its warnings why they are ignored. TLS that an
+// earlier URL turned on stays on, without that URL's options.
+func (c *Config) useTLS(url *redisURL) error {
+	switch {
+	case c.Upstream.TLS != nil && !c.tlsFromURL:
+		url.ignoreTLSOptions("upstream.tls is set")
+		return nil
+	case c.Upstream.TLS == nil && !url.secure:
+		url.ignoreTLSOptions("TLS is off")
+		return nil
+	}
+	secure, err := url.tls.config()
+	if err != nil {
+		return fmt.Errorf("the URL's TLS options: %w", err)
+	}
+	c.Upstream.TLS = secure
+	c.tlsFromURL = true
+	if url.tls.verify == verifyNone {
+		url.warn("by its options, %s", unverified)
 	}
 	return nil
 }
 
 // useCredentials applies a URL's login. The word in redis://word@host is a password, unless
 // one is given elsewhere. It is never tried as a name too, since Redis logs a refused name.
-func (c *Config) useCredentials(r redisURL) {
+func (c *Config) useCredentials(url redisURL) {
 	u := &c.Upstream
 	switch {
-	case r.password != "":
-		u.Username = r.username
-		u.Password = r.password
+	case url.password != "":
+		u.Username = url.username
+		u.Password = url.password
 		u.PasswordFile = ""
 		c.passwordIsWord = false
-	case r.oneWord && (u.Password == "" || c.passwordIsWord):
+	case url.oneWord && (u.Password == "" || c.passwordIsWord):
 		u.Username = ""
-		u.Password = r.username
+		u.Password = url.username
 		c.passwordIsWord = true
-	case r.username != "":
-		u.Username = r.username
+	case url.username != "":
+		u.Username = url.username
 	}
 }
 
 // upstreamKey is a section, or only a URL. The section's keys win over what the URL
-// says, in whichever order they stand.
+// says, in whichever order they stand, so both are gathered first and applied at the end.
 func (c *Config) upstreamKey(d *decoder) key {
 	u := &c.Upstream
-	r := redisURL{address: u.Address}
-	url := value{set: func(text string) (err error) {
-		r, err = parseURL(text)
-		r.tls.cert, r.tls.key, r.tls.ca = d.beside(r.tls.cert), d.beside(r.tls.key), d.beside(r.tls.ca)
-		return err
-	}}
-	var username, password, filed string
+	url := redisURL{address: u.Address}
+	var username, password, passwordFromFile string
+
+	urlValue := value{
+		set: func(text string) (err error) {
+			url, err = parseURL(text)
+			url.tls.cert = d.besideFile(url.tls.cert)
+			url.tls.key = d.besideFile(url.tls.key)
+			url.tls.ca = d.besideFile(url.tls.ca)
+			return err
+		},
+		check: u.checkAddress,
+	}
 	keys := []key{
-		d.scalar("url", url),
+		d.scalar("url", urlValue),
 		d.scalar("username", text(&username)),
 		d.scalar("password", text(&password)),
-		d.secretFile("password-file", &u.PasswordFile, &filed),
+		d.secretFile("password-file", &u.PasswordFile, &passwordFromFile),
 		d.scalar("login-clients", boolean(&u.LoginClients)),
 		d.clientTLS("upstream", &u.TLS),
-		d.list("seeds", &u.Seeds, checkHostPort),
+		list(d, "seeds", &u.Seeds, hostPort),
 		d.addressMap(&u.AddressMap),
 		d.scalar("timeout", duration(&u.Timeout, 100*time.Millisecond)),
 		d.scalar("hold", duration(&u.Hold, 0)),
 		u.Sentinel.key(d),
 	}
-	return d.then(key{name: "upstream", decode: func(n *yaml.Node, path string) error {
-		// "password:1234" is a key that lacks its space, not a host and a port.
-		mistyped := slices.ContainsFunc(keys, func(k key) bool { return strings.HasPrefix(n.Value, k.name+":") })
-		if n.Kind == yaml.ScalarNode && !isNull(n) && !mistyped {
-			return d.setText(n, path, url)
+	section := d.section("upstream", keys...)
+	section.decode = func(node *yaml.Node, path string) error {
+		if isOnlyURL(node, keys) {
+			return d.setText(node, path, urlValue)
 		}
-		return d.mapping(n, path, keys)
-	}}, func() error {
-		switch {
-		case filed != "" && password+r.password != "":
+		return d.mapping(node, path, keys)
+	}
+	return d.then(d.require(section, u.checkSeeds), func() error {
+		if passwordFromFile != "" && cmp.Or(password, url.password) != "" {
 			return errTwoPasswords
-		case u.Sentinel.Name != "" && len(u.Seeds) > 0:
-			return errors.New("seeds are for a Cluster, and cannot be combined with sentinel")
 		}
-		u.Password = cmp.Or(filed, password)
-		err := c.useURL(r)
-		u.Username, u.Password = cmp.Or(username, u.Username), cmp.Or(filed, password, u.Password)
-		return err
+		ownPassword := cmp.Or(passwordFromFile, password)
+		u.Password = ownPassword // useCredentials has to know whether there is one
+		if err := c.useURL(url); err != nil {
+			return err
+		}
+		u.Username = cmp.Or(username, u.Username)
+		u.Password = cmp.Or(ownPassword, u.Password)
+		return nil
 	})
 }
 
+// isOnlyURL reports whether the file gives a URL in place of the section with these keys.
+func isOnlyURL(node *yaml.Node, keys []key) bool {
+	if node.Kind != yaml.ScalarNode || isNull(node) {
+		return false
+	}
+	// "password:1234" is a key that lacks its space, not a host and a port.
+	return !slices.ContainsFunc(keys, func(k key) bool { return strings.HasPrefix(node.Value, k.name+":") })
+}
+
+func (u *Upstream) checkAddress() error {
+	if u.Sentinel.Name != "" && u.Address == (Address{}) {
+		return nil // the sentinels say where Redis is
+	}
+	return u.Address.check()
+}
+
+func (u *Upstream) checkSeeds() error {
+	if u.Sentinel.Name != "" && len(u.Seeds) > 0 {
+		return errors.New("seeds are for a Cluster, and cannot be combined with sentinel")
+	}
+	return nil
+}
+
 func (s *Sentinel) key(d *decoder) key {
-	var filed string
-	return d.then(d.section("sentinel",
+	var passwordFromFile string
+	section := d.section("sentinel",
 		d.scalar("name", text(&s.Name)),
-		d.list("addresses", &s.Addresses, checkHostPort),
+		list(d, "addresses", &s.Addresses, hostPort),
 		d.scalar("username", text(&s.Username)),
 		d.scalar("password", text(&s.Password)),
-		d.secretFile("password-file", &s.PasswordFile, &filed),
+		d.secretFile("password-file", &s.PasswordFile, &passwordFromFile),
 		d.clientTLS("upstream.sentinel", &s.TLS),
-	), func() error {
-		switch {
-		case s.Name == "" || len(s.Addresses) == 0:
+	)
+	section = d.require(section, func() error {
+		if s.Name == "" || len(s.Addresses) == 0 {
 			return errors.New("it needs a name and addresses")
-		case filed != "" && s.Password != "":
-			return errTwoPasswords
 		}
-		s.Password = cmp.Or(filed, s.Password)
 		return nil
 	})
+	section = d.then(section, func() error {
+		if passwordFromFile != "" && s.Password != "" {
+			return errTwoPasswords
+		}
+		s.Password = cmp.Or(passwordFromFile, s.Password)
+		return nil
+	})
+	return optionalSection(section, func() bool { return s.Name != "" || len(s.Addresses) > 0 })
 }
