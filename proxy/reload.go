@@ -18,9 +18,16 @@ const quietWithin = 2 * time.Second
 // Reload applies what can change without a restart, and keeps the clients. It returns
 // the keys that differ and do need one. If Redis is now elsewhere, the commands in flight
 // finish first, and a client that is blocked or holds state on the old server is closed.
+//
+// If cfg is not valid or the proxy is not running, Reload logs why, changes nothing and
+// returns nil. To learn of an invalid config beforehand, call cfg.Validate.
 func (srv *Server) Reload(cfg config.Config) (needRestart []string) {
 	srv.reloading.Lock()
 	defer srv.reloading.Unlock()
+	if err := srv.checkReload(cfg); err != nil {
+		srv.log.Error("the config was not reloaded, and nothing has changed", zap.Error(err))
+		return nil
+	}
 	srv.warn(&cfg)
 	var moves bool
 	srv.driver.Do(func() { moves = srv.leadsElsewhere(&cfg.Upstream) })

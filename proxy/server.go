@@ -1,6 +1,9 @@
 // Package proxy is Nearside for a Go program: configure it, start it, dial it, reload it
-// and stop it. It changes nothing of the program's own, such as its garbage collector or
-// other libraries' logging.
+// and stop it. It is the only Go API that releases keep.
+//
+// A proxy runs only with a valid Config, and Shutdown ends all that it has started. It
+// changes nothing of the program's own, such as its garbage collector or other libraries'
+// logging, and it leaves signals and HTTP to the program.
 package proxy
 
 import (
@@ -12,69 +15,87 @@ import (
 	"sync"
 	"sync/atomic"
 	"syscall"
-	"time"
 
 	"go.uber.org/zap"
 
-	"github.com/nearside/nearside/internal/advice"
-	"github.com/nearside/nearside/internal/clock"
 	"github.com/nearside/nearside/internal/config"
 	"github.com/nearside/nearside/internal/netio"
-	"github.com/nearside/nearside/internal/status"
 	"github.com/nearside/nearside/proxy/internal/session"
 )
 
-const (
-	maintainEvery  = 100 * time.Millisecond
-	maintainBudget = maintainEvery / 4
-)
-
-// Config is the settings, as ParseConfig returns them.
-type Config = config.Config
-
-// ParseConfig reads the text of a config file. Paths in it are relative to the working directory.
-func ParseConfig(yaml []byte) (Config, error) { return config.Parse("config", yaml) }
+var errShutDown = errors.New("nearside: the proxy has been shut down")
 
 // Server is one proxy. Its methods are safe for concurrent use.
 type Server struct {
-	log    *zap.Logger
-	config atomic.Pointer[config.Config] // the frontend's, for other goroutines
+	log *zap.Logger
+	// config is the frontend's settings, published for other goroutines.
+	config atomic.Pointer[config.Config]
+	// invalid is why New has refused its config, or nil. It never changes. If it is set,
+	// nothing has been started, and driver, ctx and frontend are nil.
+	invalid error
+
 	driver *netio.Driver
-	ctx    context.Context // ends the background work
+	ctx    context.Context // ends the background work, as the last step of Shutdown
 	cancel context.CancelFunc
 
-	// These belong to the driver's callbacks.
+	// These belong to the driver's callbacks, which run one at a time.
 	frontend *session.Frontend
 	finder   finder
-	lastRead config.Cache // as the file had it
+	lastRead config.Cache // as New or Reload last got it, without what NEARSIDE CONFIG SET has changed
 
 	reloading sync.Mutex // held through Reload
 
+	// mu guards the fields below. It is held while a listener or a client is added, so
+	// Shutdown finds every one that came before it. It is never taken in a callback.
 	mu        sync.Mutex
-	listeners []net.Listener
-	stops     []func()
-	stopped   bool
+	listeners []listener
+	stopped   bool // Shutdown has been called
+}
+
+// listener is an address on which the proxy accepts clients.
+type listener struct {
+	addr net.Addr
+	stop func()
 }
 
 // New returns a proxy that has started looking for Redis, and does not listen yet. It
 // logs nothing if log is nil.
-func New(cfg config.Config, log *zap.Logger) *Server {
+//
+// If cfg is not valid, New logs why and starts nothing. Start and DialContext then return
+// that error, Reload does not mend it, and the other methods are safe to call. To learn of
+// it beforehand, call cfg.Validate.
+func New(cfg Config, log *zap.Logger) *Server {
 	if log == nil {
 		log = zap.NewNop()
 	}
-	srv := &Server{log: log, driver: netio.New(log), lastRead: cfg.Cache}
-	srv.ctx, srv.cancel = context.WithCancel(context.Background())
+	srv := &Server{log: log, lastRead: cfg.Cache}
 	srv.config.Store(&cfg)
+	srv.invalid = validate(cfg)
+	if srv.invalid != nil {
+		log.Error("the proxy does not run", zap.Error(srv.invalid))
+		return srv
+	}
+
 	srv.warn(&cfg)
+	srv.driver = netio.New(log)
+	srv.ctx, srv.cancel = context.WithCancel(context.Background())
 	srv.driver.Do(func() {
 		srv.frontend = session.NewFrontend(srv.driver, cfg, log)
 		srv.frontend.OnConfig = srv.config.Store
-		srv.config.Store(srv.frontend.Config()) // the frontend has its own copy, and watchSecrets compares the two
+		// The frontend has its own copy, and watchSecrets compares the two pointers.
+		srv.config.Store(srv.frontend.Config())
 		srv.finder.start(srv)
 	})
-	go srv.maintain()
+	go maintain(srv.ctx, srv.frontend.Cache())
 	go srv.watchSecrets()
 	return srv
+}
+
+func validate(cfg Config) error {
+	if err := cfg.Validate(); err != nil {
+		return fmt.Errorf("nearside: the config is not valid: %w", err)
+	}
+	return nil
 }
 
 func (srv *Server) warn(cfg *config.Config) {
@@ -83,67 +104,93 @@ func (srv *Server) warn(cfg *config.Config) {
 	}
 }
 
-// maintain gives the cache its background work in short slices.
-func (srv *Server) maintain() {
-	ticker := time.NewTicker(maintainEvery)
-	defer ticker.Stop()
-	for {
-		select {
-		case <-ticker.C:
-		case <-srv.ctx.Done():
-			return
-		}
-		for start, spent := clock.Now(), time.Duration(0); spent < maintainBudget; {
-			now := clock.Now()
-			if !srv.frontend.Cache().Maintain(now) || now-start > maintainEvery {
-				break
-			}
-			spent += clock.Now() - now
-			// Yielding is not enough on one core: only a sleep lets the scheduler look
-			// at the sockets.
-			time.Sleep(time.Microsecond)
-		}
-	}
-}
-
-// Start binds the listeners, if there are any, and serves them in the background.
-func (srv *Server) Start() error {
-	cfg := srv.config.Load()
-	var listeners []net.Listener
-	for _, address := range cfg.Listen {
-		listener, err := netio.Listen(address.Network, address.Addr, cfg.SocketMode)
-		if err != nil {
-			for _, open := range listeners {
-				_ = open.Close()
-			}
-			return fmt.Errorf("cannot listen on %s: %w", address, err)
-		}
-		listeners = append(listeners, listener)
-	}
-	for _, listener := range listeners {
-		srv.serve(listener)
+// checkRunning returns why the proxy cannot take listeners, clients or settings, or nil.
+// The caller holds mu.
+func (srv *Server) checkRunning() error {
+	switch {
+	case srv.invalid != nil:
+		return srv.invalid
+	case srv.stopped:
+		return errShutDown
 	}
 	return nil
 }
 
-func (srv *Server) serve(listener net.Listener) {
-	var secure func() *tls.Config
-	if srv.config.Load().TLS != nil && listener.Addr().Network() == "tcp" {
-		secure = func() *tls.Config { return srv.config.Load().TLS }
-	}
+// checkReload returns why Reload must leave everything as it is, or nil.
+func (srv *Server) checkReload(cfg Config) error {
 	srv.mu.Lock()
 	defer srv.mu.Unlock()
-	srv.listeners, srv.stops = append(srv.listeners, listener), append(srv.stops, srv.driver.Serve(listener, secure, srv.frontend.Accept))
+	if err := srv.checkRunning(); err != nil {
+		return err
+	}
+	return validate(cfg)
 }
 
+// Start binds the listeners, if there are any, and serves them in the background. It binds
+// all of them or none. It fails if New got a config that is not valid, or once Shutdown
+// has been called.
+func (srv *Server) Start() error {
+	srv.mu.Lock()
+	defer srv.mu.Unlock()
+	if err := srv.checkRunning(); err != nil {
+		return err
+	}
+	sockets, err := bindAll(srv.config.Load())
+	if err != nil {
+		return err
+	}
+	for _, socket := range sockets {
+		srv.addListener(socket)
+	}
+	return nil
+}
+
+func bindAll(cfg *config.Config) ([]net.Listener, error) {
+	var sockets []net.Listener
+	for _, address := range cfg.Listen {
+		socket, err := netio.Listen(address.Network, address.Addr, cfg.SocketMode)
+		if err != nil {
+			for _, bound := range sockets {
+				_ = bound.Close()
+			}
+			return nil, fmt.Errorf("cannot listen on %s: %w", address, err)
+		}
+		sockets = append(sockets, socket)
+	}
+	return sockets, nil
+}
+
+// serve takes over a socket that the command has bound or inherited, in place of Start.
+// If the proxy is not running, it closes the socket.
+func (srv *Server) serve(socket net.Listener) {
+	srv.mu.Lock()
+	defer srv.mu.Unlock()
+	if srv.checkRunning() != nil {
+		_ = socket.Close()
+		return
+	}
+	srv.addListener(socket)
+}
+
+// addListener begins to accept clients from a socket. The caller holds mu.
+func (srv *Server) addListener(socket net.Listener) {
+	var currentTLS func() *tls.Config
+	if srv.config.Load().TLS != nil && socket.Addr().Network() == "tcp" {
+		// It is asked for each client, since a reload may bring a new certificate.
+		currentTLS = func() *tls.Config { return srv.config.Load().TLS }
+	}
+	stop := srv.driver.Serve(socket, currentTLS, srv.frontend.Accept)
+	srv.listeners = append(srv.listeners, listener{addr: socket.Addr(), stop: stop})
+}
+
+// stopAccepting closes the listeners, and keeps the clients.
 func (srv *Server) stopAccepting() {
 	srv.mu.Lock()
-	stops := srv.stops
-	srv.stops = nil
+	listeners := srv.listeners
 	srv.listeners = nil
 	srv.mu.Unlock()
-	for _, stop := range stops {
-		stop()
+	for _, l := range listeners {
+		l.stop()
 	}
 }
 
@@ -152,61 +199,87 @@ func (srv *Server) Addrs() []net.Addr {
 	srv.mu.Lock()
 	defer srv.mu.Unlock()
 	addrs := make([]net.Addr, len(srv.listeners))
-	for i, listener := range srv.listeners {
-		addrs[i] = listener.Addr()
+	for i, l := range srv.listeners {
+		addrs[i] = l.addr
 	}
 	return addrs
 }
 
 // DialContext returns a client's connection to the proxy within this process, on which
 // a hit only makes the system call that looks for unread invalidations. It ignores the
-// network and the address, which are there so that it fits go-redis's Dialer. While Redis
-// is lost it fails as a dial to Redis would.
+// network and the address, which are there so that it fits go-redis's Dialer.
+//
+// While Redis is unreachable it fails as a dial to Redis would. It also fails if New got a
+// config that is not valid, or once Shutdown has been called.
 func (srv *Server) DialContext(ctx context.Context, _, _ string) (net.Conn, error) {
 	srv.mu.Lock()
 	defer srv.mu.Unlock()
-	if srv.stopped {
-		return nil, errors.New("nearside: the proxy has been shut down")
+	if err := srv.checkRunning(); err != nil {
+		return nil, err
 	}
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
 	if !srv.driver.Accepting() {
-		return nil, &net.OpError{Op: "dial", Net: "pipe", Err: fmt.Errorf("nearside: Redis is unreachable: %w", syscall.ECONNREFUSED)}
+		refused := fmt.Errorf("nearside: Redis is unreachable: %w", syscall.ECONNREFUSED)
+		return nil, &net.OpError{Op: "dial", Net: "pipe", Err: refused}
 	}
 	return srv.driver.Pipe(srv.frontend.Accept), nil
 }
 
-// Config returns the configuration in force.
-func (srv *Server) Config() config.Config { return *srv.config.Load() }
+// Config returns the configuration in force. Its slices and maps are shared with the
+// proxy, so replace them and do not write into them.
+func (srv *Server) Config() Config { return *srv.config.Load() }
 
-// Status returns the proxy's counters and health.
-func (srv *Server) Status() (s status.Snapshot) {
-	srv.driver.Do(func() { s = srv.frontend.Status() })
-	return s
+// Status returns the proxy's counters and health. If New got a config that is not valid,
+// the proxy is not ready, and Trouble says why.
+func (srv *Server) Status() Status {
+	if srv.invalid != nil {
+		return Status{Topology: "unknown", Trouble: srv.invalid.Error()}
+	}
+	var snapshot Status
+	srv.driver.Do(func() { snapshot = srv.frontend.Status() })
+	return snapshot
 }
 
 // HotKeys returns the n keys that have lately been read most.
-func (srv *Server) HotKeys(n int) []advice.HotKey { return srv.frontend.Advisor().HotKeys(n) }
+func (srv *Server) HotKeys(n int) []HotKey {
+	if srv.invalid != nil {
+		return nil
+	}
+	return srv.frontend.Advisor().HotKeys(n)
+}
 
 // Advice returns what the traffic so far says about the gain, the policy and the size.
-func (srv *Server) Advice() advice.Report { return srv.frontend.Advisor().ReportWith(srv.Status()) }
+func (srv *Server) Advice() Advice {
+	if srv.invalid != nil {
+		return Advice{Verdict: VerdictOff, Recommendation: srv.invalid.Error()}
+	}
+	return srv.frontend.Advisor().ReportWith(srv.Status())
+}
 
 // Shutdown fails readiness, stops accepting, lets the commands in flight finish and
 // their replies leave until ctx ends, and closes everything. It does not wait for a
-// client that is only blocked or subscribed.
+// client that is only blocked or subscribed. A second call waits for the first, and a
+// proxy that has been shut down cannot be started again.
 func (srv *Server) Shutdown(ctx context.Context) {
+	if srv.invalid != nil {
+		return
+	}
 	srv.mu.Lock()
-	again := srv.stopped
+	alreadyStopped := srv.stopped
 	srv.stopped = true
 	srv.mu.Unlock()
-	if again {
+	if alreadyStopped {
 		<-srv.ctx.Done()
 		return
 	}
+
 	srv.stopAccepting()
 	drained := make(chan struct{})
-	srv.driver.Do(func() { srv.frontend.Drain(func() { close(drained) }) })
+	srv.driver.Do(func() {
+		srv.frontend.Drain(func() { close(drained) })
+	})
 	select {
 	case <-drained:
 	case <-ctx.Done():
