@@ -52,10 +52,10 @@ func TestTheCompatibilityPageFollowsTheTable(t *testing.T) {
 	prose, _, _ := strings.Cut(string(old), marker)
 	text := prose + marker + formatTable("route",
 		group{"cached", func(s *Spec) bool { return s.Cache != Never }},
-		group{"the line: reads that are never cached", routed(Read)},
-		group{"the line: writes, never sent twice", routed(Write)},
+		group{"a shared connection: reads that are never cached", routed(Read)},
+		group{"a shared connection: writes, never sent twice", routed(Write)},
 		group{"a pooled connection, for one command", routed(Spare)},
-		group{"a private connection, as for every command not listed here", routed(Private)},
+		group{"a dedicated connection, as for every command not listed here", routed(Private)},
 		group{"the proxy itself", routed(Local)},
 	) + formatTable("on a Cluster",
 		group{"split by slot, and so not atomic", spreads(SplitValues, SplitSum, SplitOK)},

@@ -44,8 +44,12 @@ func TestEveryExampleLoads(t *testing.T) {
 	for _, file := range files {
 		examples[file] = readFile(t, file)
 	}
-	for _, page := range []string{"configuration.md", "hosted.md"} {
-		for i, block := range strings.Split(readFile(t, "../../docs/"+page), "```yaml\n")[1:] {
+	for _, page := range []string{"trying.md", "configuration.md", "deploying.md", "tuning.md", "consistency.md"} {
+		blocks := strings.Split(readFile(t, "../../docs/"+page), "```yaml\n")[1:]
+		if len(blocks) == 0 {
+			t.Errorf("docs/%s has no example", page)
+		}
+		for i, block := range blocks {
 			examples[fmt.Sprint(page, " ", i+1)], _, _ = strings.Cut(block, "```")
 		}
 	}
