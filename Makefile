@@ -62,7 +62,7 @@ bench: build
 	@scripts/need.sh redis-server nutcracker haproxy
 	@scripts/with.sh redis-server=8.8.0 scripts/with.sh valkey-server=9.1.0 true
 	go build -o bin/bench ./bench
-	bin/bench -nearside bin/nearside -chart docs/performance.svg $(BENCH)
+	bin/bench -nearside bin/nearside -chart bench/performance.svg $(BENCH)
 
 bench-apps: build
 	@scripts/need.sh redis-server php-cli php-redis

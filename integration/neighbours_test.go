@@ -341,7 +341,7 @@ func TestTheClientThatHoldsMostIsClosedPastTheCommonLimit(t *testing.T) {
 	eventually(t, "the buffers are given back", func() bool { return p.Status().ClientMemory < 1e6 })
 }
 
-// The bounds are those of Sizing in docs/operating.md, with an empty cache.
+// The bounds are those of "Memory and CPU" in docs/tuning.md, with an empty cache.
 func TestAllClientsBuffersTogetherStayWithinTheirLimit(t *testing.T) {
 	const buffers, value, runtime = 32 << 20, 8_000_000, 40 << 20
 	crowdWithValues(t, value).stayedUnder((4*buffers + value + runtime) / 1_000_000)

@@ -1,7 +1,7 @@
 // Package sim runs proxies, their clients and a model of Redis in one goroutine, on a
 // virtual clock and network, and holds every reply to the promises. A Scenario is a
 // random workload with faults, which its seed replays exactly. Explore tries every order
-// of a few events. docs/simulator.md says how to run them and what they leave out.
+// of a few events. README.md says how to run them and what they leave out.
 package sim
 
 import (
