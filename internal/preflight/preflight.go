@@ -98,8 +98,8 @@ func (r *run) enter(addresses []config.Address) *node {
 // examineCluster examines every primary. What is well on all of them is said once.
 func (r *run) examineCluster() {
 	view := r.awaitView()
-	if view.Trouble != "" {
-		r.add(Fail, "Cluster", view.Trouble, "see to that, and to what redis-cli --cluster check reports")
+	if view.Problem != "" {
+		r.add(Fail, "Cluster", view.Problem, "see to that, and to what redis-cli --cluster check reports")
 	}
 	var well []Finding
 	unwell := map[string]bool{}
@@ -143,12 +143,12 @@ func (r *run) awaitView() topology.View {
 			case <-ctx.Done():
 			}
 		})
-	best := topology.View{Trouble: fmt.Sprintf("no node has answered CLUSTER NODES in %v", 4*u.Timeout)}
+	best := topology.View{Problem: fmt.Sprintf("no node has answered CLUSTER NODES in %v", 4*u.Timeout)}
 	for {
 		select {
 		case v := <-views:
-			if v.Trouble != "" || (len(v.Members) > 0 && len(best.Members) > 0) {
-				v.Trouble = strings.TrimPrefix(v.Trouble, "nothing is served from the cache, because ")
+			if v.Problem != "" || (len(v.Members) > 0 && len(best.Members) > 0) {
+				v.Problem = strings.TrimPrefix(v.Problem, "nothing is served from the cache, because ")
 				return v
 			}
 			if len(v.Members) > 0 {

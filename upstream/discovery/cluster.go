@@ -41,13 +41,13 @@ func FollowCluster(ctx context.Context, settings Settings, log *zap.Logger, logi
 		for {
 			cfg, started := settings(), clock.Now()
 			interval := PollInterval(cfg.Cache.MaxStaleness)
-			troubled := c.picture.last.Trouble != ""
+			troubled := c.picture.last.Problem != ""
 			v := c.poll(ctx, &cfg.Upstream, interval)
 			if ctx.Err() != nil {
 				return
 			}
-			if v.Trouble != "" && !troubled {
-				log.Warn(v.Trouble)
+			if v.Problem != "" && !troubled {
+				log.Warn(v.Problem)
 			}
 			report(v)
 			select {

@@ -30,14 +30,14 @@ func anonymous() []Login { return nil }
 
 func owner(v topology.View, slot int) topology.Member {
 	for _, m := range v.Members {
-		if slices.ContainsFunc(m.Slots, func(span [2]int) bool { return span[0] <= slot && slot <= span[1] }) {
+		if slices.ContainsFunc(m.Slots, func(r topology.SlotRange) bool { return r.First <= slot && slot <= r.Last }) {
 			return m
 		}
 	}
 	return topology.Member{}
 }
 
-func whole(v topology.View) bool { return len(v.Members) == 3 && v.Trouble == "" }
+func whole(v topology.View) bool { return len(v.Members) == 3 && v.Problem == "" }
 
 func TestSlotsAreFollowedThroughAMoveAndAPartition(t *testing.T) {
 	t.Parallel()
@@ -45,20 +45,20 @@ func TestSlotsAreFollowedThroughAMoveAndAPartition(t *testing.T) {
 	f := followCluster(t.Context(), t, nodes[0].Addr, anonymous)
 	first := f.until("the Cluster is known", whole)
 	later := f.until("another round is over", func(v topology.View) bool { return v.Asked > first.Asked && whole(v) })
-	if !reflect.DeepEqual(first.Members, later.Members) || !slices.Equal(owner(first, 0).Slots, [][2]int{{0, 5460}}) {
+	if !reflect.DeepEqual(first.Members, later.Members) || !slices.Equal(owner(first, 0).Slots, []topology.SlotRange{{First: 0, Last: 5460}}) {
 		t.Fatalf("the members are %+v and then %+v", first.Members, later.Members)
 	}
 	move := redistest.BeginMigration(7, nodes[0], nodes[1])
-	f.until("both ends show the move", func(v topology.View) bool { return owner(v, 7).Moving != "" && owner(v, 6000).Moving != "" })
+	f.until("both ends show the move", func(v topology.View) bool { return owner(v, 7).Migrations != "" && owner(v, 6000).Migrations != "" })
 	move.Finish()
 	f.until("the slot has moved", func(v topology.View) bool {
-		return owner(v, 7).Address == nodes[1].Addr && slices.Equal(owner(v, 0).Slots, [][2]int{{0, 6}, {8, 5460}})
+		return owner(v, 7).Address == nodes[1].Addr && slices.Equal(owner(v, 0).Slots, []topology.SlotRange{{First: 0, Last: 6}, {First: 8, Last: 5460}})
 	})
 	nodes[1].Signal(syscall.SIGSTOP)
 	f.until("a frozen node is overdue", func(v topology.View) bool { return whole(v) && slices.Equal(v.Overdue, []string{nodes[1].Addr}) })
 	nodes[2].Signal(syscall.SIGSTOP)
 	f.until("the minority is not believed", func(v topology.View) bool {
-		return len(v.Members) == 0 && strings.Contains(v.Trouble, "most of the Cluster's primaries")
+		return len(v.Members) == 0 && strings.Contains(v.Problem, "most of the Cluster's primaries")
 	})
 }
 
@@ -72,7 +72,7 @@ func TestLoginsAreTriedInTurnAndSlotsStandInForNodes(t *testing.T) {
 	logins.Store(&[]Login{{"none", "pw"}})
 	f := followCluster(t.Context(), t, nodes[0].Addr, func() []Login { return *logins.Load() })
 	v := f.until("it is refused", func(v topology.View) bool { return v.Refused })
-	if len(v.Members) != 0 || !strings.HasPrefix(v.Trouble, "nothing is served from the cache, because") || !strings.Contains(v.Trouble, "+cluster|nodes") {
+	if len(v.Members) != 0 || !strings.HasPrefix(v.Problem, "nothing is served from the cache, because") || !strings.Contains(v.Problem, "+cluster|nodes") {
 		t.Errorf("the view is %+v", v)
 	}
 	logins.Store(&[]Login{{"slots", "wrong"}, {"slots", "pw"}, {"none", "pw"}})
@@ -80,7 +80,7 @@ func TestLoginsAreTriedInTurnAndSlotsStandInForNodes(t *testing.T) {
 	logins.Store(&[]Login{{"none", "pw"}, {User: "nodes"}})
 	f.until("a user without a password is let in", func(v topology.View) bool { return whole(v) && !v.Refused })
 	f = followCluster(t.Context(), t, nodes[0].Addr, func() []Login { return *logins.Load() })
-	f.until("the other grant is noted", func(v topology.View) bool { return whole(v) && strings.Contains(fmt.Sprint(v.Notes), "+cluster|slots") })
+	f.until("the other grant is noted", func(v topology.View) bool { return whole(v) && strings.Contains(fmt.Sprint(v.MissingGrants), "+cluster|slots") })
 }
 
 func TestNodesAreDialledAsTheClusterPrefers(t *testing.T) {
@@ -139,7 +139,7 @@ func TestAClusterThatCannotBeUsedSaysWhy(t *testing.T) {
 		redistest.Start(t, "cluster-enabled yes").Addr: "no slot has a primary",
 	} {
 		followCluster(t.Context(), t, address, anonymous).until("it says "+want, func(v topology.View) bool {
-			return strings.Contains(v.Trouble, want) && !v.Refused
+			return strings.Contains(v.Problem, want) && !v.Refused
 		})
 	}
 }

@@ -193,7 +193,7 @@ func resolve(members []member) []topology.Member {
 				n.Aliases = append(n.Aliases, alias)
 			}
 		}
-		nodes[m.address], n.Moving = n, n.Moving+m.moving
+		nodes[m.address], n.Migrations = n, n.Migrations+m.moving
 	}
 	owners, first := claims(members), 0
 	for slot, m := range owners {
@@ -201,7 +201,7 @@ func resolve(members []member) []topology.Member {
 			continue
 		}
 		if m != nil {
-			nodes[m.address].Slots = append(nodes[m.address].Slots, [2]int{first, slot})
+			nodes[m.address].Slots = append(nodes[m.address].Slots, topology.SlotRange{First: first, Last: slot})
 		}
 		first = slot + 1
 	}

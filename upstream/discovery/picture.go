@@ -112,7 +112,7 @@ func (p *Picture) Merge(round Round) topology.View {
 			result.Asked = min(result.Asked, v.asked)
 		}
 		if v.noSlots {
-			result.Notes = []string{"nodes are dialled by IP address, whatever the Cluster prefers: put credentials with +cluster|slots under upstream"}
+			result.MissingGrants = []string{"nodes are dialled by IP address, whatever the Cluster prefers: put credentials with +cluster|slots under upstream"}
 		}
 	}
 	switch {
@@ -120,9 +120,9 @@ func (p *Picture) Merge(round Round) topology.View {
 		p.members = newest(trusted)
 		result.Members = resolve(p.members)
 	case all.doubt != "":
-		result.Trouble = because + all.doubt
+		result.Problem = because + all.doubt
 	case all.refusal != "":
-		result.Trouble = because + all.refusal
+		result.Problem = because + all.refusal
 		result.Refused = true
 		// CLUSTER SLOTS shows no epochs, failures or moves: enough to route by, not to cache.
 		if len(ours) > 0 {
@@ -131,11 +131,11 @@ func (p *Picture) Merge(round Round) topology.View {
 			result.Members = resolve(p.members)
 		}
 	case all.failure != "" && complete:
-		result.Trouble = because + all.failure
+		result.Problem = because + all.failure
 	default: // answers are still to come
-		result.Trouble = p.last.Trouble
+		result.Problem = p.last.Problem
 		result.Refused = p.last.Refused
-		result.Notes = p.last.Notes
+		result.MissingGrants = p.last.MissingGrants
 	}
 	p.last = result
 	return result

@@ -1,178 +1,128 @@
 package topology
 
+// Redis sends no invalidation when a slot moves to another node. A key that is cached from
+// the old owner could then be written on the new one, and the proxy would never hear of it.
+// Two rules prevent such a stale hit:
+//
+//   - A node's cache partitions are emptied when its slots are seen to change in any way.
+//   - A node serves hits only for a short time after a View has confirmed its slots.
+
 import (
-	"bytes"
-	"net"
 	"reflect"
 	"slices"
 	"time"
 
 	"github.com/nearside/nearside/internal/hashslot"
-	"github.com/nearside/nearside/internal/resp"
 	"github.com/nearside/nearside/internal/status"
 	"github.com/nearside/nearside/upstream"
 )
 
-// cluster follows a Cluster's slots. Redis announces no moved slot, so a node whose
-// slots have changed in any way has its mirrors emptied, and only a recent View lets a
-// node's lines serve hits.
+// maxIdleSilence is how long a node that has no slots may leave a request unanswered before it is closed.
+const maxIdleSilence = time.Second
+
+// cluster is what the Router remembers of a Cluster, besides its Topology.
 type cluster struct {
-	router  *Router
-	seed    *upstream.Node
-	wake    func()
+	// seed is the configured node that first said that it is in a Cluster.
+	seed *upstream.Node
+	// pollSoon asks package discovery for the next View ahead of its time.
+	pollSoon func()
+
+	// members are those of the latest View that was applied.
 	members []Member
-	moved   bool // a redirect has changed the topology since the latest View
-	moving  map[*upstream.Node]string
+	// migrations has the Member.Migrations of each primary among them.
+	migrations map[*upstream.Node]string
+	// redirected says that a MOVED has changed the Topology since then. The next View has
+	// the last word, even if it says what the one before it did.
+	redirected bool
 }
 
-type owners = [hashslot.Count]*upstream.Node
-
-// Learn takes in a round of polls.
-func (r *Router) Learn(v View) {
-	c := r.cluster
-	if c == nil {
-		return
-	}
-	r.Explain(v.Trouble, v.Notes)
+// membersToApply returns the members by which to route from this View on, or nil if the
+// present Topology stands. That Topology is nil until there has been one.
+func (c *cluster) membersToApply(view View, present *Topology) []Member {
 	switch {
-	case len(v.Members) > 0 && (c.moved || !reflect.DeepEqual(v.Members, c.members)):
-		c.apply(v.Members)
-	case v.Refused && r.topology == nil: // redirects will show the way
-		c.apply([]Member{{Address: c.seed.Address.Addr, Slots: [][2]int{{0, hashslot.Count - 1}}}})
+	case len(view.Members) > 0 && c.redirected:
+		return view.Members
+	case len(view.Members) > 0 && !reflect.DeepEqual(view.Members, c.members):
+		return view.Members
+	case view.Refused && present == nil:
+		// Everything goes to the seed at first, and its redirects show where the slots are.
+		return []Member{{Address: c.seed.Address.Addr, Slots: []SlotRange{{First: 0, Last: hashslot.Count - 1}}}}
 	}
-	now := r.env.Host.Now()
-	for _, n := range r.nodes {
-		n.Overdue = slices.Contains(v.Overdue, n.Address.Addr)
-		if len(v.Members) > 0 && !v.Refused {
-			n.Coherence.ConfirmSlots(v.Asked)
-		}
-		if len(v.Members) > 0 && c.isDeposed(n, now) {
-			r.forget(n)
-		}
-	}
+	return nil
 }
 
-func (c *cluster) apply(members []Member) {
-	var all owners
-	moving := map[*upstream.Node]string{}
-	for _, m := range members {
-		if len(m.Slots) == 0 {
+// apply opens a node for each member that has slots, and returns each slot's owner. It
+// empties the cache of a node on which a migration has begun or ended.
+func (c *cluster) apply(members []Member, nodes *nodeSet) *slotOwners {
+	owners := new(slotOwners)
+	migrations := map[*upstream.Node]string{}
+	for _, member := range members {
+		if len(member.Slots) == 0 {
 			continue
 		}
-		n := c.router.node(tcp(m.Address))
-		if moving[n] = m.Moving; m.Moving != c.moving[n] {
-			n.Clear(status.CauseTopology)
+		node := nodes.open(tcp(member.Address))
+		migrations[node] = member.Migrations
+		if member.Migrations != c.migrations[node] {
+			node.Clear(status.CauseTopology)
 		}
-		for _, span := range m.Slots {
-			for slot := span[0]; slot <= span[1]; slot++ {
-				all[slot] = n
+		for _, slots := range member.Slots {
+			for slot := slots.First; slot <= slots.Last; slot++ {
+				owners[slot] = node
 			}
 		}
 	}
-	c.members, c.moving, c.moved = members, moving, false
-	c.publish(&all)
+	c.members = members
+	c.migrations = migrations
+	c.redirected = false
+	return owners
 }
 
-// isDeposed reports whether a node can be let go: it has no slots and is taking none in.
-// One that still answers is given time to redirect what is in flight, and keeps its
-// subscribers. One that does not would only make its clients wait.
-func (c *cluster) isDeposed(n *upstream.Node, now time.Duration) bool {
-	t := c.router.topology
-	return t != nil && !t.Has(n) && (n.Down() || n.Silent(now) > time.Second) &&
-		!slices.ContainsFunc(c.members, func(m Member) bool { return m.Address == n.Address.Addr && m.Moving != "" })
-}
-
-// publish makes the owners the topology, and empties the mirrors of each node
-// that gains or loses a slot.
-func (c *cluster) publish(all *owners) {
-	old := c.router.topology
-	next := clusterTopology(all)
-	listed, changed := map[*upstream.Node]bool{nil: true}, map[*upstream.Node]bool{}
-	for slot, n := range all {
-		if !listed[n] {
-			listed[n], next.Primaries = true, append(next.Primaries, n)
-		}
-		if old != nil && old.owners[slot] != n {
-			changed[n], changed[old.owners[slot]] = true, true
+// resolveAlias returns the address at which the proxy knows the member that a redirect
+// names, so that one server does not get two nodes.
+func (c *cluster) resolveAlias(address string) string {
+	for _, member := range c.members {
+		if slices.Contains(member.Aliases, address) {
+			return member.Address
 		}
 	}
-	if len(next.Primaries) == 0 || (old != nil && len(changed) == 0) {
-		return
-	}
-	for _, n := range c.router.nodes {
-		if changed[n] {
-			n.Clear(status.CauseTopology)
-		}
-	}
-	c.router.set(next)
+	return address
 }
 
-// Redirect is a Cluster's answer that a command has to go elsewhere, or later.
-type Redirect struct {
-	Kind     RedirectKind
-	slot     int
-	endpoint string
-}
-
-// RedirectKind is the code of a redirect.
-type RedirectKind uint8
-
-// The kinds.
-const (
-	TryAgain RedirectKind = iota // the command's keys are on two nodes for now
-	Ask                          // its keys have migrated, and the slot has not yet
-	Moved                        // the slot has another owner
-)
-
-// ParseRedirect recognises a redirect for a command in the given slot.
-func ParseRedirect(reply resp.Reply, slot int) (r Redirect, ok bool) {
-	if len(reply) == 0 || reply[0] != resp.Error {
-		return r, false
-	}
+// isObsolete reports whether a node can be closed, because it has no part in the Cluster
+// and would only make its clients wait.
+func (c *cluster) isObsolete(node *upstream.Node, present *Topology, now time.Duration) bool {
 	switch {
-	case reply.HasCode("MOVED"):
-		r.Kind = Moved
-	case reply.HasCode("ASK"):
-		r.Kind = Ask
+	case present == nil:
+		return false // nothing is known of its part yet
+	case present.Has(node):
+		return false
+	case c.isMigrating(node):
+		return false // it is importing its first slot, and ASK leads to it
 	}
-	words := bytes.Fields(reply.Text())
-	if r.Kind == TryAgain || len(words) != 3 {
-		return Redirect{}, bytes.HasPrefix(reply, []byte("-TRYAGAIN Multiple keys"))
-	}
-	n, ok := resp.ParseInt(words[1])
-	r.slot, r.endpoint = int(n), string(words[2])
-	return r, ok && n >= 0 && n < hashslot.Count && (slot == hashslot.None || slot == r.slot)
+	// A node that still answers gets time to redirect what is in flight, and keeps its subscribers.
+	return node.Down() || node.Silent(now) > maxIdleSilence
 }
 
-// Redirected returns the place to which a node has sent a command. That node's mirrors
-// may hold an absence that has ended on another, so they are emptied, unless the slot
-// was already known to be another's.
-func (r *Router) Redirected(from *upstream.Node, to Redirect, at Target) Target {
-	if t := r.topology; to.Kind != Moved || t == nil || t.Owner(to.slot) == from {
-		from.Clear(status.CauseTopology)
+func (c *cluster) isMigrating(node *upstream.Node) bool {
+	return slices.ContainsFunc(c.members, func(member Member) bool {
+		return member.Address == node.Address.Addr && member.Migrations != ""
+	})
+}
+
+// isSeedSilent reports whether the node that the proxy has reached has stopped answering.
+func (c *cluster) isSeedSilent(now time.Duration) bool {
+	return c.seed.Down() || c.seed.Silent(now) > 0
+}
+
+// gainersAndLosers returns the set of nodes that gain or lose a slot. A slot without an
+// owner puts nil in it, so it is empty only if the two tables are equal.
+func gainersAndLosers(before, after *slotOwners) map[*upstream.Node]bool {
+	changed := map[*upstream.Node]bool{}
+	for slot := range after {
+		if before[slot] != after[slot] {
+			changed[before[slot]] = true
+			changed[after[slot]] = true
+		}
 	}
-	c, colon := r.cluster, bytes.LastIndexByte([]byte(to.endpoint), ':')
-	if c == nil || colon < 0 {
-		return Target{Slot: at.Slot}
-	}
-	host := to.endpoint[:colon]
-	if host == "" || host == "?" {
-		host, _, _ = net.SplitHostPort(from.Address.Addr)
-	}
-	address := net.JoinHostPort(host, to.endpoint[colon+1:])
-	if i := slices.IndexFunc(c.members, func(m Member) bool { return slices.Contains(m.Aliases, address) }); i >= 0 {
-		address = c.members[i].Address
-	}
-	n := r.node(tcp(address))
-	if to.Kind != Moved {
-		return Target{Slot: to.slot, Node: n}
-	}
-	if t := r.topology; t.owners[to.slot] != n {
-		all := *t.owners
-		all[to.slot] = n
-		c.publish(&all)
-		c.moved = true // the next View has the last word, even if it says what the last one did
-		c.wake()
-	}
-	return Target{Slot: to.slot}
+	return changed
 }

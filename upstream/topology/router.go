@@ -9,7 +9,6 @@ import (
 
 	"go.uber.org/zap"
 
-	"github.com/nearside/nearside/internal/config"
 	"github.com/nearside/nearside/internal/status"
 	"github.com/nearside/nearside/upstream"
 )
@@ -17,113 +16,163 @@ import (
 // primaryWait is how long a client waits for the sentinels to name a first primary.
 const primaryWait = 500 * time.Millisecond
 
-// Router is all of the Redis servers behind the proxy.
-type Router struct {
-	// OnCluster is called once a node has said that it is part of a Cluster. It starts
-	// whatever calls Learn, and returns the way to ask for a View soon.
-	OnCluster func() (wake func())
+// state is what the Router knows of the upstream. These are all of its moves:
+//
+//	start, with upstream.sentinel ─▶ awaitingSentinels ── Follow ─▶ sentinelPrimary ⟲ Follow
+//
+//	start, without ─▶ guessing ── a node says that it stands alone ─▶ standalone
+//	                     │
+//	                     └ a node says that it is in a Cluster ─▶ awaitingSlots
+//	                                                                   │ Learn
+//	                                                                   ▼
+//	                                              Learn, Redirected ⟳ clustered
+//
+// Restart and TakeForCluster lead from any state back to the start.
+type state uint8
 
-	env      *upstream.Env
-	nodes    []*upstream.Node
-	topology *Topology   // nil until it is known
-	guesses  []*Topology // until then, one for each configured address
-	cluster  *cluster
-	trouble  string
-	notes    []string
-	waiters  []func(error)
+const (
+	guessing          state = iota // no configured server has said what it is, so commands go to any that is up
+	standalone                     // commands go to the one server
+	awaitingSlots                  // it is a Cluster, and commands wait for its first View
+	clustered                      // commands go to the owners of their slots
+	awaitingSentinels              // commands wait for the sentinels to name a primary
+	sentinelPrimary                // commands go to the primary that the sentinels name
+)
+
+// Router keeps a node for each Redis server behind the proxy, and the Topology by which
+// commands are sent to them. Its methods are called from the host's callbacks.
+type Router struct {
+	// OnCluster is called when a node has said that it is part of a Cluster. It starts
+	// whatever calls Learn, and returns the way to ask for the next View soon.
+	OnCluster func() (pollSoon func())
+
+	env   *upstream.Env
+	nodes nodeSet
+	state state
+
+	guesses  []*Topology // one for each configured address; empty unless guessing
+	topology *Topology   // nil unless standalone, clustered or sentinelPrimary
+	cluster  *cluster    // nil unless awaitingSlots or clustered
+
+	// These are what package discovery has last had to say.
+	problem       string
+	missingGrants []string
+
+	// waiters are the callers of Await. They go on waiting through a restart.
+	waiters []func(error)
 }
 
 // NewRouter starts looking for Redis, which need not be up.
 func NewRouter(env *upstream.Env) *Router {
 	r := &Router{env: env}
-	env.OnIdentified = r.met
+	env.OnIdentified = r.identified
 	r.Restart()
 	return r
 }
 
-// Restart closes every connection, and looks for Redis where the settings now say.
+// Restart closes every connection, and looks for Redis where the settings in force say.
 func (r *Router) Restart() {
 	r.env.SeenRedirect = false
 	r.start()
 }
 
-// TakeForCluster starts again after a MOVED from what was taken for a single server, as it is
-// if no user may ask it or try it. It reports whether commands will now follow redirects.
+// TakeForCluster starts again after a MOVED from a server that was taken for a single one.
+// That happens if no user may run the commands that would show a Cluster. It reports
+// whether commands will follow redirects from then on.
 func (r *Router) TakeForCluster() bool {
-	if r.env.Config.Upstream.Sentinel.Name != "" {
+	if r.usesSentinels() {
 		return false
 	}
 	if !r.env.SeenRedirect {
 		r.env.SeenRedirect = true
-		r.env.Host.After(0, r.start)
+		r.env.Host.After(0, r.start) // the caller is still reading a connection that start closes
 	}
 	return true
 }
 
+// start forgets all that has been learnt of the upstream.
 func (r *Router) start() {
 	r.Close()
 	r.env.Reached = false
-	*r = Router{OnCluster: r.OnCluster, env: r.env, waiters: r.waiters}
-	if settings := &r.env.Config.Upstream; settings.Sentinel.Name == "" {
-		r.guesses = append(r.guesses, single(r.node(settings.Address)))
-		for _, seed := range settings.Seeds {
-			r.guesses = append(r.guesses, single(r.node(tcp(seed))))
-		}
-		r.tell(nil)
-	}
-}
+	r.nodes = nodeSet{env: r.env}
+	r.guesses = nil
+	r.topology = nil
+	r.cluster = nil
+	r.Explain("", nil)
 
-// Close closes every connection.
-func (r *Router) Close() {
-	for len(r.nodes) > 0 {
-		r.forget(r.nodes[0])
-	}
-}
-
-func single(n *upstream.Node) *Topology { return &Topology{Primaries: []*upstream.Node{n}} }
-
-func tcp(addr string) config.Address { return config.Address{Network: "tcp", Addr: addr} }
-
-// Topology returns where commands go, or nil if that has to be awaited. Until a server
-// has said what it is, which it does before it accepts a login, the first that is
-// configured and not down stands for all. It changes nothing.
-func (r *Router) Topology() *Topology {
-	if len(r.guesses) == 0 {
-		return r.topology
-	}
-	return r.guesses[max(0, slices.IndexFunc(r.guesses, func(t *Topology) bool { return !t.Primaries[0].Down() }))]
-}
-
-// Known reports whether Topology is more than a guess.
-func (r *Router) Known() bool { return r.topology != nil }
-
-// Await calls done when there is a topology, or after a while with why there is none.
-func (r *Router) Await(done func(error)) {
-	patience := primaryWait
-	if r.cluster != nil {
-		patience = r.env.Config.Upstream.Timeout
-	}
-	if r.waiters = append(r.waiters, done); len(r.waiters) == 1 {
-		r.env.Host.After(patience, r.giveUp)
-	}
-}
-
-func (r *Router) giveUp() {
-	if c := r.cluster; c != nil && (c.seed.Down() || c.seed.Silent(r.env.Host.Now()) > 0) {
-		r.tell(upstream.ErrNoAnswer) // Redis has been reached, so its loss is no error
+	if r.usesSentinels() {
+		r.state = awaitingSentinels
 		return
 	}
-	r.tell(errors.New("no primary is known: " + r.whyNone()))
-}
-
-func (r *Router) whyNone() string {
-	if r.cluster != nil {
-		return cmp.Or(r.trouble, "no node has described the Cluster yet")
+	r.state = guessing
+	settings := &r.env.Config.Upstream
+	r.guesses = []*Topology{singleTopology(r.nodes.open(settings.Address))}
+	for _, seed := range settings.Seeds {
+		r.guesses = append(r.guesses, singleTopology(r.nodes.open(tcp(seed))))
 	}
-	return cmp.Or(r.trouble, "no sentinel has answered yet")
+	r.releaseWaiters(nil)
 }
 
-func (r *Router) tell(err error) {
+func (r *Router) usesSentinels() bool { return r.env.Config.Upstream.Sentinel.Name != "" }
+
+// Close closes every connection.
+func (r *Router) Close() { r.nodes.closeAll() }
+
+// Topology returns where commands go, or nil if the caller has to Await that.
+//
+// Until a server has said what it is, the first configured one that is not down stands for
+// the whole upstream. A server says what it is before it accepts a login, so only logins
+// are routed by such a guess.
+func (r *Router) Topology() *Topology {
+	if r.state != guessing {
+		return r.topology
+	}
+	for _, guess := range r.guesses {
+		if !guess.Primaries[0].Down() {
+			return guess
+		}
+	}
+	return r.guesses[0]
+}
+
+// Known reports whether there is a Topology that is more than a guess.
+func (r *Router) Known() bool { return r.topology != nil }
+
+// Nodes returns every node, primary or not. The caller must not change the slice.
+func (r *Router) Nodes() []*upstream.Node { return r.nodes.all }
+
+// Primaries returns the nodes that commands go to, or every node until those are known.
+func (r *Router) Primaries() []*upstream.Node {
+	if !r.Known() {
+		return r.Nodes()
+	}
+	return r.topology.Primaries
+}
+
+// Await calls done with nil when there is a Topology, or after a while with the reason why
+// there is none. All who wait together share the deadline of the first.
+func (r *Router) Await(done func(error)) {
+	r.waiters = append(r.waiters, done)
+	if len(r.waiters) > 1 {
+		return
+	}
+	timeout := primaryWait
+	if r.cluster != nil {
+		timeout = r.env.Config.Upstream.Timeout
+	}
+	r.env.Host.After(timeout, r.failWaiters)
+}
+
+func (r *Router) failWaiters() {
+	if r.cluster != nil && r.cluster.isSeedSilent(r.env.Host.Now()) {
+		// Redis has been reached before, so the client is treated as in any other silence or outage.
+		r.releaseWaiters(upstream.ErrNoAnswer)
+		return
+	}
+	r.releaseWaiters(errors.New("no primary is known: " + r.whyNoPrimary()))
+}
+
+func (r *Router) releaseWaiters(err error) {
 	waiters := r.waiters
 	r.waiters = nil
 	for _, done := range waiters {
@@ -131,102 +180,197 @@ func (r *Router) tell(err error) {
 	}
 }
 
-func (r *Router) set(t *Topology) {
-	r.topology, r.guesses = t, nil
-	for _, n := range t.Primaries {
-		n.Share = len(t.Primaries)
+func (r *Router) whyNoPrimary() string {
+	if r.state == awaitingSlots {
+		return cmp.Or(r.problem, "no node has described the Cluster yet")
 	}
-	r.tell(nil)
+	return cmp.Or(r.problem, "no sentinel has answered yet")
 }
 
-func (r *Router) met(n *upstream.Node) {
-	if n.IsSentinel() {
+// publish moves to one of the states that have a Topology.
+func (r *Router) publish(next state, topology *Topology) {
+	r.state = next
+	r.topology = topology
+	r.guesses = nil
+	for _, node := range topology.Primaries {
+		node.Share = len(topology.Primaries)
+	}
+	r.releaseWaiters(nil)
+}
+
+// identified is called when a node has said what it is. The first to do so ends the guessing.
+func (r *Router) identified(node *upstream.Node) {
+	if node.IsSentinel() {
 		r.env.WarnOnce(upstream.SentinelInURL)
 	}
-	switch {
-	case len(r.guesses) == 0:
-	case n.InCluster():
-		for _, other := range r.nodes {
-			// safeguard: first-node
-			other.Coherence.ConfirmSlots(0)
-		}
-		r.guesses, r.cluster = nil, &cluster{router: r, seed: n}
-		r.cluster.wake = r.OnCluster()
-	default:
-		r.set(single(n))
+	if r.state != guessing {
+		return
 	}
+	if node.InCluster() {
+		r.enterCluster(node)
+	} else {
+		r.publish(standalone, singleTopology(node))
+	}
+}
+
+// enterCluster starts the polls of a Cluster to which seed belongs.
+func (r *Router) enterCluster(seed *upstream.Node) {
+	// The nodes so far were made as single servers, which need no View to serve hits.
+	for _, node := range r.nodes.all {
+		// safeguard: first-node
+		node.Coherence.ConfirmSlots(0)
+	}
+	r.state = awaitingSlots
+	r.guesses = nil
+	r.nodes.inCluster = true
+	r.cluster = &cluster{seed: seed}
+	r.cluster.pollSoon = r.OnCluster()
+}
+
+// Explain records what the search for the primaries has to say: why it finds none, and
+// which grants it lacks.
+func (r *Router) Explain(problem string, missingGrants []string) {
+	r.problem = problem
+	r.missingGrants = missingGrants
 }
 
 // Follow makes the server that the sentinels name the primary, and closes every
-// connection to the old one.
+// connection to the one before it.
 func (r *Router) Follow(address string) {
 	old := r.topology
 	if old != nil && old.Primaries[0].Address.Addr == address {
 		return
 	}
-	if r.set(single(r.node(tcp(address)))); old != nil {
-		r.forget(old.Primaries[0])
+	r.publish(sentinelPrimary, singleTopology(r.nodes.open(tcp(address))))
+	if old != nil {
+		r.nodes.close(old.Primaries[0])
 	}
 	r.env.Log.Info("following the primary that the sentinels name", zap.String("node", address))
 }
 
-// Explain takes what the search for the primaries has to say: why it finds none, and
-// which grants it lacks.
-func (r *Router) Explain(trouble string, notes []string) { r.trouble, r.notes = trouble, notes }
-
-// node returns the node at an address, which it makes on first use.
-func (r *Router) node(address config.Address) *upstream.Node {
-	i := slices.IndexFunc(r.nodes, func(n *upstream.Node) bool { return n.Address == address })
-	if i < 0 {
-		i, r.nodes = len(r.nodes), append(r.nodes, upstream.NewNode(r.env, address, r.cluster != nil))
+// Learn takes in a round of a Cluster's polls. It ignores one that arrives after a restart.
+func (r *Router) Learn(view View) {
+	if r.cluster == nil {
+		return
 	}
-	return r.nodes[i]
+	cluster := r.cluster
+	r.Explain(view.Problem, view.MissingGrants)
+	if members := cluster.membersToApply(view, r.topology); members != nil {
+		r.assignSlots(cluster.apply(members, &r.nodes))
+	}
+
+	now := r.env.Host.Now()
+	for _, node := range r.nodes.all {
+		node.Overdue = slices.Contains(view.Overdue, node.Address.Addr)
+		if len(view.Members) == 0 {
+			continue // no reply could be trusted, so nothing is confirmed and nothing is closed
+		}
+		if !view.Refused {
+			node.Coherence.ConfirmSlots(view.Asked)
+		}
+		if cluster.isObsolete(node, r.topology, now) {
+			r.nodes.close(node)
+		}
+	}
 }
 
-// forget closes a node for good. Its address may get a new one.
-func (r *Router) forget(n *upstream.Node) {
-	r.nodes = slices.DeleteFunc(slices.Clone(r.nodes), func(other *upstream.Node) bool { return other == n })
-	n.Close()
-}
-
-// Nodes returns every node, primary or not.
-func (r *Router) Nodes() []*upstream.Node { return r.nodes }
-
-// Primaries returns the nodes that commands go to, or until that is known all of them.
-func (r *Router) Primaries() []*upstream.Node {
-	if r.topology == nil {
-		return r.nodes
+// assignSlots publishes the slots' owners if they have changed, and first empties the cache
+// of each node that gains or loses a slot.
+func (r *Router) assignSlots(owners *slotOwners) {
+	next := clusterTopology(owners)
+	if next == nil {
+		return // there would be nowhere to send a command
 	}
-	return r.topology.Primaries
-}
-
-// Report fills in the upstream's share of a snapshot. A Cluster is ready while
-// any of its primaries is.
-func (r *Router) Report(s *status.Snapshot) {
-	s.Latency = r.env.Latency.Histogram()
-	nodes, notes := r.Primaries(), slices.Clone(r.notes)
-	if r.Topology() == nil {
-		s.Trouble = r.whyNone()
-	}
-	switch {
-	case r.env.Config.Upstream.Sentinel.Name != "":
-		s.Topology = "sentinel"
-	case r.topology == nil:
-		s.Topology = "unknown"
-	case r.topology.IsCluster():
-		s.Topology, notes = "cluster", append(notes, r.trouble)
-	default:
-		s.Topology = "standalone"
-	}
-	for _, n := range nodes {
-		report, degraded := n.Report()
-		s.Nodes, s.Ready = append(s.Nodes, report), s.Ready || report.Up
-		for _, note := range degraded {
-			if !slices.Contains(notes, note) {
-				notes = append(notes, note)
+	if r.state == clustered {
+		changed := gainersAndLosers(r.topology.owners, owners)
+		if len(changed) == 0 {
+			return
+		}
+		for _, node := range r.nodes.all {
+			if changed[node] {
+				node.Clear(status.CauseTopology)
 			}
 		}
 	}
-	s.Degraded = strings.Join(slices.DeleteFunc(notes, func(note string) bool { return note == "" }), "; ")
-	slices.SortFunc(s.Nodes, func(a, b status.Node) int { return cmp.Compare(a.Address, b.Address) })
+	r.publish(clustered, next)
+}
+
+// Redirected takes in a redirect that a node has sent for a command with the given target,
+// and returns the command's next target.
+func (r *Router) Redirected(from *upstream.Node, redirect Redirect, target Target) Target {
+	if !r.isKnownMove(from, redirect) {
+		// The node's cache may say that a key is absent which has since been made on another.
+		from.Clear(status.CauseTopology)
+	}
+	address := redirect.address(from.Address.Addr)
+	if r.cluster == nil || address == "" {
+		return Target{Slot: target.Slot}
+	}
+	to := r.nodes.open(tcp(r.cluster.resolveAlias(address)))
+	if redirect.Kind == Ask {
+		return Target{Slot: redirect.slot, Node: to}
+	}
+	r.moveSlot(redirect.slot, to)
+	return Target{Slot: redirect.slot}
+}
+
+// isKnownMove reports whether a redirect only repeats that a slot is not its sender's.
+func (r *Router) isKnownMove(from *upstream.Node, redirect Redirect) bool {
+	if redirect.Kind != Moved || !r.Known() {
+		return false
+	}
+	return r.topology.Owner(redirect.slot) != from
+}
+
+// moveSlot believes a MOVED until the next View, and asks for that View soon.
+func (r *Router) moveSlot(slot int, to *upstream.Node) {
+	if r.topology.owners[slot] == to {
+		return
+	}
+	owners := *r.topology.owners
+	owners[slot] = to
+	r.assignSlots(&owners)
+	r.cluster.redirected = true
+	r.cluster.pollSoon()
+}
+
+// Report fills in the upstream's share of a snapshot. A Cluster is ready while any of its
+// primaries is.
+func (r *Router) Report(snapshot *status.Snapshot) {
+	snapshot.Latency = r.env.Latency.Histogram()
+	snapshot.Topology = r.kind()
+	if r.Topology() == nil {
+		snapshot.Trouble = r.whyNoPrimary()
+	}
+
+	degraded := slices.Clone(r.missingGrants)
+	if r.state == clustered && r.problem != "" {
+		degraded = append(degraded, r.problem) // commands are still routed, by the last good View
+	}
+	for _, node := range r.Primaries() {
+		report, reasons := node.Report()
+		snapshot.Nodes = append(snapshot.Nodes, report)
+		snapshot.Ready = snapshot.Ready || report.Up
+		for _, reason := range reasons {
+			if reason != "" && !slices.Contains(degraded, reason) {
+				degraded = append(degraded, reason)
+			}
+		}
+	}
+	snapshot.Degraded = strings.Join(degraded, "; ")
+	slices.SortFunc(snapshot.Nodes, func(a, b status.Node) int { return cmp.Compare(a.Address, b.Address) })
+}
+
+// kind returns the name by which INFO and the status page call the upstream's layout.
+func (r *Router) kind() string {
+	switch r.state {
+	case awaitingSentinels, sentinelPrimary:
+		return "sentinel"
+	case clustered:
+		return "cluster"
+	case standalone:
+		return "standalone"
+	default:
+		return "unknown"
+	}
 }
