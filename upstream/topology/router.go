@@ -324,6 +324,10 @@ func (r *Router) isKnownMove(from *upstream.Node, redirect Redirect) bool {
 
 // moveSlot believes a MOVED until the next View, and asks for that View soon.
 func (r *Router) moveSlot(slot int, to *upstream.Node) {
+	if r.state != clustered {
+		r.cluster.pollSoon() // one slot makes no Topology, so the command waits for the first View
+		return
+	}
 	if r.topology.owners[slot] == to {
 		return
 	}

@@ -262,3 +262,16 @@ func TestARestartForgetsAllButTheWaiters(t *testing.T) {
 		wantWait("client", "released"),
 	)
 }
+
+func TestMovedBeforeTheFirstViewWaitsForIt(t *testing.T) {
+	run(t, servers("a:1"),
+		isInCluster("a:1"),
+		redirects("a:1", "MOVED 5 b:1"),
+		wantTarget(5, ""),
+		wantState(awaitingSlots),
+		wantEarlyPoll(true),
+
+		halves,
+		wantOwner(5, "a:1"),
+	)
+}
