@@ -10,6 +10,8 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/nearside/nearside/internal/status"
+	"github.com/nearside/nearside/internal/waitlist"
+	"github.com/nearside/nearside/internal/wire"
 	"github.com/nearside/nearside/upstream"
 )
 
@@ -59,7 +61,9 @@ type Router struct {
 	missingGrants []string
 
 	// waiters are the callers of Await. They go on waiting through a restart.
-	waiters []func(error)
+	waiters waitlist.List[func(error)]
+	// deadline fails the waiters. It runs exactly while there are some.
+	deadline wire.Timer
 }
 
 // NewRouter starts looking for Redis, which need not be up.
@@ -152,15 +156,15 @@ func (r *Router) Primaries() []*upstream.Node {
 // Await calls done with nil when there is a Topology, or after a while with the reason why
 // there is none. All who wait together share the deadline of the first.
 func (r *Router) Await(done func(error)) {
-	r.waiters = append(r.waiters, done)
-	if len(r.waiters) > 1 {
+	r.waiters.Add(done)
+	if r.waiters.Len() > 1 {
 		return
 	}
 	timeout := primaryWait
 	if r.cluster != nil {
 		timeout = r.env.Config.Upstream.Timeout
 	}
-	r.env.Host.After(timeout, r.failWaiters)
+	r.deadline = r.env.Host.After(timeout, r.failWaiters)
 }
 
 func (r *Router) failWaiters() {
@@ -173,9 +177,11 @@ func (r *Router) failWaiters() {
 }
 
 func (r *Router) releaseWaiters(err error) {
-	waiters := r.waiters
-	r.waiters = nil
-	for _, done := range waiters {
+	if r.waiters.Empty() {
+		return
+	}
+	r.deadline.Stop()
+	for _, done := range r.waiters.Take() {
 		done(err)
 	}
 }

@@ -275,3 +275,18 @@ func TestMovedBeforeTheFirstViewWaitsForIt(t *testing.T) {
 		wantOwner(5, "a:1"),
 	)
 }
+
+func TestAWaitThatHasEndedDoesNotShortenTheNext(t *testing.T) {
+	run(t, sentinels,
+		await("first"),
+		sentinelsName("a:1"),
+		pass(primaryWait-time.Millisecond),
+
+		restart(sentinels),
+		await("second"),
+		pass(primaryWait-time.Millisecond),
+		wantWait("second", "waiting"),
+		pass(time.Millisecond),
+		wantWait("second", "no primary is known: no sentinel has answered yet"),
+	)
+}
