@@ -1,68 +1,63 @@
 package coherence
 
-import (
-	"time"
+// A server may call itself Redis, show no sign of being another, and yet send its invalidations
+// late. To find that out, one write at a time serves as a canary: one that is sure to change a key
+// which is cached. Redis sends the invalidation for it before the write's own batch has ended.
 
-	"github.com/nearside/nearside/localcache"
-)
-
-// A server may call itself Redis, show no sign of being another, and yet send its
-// invalidations late. So one write at a time is watched: one that is sure to change a key
-// which is cached. Redis announces that change within the write's own batch.
-
-// canary is the key of that write.
-type canary struct {
-	hash  uint64
-	state canaryState
-}
-
+// canaryState is how far the canary has come. It moves like this:
+//
+//	idle         on WatchWrite, to sent
+//	sent         on the invalidation, to invalidated; on the reply, to answered; on an error, to idle
+//	invalidated  on the reply, to idle
+//	answered     on the invalidation, to idle; on EndBatch, to idle, and the server is out of order
 type canaryState uint8
 
 const (
-	canaryIdle      canaryState = iota
-	canarySent                  // neither the reply nor the invalidation has come
-	canaryAnnounced             // the invalidation has
-	canaryOverdue               // the reply has, and the invalidation must before the batch ends
+	canaryIdle        canaryState = iota // no write is the canary
+	canarySent                           // neither its reply nor its invalidation has come
+	canaryInvalidated                    // its invalidation has come, and its reply has not
+	canaryAnswered                       // its reply has come, and its invalidation must before the batch ends
 )
 
-// WatchWrite reports whether a write that is being sent is the one to be watched. If so,
-// WriteAnswered must follow its reply.
-func (m *Partition) WatchWrite(key localcache.Key, now time.Duration) bool {
-	if m.canary.state != canaryIdle || !m.Tracking {
-		return false
-	}
-	_, cached := m.part.Has(key, nil, now)
-	if cached {
-		m.canary = canary{hash: key.Hash, state: canarySent}
-	}
-	return cached
+// canary follows that one write.
+type canary struct {
+	hash  uint64 // of the key that it changes
+	state canaryState
 }
 
-// WriteAnswered takes the outcome of the watched write.
-func (m *Partition) WriteAnswered(succeeded bool) {
-	if succeeded && m.canary.state == canarySent {
-		m.canary.state = canaryOverdue
-	} else {
-		m.canary.state = canaryIdle
-	}
+func (c *canary) isIdle() bool { return c.state == canaryIdle }
+
+func (c *canary) start(hash uint64) {
+	c.hash = hash
+	c.state = canarySent
 }
 
-// EndBatch reports whether the batch has brought the invalidation that it had to.
-func (m *Partition) EndBatch() (inOrder bool) {
-	if m.canary.state != canaryOverdue {
-		return true
-	}
-	m.canary.state = canaryIdle
-	return false
-}
-
-// announce notes that the key has been invalidated.
-func (c *canary) announce() {
+// noteInvalidation records that the key has been invalidated, or the whole partition cleared.
+func (c *canary) noteInvalidation() {
 	switch c.state {
 	case canarySent:
-		c.state = canaryAnnounced
-	case canaryOverdue:
+		c.state = canaryInvalidated
+	case canaryAnswered:
 		c.state = canaryIdle
-	default:
+	case canaryIdle, canaryInvalidated:
 	}
+}
+
+// WriteAnswered takes the outcome of the write that WatchWrite took as the canary.
+func (c *canary) WriteAnswered(succeeded bool) {
+	if succeeded && c.state == canarySent {
+		c.state = canaryAnswered
+	} else {
+		c.state = canaryIdle
+	}
+}
+
+// EndBatch is called when all of a batch has been applied. It returns false if the batch held the
+// canary's reply and not its invalidation.
+func (c *canary) EndBatch() (inOrder bool) {
+	if c.state != canaryAnswered {
+		return true
+	}
+	c.state = canaryIdle
+	return false
 }

@@ -2,97 +2,80 @@ package coherence
 
 import (
 	"bytes"
-	"time"
 
 	"github.com/nearside/nearside/internal/command"
 	"github.com/nearside/nearside/internal/resp"
-	"github.com/nearside/nearside/internal/status"
-	"github.com/nearside/nearside/localcache"
 )
 
-// Effects is what commands change without an invalidation that can be relied on.
+// Usually a write needs no care, since its invalidation comes from Redis ahead of the end of its
+// batch. Effects are for the cases where the proxy has to work out for itself what a write changes:
+//
+//   - The command sends no invalidation: SWAPDB, a change of the ACL, or one of the few writes that
+//     can change their key although they fail.
+//   - No invalidation can be relied on: under consistency: timed, on an unknown server, or for a write
+//     that may be lost while stale-if-error is in use. Then every write has effects.
+
+// Effects is what one or more commands may change. The zero value is no effects.
 type Effects struct {
-	Flags   command.Flags // those of command.Unannounced
-	keys    [][]byte
-	unnamed bool // any key at all
+	Flags  command.Flags // only those of command.Unannounced
+	keys   [][]byte      // copies of the names
+	anyKey bool          // keys that are not listed may change too
 }
 
-// maxEffectKeys is how many keys are remembered before it becomes all of them.
+// maxEffectKeys is how many keys Add keeps, before it takes the effects to cover every key.
 const maxEffectKeys = 1024
 
-// EffectsOf returns a command's effects. With byName, every write counts.
-func EffectsOf(spec *command.Spec, args [][]byte, byName bool) (e Effects) {
-	byName = byName && spec.ChangesData()
-	if (spec.Flags&command.Unannounced == 0 && !byName) || !spec.Fits(len(args)) {
-		return e
+// The values of EffectsOf's allWrites.
+const (
+	AllWrites       = true  // every write has effects on the keys that it changes
+	UnannouncedOnly = false // only a command that sends no invalidation has effects
+)
+
+// EffectsOf returns the effects of one command.
+func EffectsOf(spec *command.Spec, args [][]byte, allWrites bool) Effects {
+	countsAsWrite := allWrites && spec.ChangesData()
+	if spec.Flags&command.Unannounced == 0 && !countsAsWrite {
+		return Effects{}
 	}
-	switch e.Flags = spec.Effects(args); {
-	case byName && spec.WritesUnnamedKeys(args):
-		e.unnamed = true
-	case byName:
-		e.keys = spec.AppendKeys(nil, args)
+	if !spec.Fits(len(args)) {
+		return Effects{} // Redis will refuse it
+	}
+	effects := Effects{Flags: spec.Effects(args)}
+	switch {
+	case countsAsWrite && spec.WritesUnnamedKeys(args):
+		effects.anyKey = true
+	case countsAsWrite:
+		effects.keys = spec.AppendKeys(nil, args)
 	// safeguard: silent-key
-	case e.Flags&command.SilentKey != 0:
-		e.keys = [][]byte{args[1]}
+	case effects.Flags&command.SilentKey != 0:
+		effects.keys = [][]byte{args[1]}
 	}
-	for i, key := range e.keys {
-		e.keys[i] = bytes.Clone(key)
+	for i, key := range effects.keys {
+		effects.keys[i] = bytes.Clone(key)
 	}
-	return e
+	return effects
 }
 
-// Any reports whether there are effects.
-func (e *Effects) Any() bool { return e.Flags != 0 || e.unnamed || len(e.keys) > 0 }
+// Any reports whether there are any effects.
+func (e *Effects) Any() bool { return e.Flags != 0 || e.anyKey || len(e.keys) > 0 }
+
+// Silent reports whether the effects may change data with no invalidation from Redis.
+func (e *Effects) Silent() bool { return e.Flags&(command.SwapsDB|command.SilentKey) != 0 }
 
 // Add joins another command's effects to these.
 func (e *Effects) Add(other Effects) {
-	e.Flags, e.keys, e.unnamed = e.Flags|other.Flags, append(e.keys, other.keys...), e.unnamed || other.unnamed
+	e.Flags |= other.Flags
+	e.keys = append(e.keys, other.keys...)
+	e.anyKey = e.anyKey || other.anyKey
 	if len(e.keys) > maxEffectKeys {
-		e.keys, e.unnamed = nil, true
+		e.keys = nil
+		e.anyKey = true
 	}
 }
 
-// NeverBegan reports whether a reply shows that Redis did nothing. After any other
-// error a part of the command may have been carried out. It does not hold for a
-// script, which can return any error.
+// NeverBegan reports whether a reply shows that Redis did nothing, so that the command's effects
+// need not be applied. After any other error, a part of the command may have been carried out.
+// It must not be asked of a script, which can return any error.
 func NeverBegan(reply resp.Reply) bool {
 	return reply.HasCode("NOAUTH") || reply.HasCode("NOPERM") || reply.HasCode("EXECABORT")
-}
-
-// Apply drops what the effects touch from a node's mirrors, and voids the fills in
-// flight that may have seen it unchanged.
-func (l *NodeState) Apply(e *Effects, mirrors []*Partition, now time.Duration) {
-	for _, m := range mirrors {
-		switch {
-		case e.Flags&command.ChangesACL != 0:
-			// safeguard: own-acl
-			m.Clear(status.CauseACL)
-		case e.Flags&command.SwapsDB != 0:
-			// safeguard: own-swap
-			m.Clear(status.CauseSwapDB)
-		case e.unnamed:
-			// safeguard: timed-script
-			m.Clear(status.CauseUpstream)
-		}
-	}
-	for _, name := range e.keys {
-		key := localcache.NewKey(name)
-		// safeguard: timed-overlap
-		l.changed.set(key.Hash, now)
-		for _, m := range mirrors {
-			// safeguard: timed-write
-			m.drop(key, now)
-		}
-	}
-}
-
-// NoteAttempt records writes that may never be answered, for stale-if-error.
-func (l *NodeState) NoteAttempt(e *Effects, now time.Duration) {
-	if e.unnamed || e.Flags&(command.ChangesACL|command.SwapsDB) != 0 {
-		// safeguard: stale-attempted-all
-		l.attempted.all = now
-	}
-	for _, name := range e.keys {
-		l.attempted.set(localcache.NewKey(name).Hash, now)
-	}
 }

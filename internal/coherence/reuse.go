@@ -2,111 +2,148 @@ package coherence
 
 import "github.com/nearside/nearside/localcache"
 
-// Reuse remembers what has come of keys' fills, so that Redis is asked for nothing
-// that does not pay. A cell holds a key's tag and its state. A collision only
-// misjudges a cost.
+// Reuse remembers what has come of each key's recent fills, so that Redis is asked for nothing that
+// will bring no hit. It learns these things:
+//
+//   - A key whose last eight entries were all invalidated before any hit keeps changing. Its reads
+//     are only forwarded, until it is read twice with no change in between.
+//   - A key that is read after each write of it is refilled right behind the next write.
+//   - A key that was absent from a node of a Cluster is not cached, so no read waits for its fill.
+//
+// It is a table of fixed size. A cell holds some bits of a key's hash, and below them that key's
+// history. Keys that share a cell displace each other. That can misjudge what is worth a fill, but
+// no hit depends on it for being right.
 type Reuse []uint32
 
+// history is what is known of one key. Zero is nothing.
+type history uint32
+
 const (
-	// A key whose last fills were all invalidated unread is only forwarded.
-	maxStrikes = 8
-	strikeMask = 0xf
-	readBit    = 0x10 // it has been read since it last changed
+	// wastedFillsMask covers the count of entries in a row that were invalidated before any hit.
+	wastedFillsMask history = 0xf
 
-	// A key that is read after each write of it is read back behind the next write.
-	writtenBit  = 0x20 // a client wrote it while it was cached
-	rereadBit   = 0x40 // and then it was missed
-	refilledBit = 0x80 // its entry came from a refill
+	readSinceChange history = 0x10  // it has been read since it last changed
+	writtenByClient history = 0x20  // a client wrote it while it was cached
+	readAfterWrite  history = 0x40  // and then a read of it missed
+	wasRefilled     history = 0x80  // its entry came from a refill
+	foundAbsent     history = 0x100 // its last fill found it absent from a node of a Cluster
 
-	// A key that is absent from a Cluster is not cached, so no read waits for its fill.
-	absentBit = 0x100
-
-	stateMask = 0x1ff
-
-	// paidHits is how many hits pay for the two commands of a refill.
-	paidHits = 2
+	historyMask = 0x1ff
 )
 
-// NewReuse returns a table that suits a cache of so many bytes, or of no limit.
+const (
+	// maxWastedFills is the count at which a key keeps changing.
+	maxWastedFills = 8
+	// hitsWorthRefill is how many hits make up for the two commands of a refill.
+	hitsWorthRefill = 2
+)
+
+func (h history) has(flag history) bool { return h&flag != 0 }
+
+// wastedFills returns the count, which is also the history without any of its flags.
+func (h history) wastedFills() history { return h & wastedFillsMask }
+
+func (h history) withWastedFills(count history) history { return h&^wastedFillsMask | count }
+
+// NewReuse returns a table that suits a cache of so many bytes, where zero is no limit.
 func NewReuse(maxMemory int64) Reuse {
-	const most = 1 << 18
+	const (
+		fewestCells       = 1 << 10
+		mostCells         = 1 << 18
+		cacheBytesPerCell = 64
+	)
 	if maxMemory == 0 {
-		return make(Reuse, most)
+		return make(Reuse, mostCells)
 	}
-	return make(Reuse, min(max(maxMemory/64, 1<<10), most))
+	return make(Reuse, min(max(maxMemory/cacheBytesPerCell, fewestCells), mostCells))
 }
 
-func (u Reuse) get(hash uint64) (state uint32) {
-	if held := u[hash%uint64(len(u))]; held&^stateMask == uint32(hash>>32)&^stateMask {
-		return held & stateMask
+// cell returns a key's cell, and the bits by which that shows the key to be its owner.
+func (r Reuse) cell(hash uint64) (cell *uint32, owner uint32) {
+	return &r[hash%uint64(len(r))], uint32(hash>>32) &^ historyMask
+}
+
+func (r Reuse) get(hash uint64) history {
+	cell, owner := r.cell(hash)
+	if *cell&^historyMask != owner {
+		return 0
 	}
-	return 0
+	return history(*cell & historyMask)
 }
 
-func (u Reuse) set(hash uint64, state uint32) {
-	u[hash%uint64(len(u))] = uint32(hash>>32)&^stateMask | state
+func (r Reuse) set(hash uint64, h history) {
+	cell, owner := r.cell(hash)
+	*cell = owner | uint32(h)
 }
 
-func (u Reuse) changed(hash uint64, cached, wasHit bool) {
-	switch state := u.get(hash); {
-	case cached && !wasHit:
-		u.set(hash, state&^(strikeMask|readBit)|min(state&strikeMask+1, maxStrikes))
-	case state == 0:
+// noteChange records that a key has changed. The entry is the one that was dropped, if it was cached.
+func (r Reuse) noteChange(hash uint64, entry localcache.Info, cached bool) {
+	h := r.get(hash)
+	switch {
+	case cached && entry.Hits == 0:
+		h = h.withWastedFills(min(h.wastedFills()+1, maxWastedFills))
+	case h == 0:
+		return // there is nothing to forget, and the cell may be another key's
 	case cached:
-		u.set(hash, state&^(strikeMask|readBit))
-	default:
-		u.set(hash, state&^readBit)
+		h = h.withWastedFills(0)
 	}
+	r.set(hash, h&^readSinceChange)
 }
 
-func (u Reuse) noteAbsence(hash uint64, absent bool) {
-	if absent != u.WasAbsent(hash) {
-		u.set(hash, u.get(hash)^absentBit)
-	}
-}
-
-// WasAbsent reports whether the key's last fill was not stored because of that.
-func (u Reuse) WasAbsent(hash uint64) bool { return u.get(hash)&absentBit != 0 }
-
-// KeepsChanging reports whether the key's fills have not been paying.
-func (u Reuse) KeepsChanging(hash uint64) bool { return u.get(hash)&strikeMask == maxStrikes }
-
-// missed reports whether a miss should go without a fill. A second read with no
-// change in between shows that a fill pays again.
-func (u Reuse) missed(hash uint64) (skip bool) {
-	switch state := u.get(hash); {
-	case state&strikeMask != maxStrikes:
-		if state&writtenBit != 0 {
-			u.set(hash, state&strikeMask|rereadBit)
+// noteMiss records that a read of a key has missed, and returns whether its reply is worth storing.
+func (r Reuse) noteMiss(hash uint64) (worthFilling bool) {
+	h := r.get(hash)
+	switch {
+	case h.wastedFills() < maxWastedFills:
+		if h.has(writtenByClient) {
+			r.set(hash, h.wastedFills()|readAfterWrite)
 		}
-	case state&readBit == 0:
-		u.set(hash, state|readBit)
+		return true
+	case h.has(readSinceChange):
+		r.set(hash, 0) // this read would have hit, so the key starts afresh
 		return true
 	default:
-		u.set(hash, 0)
+		r.set(hash, h|readSinceChange)
+		return false
 	}
-	return false
 }
 
-// SeenBefore notes a read that cannot be a fill, as in a transaction, and reports
-// whether it is the second since the key changed.
-func (u Reuse) SeenBefore(hash uint64) bool {
-	state := u.get(hash)
-	u.set(hash, state|readBit)
-	return state&readBit != 0
-}
-
-// WorthRefill reports whether an entry's hits have paid for reading it again.
-func WorthRefill(entry localcache.Info) bool { return entry.Bare != 0 && entry.Hits >= paidHits }
-
-// Written notes that a client replaces a cached key's value or TTL, and reports whether to
-// read it back. A refill that is not hit before the next write is the last.
-func (u Reuse) Written(hash uint64, entry localcache.Info) (refill bool) {
-	state := u.get(hash)
-	if WorthRefill(entry) || (state&rereadBit != 0 && (entry.Hits > 0 || state&refilledBit == 0)) {
-		u.set(hash, state&strikeMask|rereadBit|refilledBit)
-		return true
+// noteAbsence records whether a fill has found a key absent from a node of a Cluster. It takes a
+// cell only if that differs from what is known.
+func (r Reuse) noteAbsence(hash uint64, absent bool) {
+	if absent != r.WasAbsent(hash) {
+		r.set(hash, r.get(hash)^foundAbsent)
 	}
-	u.set(hash, state&strikeMask|writtenBit)
-	return false
 }
+
+// WasAbsent reports whether a key's last fill was not stored because the key was absent from a Cluster.
+func (r Reuse) WasAbsent(hash uint64) bool { return r.get(hash).has(foundAbsent) }
+
+// KeepsChanging reports whether a key's recent entries were all invalidated before any hit.
+func (r Reuse) KeepsChanging(hash uint64) bool { return r.get(hash).wastedFills() == maxWastedFills }
+
+// SeenBefore records a read that cannot be a fill, as in a transaction. It returns whether the key had
+// already been read since it last changed.
+func (r Reuse) SeenBefore(hash uint64) bool {
+	h := r.get(hash)
+	r.set(hash, h|readSinceChange)
+	return h.has(readSinceChange)
+}
+
+// Written records that a client replaces the value or the TTL of a key that has this entry. It returns
+// whether to refill the key right behind the write.
+func (r Reuse) Written(hash uint64, entry localcache.Info) (refill bool) {
+	h := r.get(hash)
+	lastRefillWasted := h.has(wasRefilled) && entry.Hits == 0
+	refill = WorthRefill(entry) || (h.has(readAfterWrite) && !lastRefillWasted)
+	if refill {
+		r.set(hash, h.wastedFills()|readAfterWrite|wasRefilled)
+	} else {
+		r.set(hash, h.wastedFills()|writtenByClient)
+	}
+	return refill
+}
+
+// WorthRefill reports whether an entry has had enough hits to be read again ahead of need. It must
+// hold the reply to a read that takes only the key, since a refill can send no other.
+func WorthRefill(entry localcache.Info) bool { return entry.Bare != 0 && entry.Hits >= hitsWorthRefill }

@@ -10,169 +10,129 @@ import (
 	"github.com/nearside/nearside/localcache"
 )
 
-// Redis announces neither SWAPDB, nor a change of the ACL, nor that its Cluster is down. If
-// it cannot be asked about those, a line repeats some of its cached reads once a second: one
-// for each command and key pattern, since that is how grants are given, and a few that have
-// just hit. A different reply or a refusal shows the change. This file chooses the reads, and
-// package upstream sends them.
+// Redis sends no invalidation for a SWAPDB, for a change of the ACL, or when its Cluster goes down. If
+// it cannot be polled for those, a shared connection repeats some of its cached reads once a second.
+// A reply that differs, or a refusal, then shows the change.
+//
+// A round of such samples has one read for each command and key pattern, since that is how grants are
+// given, and a few reads that have just hit. This file chooses them, and package upstream sends them.
 
 const (
-	// These bound the patterns that are in every round, so that ids which look like words cannot crowd out the rest.
+	// These bound the patterns that are in every round, so that ids which look like words cannot crowd
+	// out the other patterns.
 	maxPatterns     = 128
 	maxPerNamespace = 32 // with the same first segment
-	maxSiblings     = 8  // that differ only in the first segment or the last
+	maxSiblings     = 8  // that differ only in their last segment, or in an id in their first
 
-	// The patterns past those bounds take turns.
+	// The patterns past those bounds are the overflow, of which each round has a few, in rotation.
 	maxOverflow      = 256
 	overflowPerRound = 16
 
 	maxCandidates = 8 // of one pattern
 	maxRecentHits = 8 // in one round
 
-	// modestSample is the size of reply past which a smaller one is preferred.
-	modestSample = 4 << 10
+	// largeSample is the size of reply, in bytes, past which a much smaller one is preferred.
+	largeSample = 4 << 10
 )
 
-// Sample is a read that has been cached.
+// Sample is a read that has been cached, and can be repeated to check the cache.
 type Sample struct {
 	Request []byte
-	Size    int // of its reply
+	Size    int // of its reply, in bytes
 
-	key  localcache.Key
-	life localcache.Life // of its entry at the time
+	key  localcache.Key  // with its own copy of the name
+	life localcache.Life // of the key's entry, when the sample was made
 }
 
-// patternSamples is the reads that may stand for a pattern. They are kept oldest first, since
-// only an entry from before a SWAPDB can show it.
-type patternSamples struct {
-	pattern    keyPattern
-	candidates []Sample      // never empty
-	until      time.Duration // when the pattern's last entry will have ended
-}
-
-// samples is a mirror's.
-type samples struct {
-	patterns []patternSamples
-	overflow []patternSamples
-	turn     int           // of the overflow
-	hits     []Sample      // since the latest round
-	checked  time.Duration // when the latest round that found nothing wrong was sent
-}
-
-func (s *samples) forget() {
-	s.patterns = nil
-	s.overflow = nil
-	s.hits = nil
-}
-
-// NeedsSamples reports whether the line has to take samples.
-func (m *Partition) NeedsSamples() bool { return m.lacksPolls() || m.Server.InCluster }
-
-func (m *Partition) lacksPolls() bool { return !m.Grants.Polled() || m.ledger.polled == 0 }
-
-// NextSamples returns the reads of a new round.
-func (m *Partition) NextSamples(now time.Duration) (round []Sample) {
-	s := &m.samples
-	ended := func(p patternSamples) bool { return p.until <= now }
-	s.patterns = slices.DeleteFunc(s.patterns, ended)
-	s.overflow = slices.DeleteFunc(s.overflow, ended)
-	for i := range s.patterns {
-		round = append(round, m.choose(&s.patterns[i], now))
-	}
-	for range min(len(s.overflow), overflowPerRound) {
-		s.turn = (s.turn + 1) % len(s.overflow)
-		round = append(round, m.choose(&s.overflow[s.turn], now))
-	}
-	for _, hit := range s.hits {
-		if !slices.ContainsFunc(round, hit.equals) {
-			round = append(round, hit)
-		}
-	}
-	s.hits = nil
-	if !m.lacksPolls() && len(round) > 1 { // any key shows CLUSTERDOWN
-		return []Sample{slices.MinFunc(round, func(a, b Sample) int { return a.Size - b.Size })}
-	}
-	return round
-}
-
-func (s *Sample) equals(other Sample) bool { return bytes.Equal(s.Request, other.Request) }
-
-// choose drops a pattern's candidates whose entries have changed, and returns the best of the
-// rest. If none is left, the last still shows whether the user may read its like.
-func (m *Partition) choose(p *patternSamples, now time.Duration) Sample {
-	best := p.candidates[len(p.candidates)-1]
-	p.candidates = slices.DeleteFunc(p.candidates, func(s Sample) bool {
-		life, cached := m.part.Has(s.key, nil, now)
-		return !cached || life.Deadline != s.life.Deadline
-	})
-	if len(p.candidates) == 0 {
-		p.candidates = append(p.candidates, best)
-	}
-	best = p.candidates[0]
-	for _, s := range p.candidates[1:] {
-		if s.isBetterThan(&best) {
-			best = s
-		}
-	}
-	return best
-}
-
-func (s *Sample) isBetterThan(other *Sample) bool {
-	if s.life.Absent != other.life.Absent {
-		return other.life.Absent // which it may well be in another database too
-	}
-	return other.Size > modestSample && s.Size < other.Size/2
-}
-
-// Sampled records that the samples sent at that moment were right. Zero takes it back.
-func (m *Partition) Sampled(sent time.Duration) { m.samples.checked = sent }
-
-// SampleHit has a read that has just hit repeated in the next round, if there is room.
-func (m *Partition) SampleHit(r *Read, size int, now time.Duration) {
-	if !m.lacksPolls() || len(m.samples.hits) == maxRecentHits {
-		return
-	}
-	key := r.Keys[0]
-	life, _ := m.part.Has(key, nil, now)
-	hit := newSample(r, key, size, life)
-	if !slices.ContainsFunc(m.samples.hits, hit.equals) {
-		m.samples.hits = append(m.samples.hits, hit)
-	}
-	m.offer(r, key, size, now)
-}
-
-// offer lets one key of a read that is cached become a candidate for its pattern.
-func (m *Partition) offer(r *Read, key localcache.Key, size int, now time.Duration) {
-	if !m.NeedsSamples() {
-		return
-	}
-	life, cached := m.part.Has(key, nil, now)
-	if !cached {
-		return
-	}
-	p := m.samples.placeFor(patternOf(r.variant[0], key.Name))
-	if p == nil {
-		return
-	}
-	p.until = max(p.until, life.Deadline)
-	known := slices.ContainsFunc(p.candidates, func(s Sample) bool { return s.key.Hash == key.Hash && s.life == life })
-	if !known && len(p.candidates) < maxCandidates {
-		p.candidates = append(p.candidates, newSample(r, key, size, life))
-	}
-}
-
-func newSample(r *Read, key localcache.Key, size int, life localcache.Life) Sample {
-	args := r.Args
-	if r.kind == command.EachKey { // which is cached as GETs
-		args = [][]byte{[]byte(command.Get.Name), key.Name}
+// newSample returns the sample for one key of a read.
+func newSample(read *Read, key localcache.Key, size int, life localcache.Life) Sample {
+	args := read.Args
+	if read.kind == command.EachKey {
+		args = [][]byte{[]byte(command.Get.Name), key.Name} // an MGET is cached as GETs
 	}
 	key.Name = bytes.Clone(key.Name)
 	return Sample{Request: resp.AppendCommand(nil, args...), Size: size, key: key, life: life}
 }
 
-// placeFor returns a pattern's samples, which are empty if it is new, or nil if there is no room.
-func (s *samples) placeFor(pattern keyPattern) *patternSamples {
-	inNamespace, siblings := 0, 0
+func (s Sample) isSameRead(other Sample) bool { return bytes.Equal(s.Request, other.Request) }
+
+// isBetterThan reports whether a sample is to be preferred to an older one.
+func (s Sample) isBetterThan(older Sample) bool {
+	if s.life.Absent != older.life.Absent {
+		// An absent key may well be absent from the other database too, and then shows no SWAPDB.
+		return older.life.Absent
+	}
+	return older.Size > largeSample && s.Size < older.Size/2
+}
+
+// samples is the reads from which a partition's rounds are chosen.
+type samples struct {
+	patterns     []patternSamples // those that are in every round
+	overflow     []patternSamples
+	lastOverflow int      // the index of the one that was last in a round
+	recentHits   []Sample // since the latest round
+
+	checked time.Duration // when the latest round that found nothing wrong was sent
+}
+
+// forget drops every sample, as the partition is cleared.
+func (s *samples) forget() {
+	s.patterns = nil
+	s.overflow = nil
+	s.recentHits = nil
+}
+
+// nextRound returns the reads of a new round, and forgets the patterns that have no entries left.
+func (s *samples) nextRound(cached *entries, now time.Duration) []Sample {
+	hasEnded := func(p patternSamples) bool { return p.until <= now }
+	s.patterns = slices.DeleteFunc(s.patterns, hasEnded)
+	s.overflow = slices.DeleteFunc(s.overflow, hasEnded)
+
+	var round []Sample
+	for i := range s.patterns {
+		s.patterns[i].prune(cached, now)
+		round = append(round, s.patterns[i].best())
+	}
+	for range min(len(s.overflow), overflowPerRound) {
+		s.lastOverflow = (s.lastOverflow + 1) % len(s.overflow)
+		next := &s.overflow[s.lastOverflow]
+		next.prune(cached, now)
+		round = append(round, next.best())
+	}
+	for _, hit := range s.recentHits {
+		if !slices.ContainsFunc(round, hit.isSameRead) {
+			round = append(round, hit)
+		}
+	}
+	s.recentHits = nil
+	return round
+}
+
+func (s *samples) hasRoomForHit() bool { return len(s.recentHits) < maxRecentHits }
+
+func (s *samples) addHit(hit Sample) {
+	if !slices.ContainsFunc(s.recentHits, hit.isSameRead) {
+		s.recentHits = append(s.recentHits, hit)
+	}
+}
+
+// offer makes one key of a read a candidate for its pattern, if there is room. life is that of its entry.
+func (s *samples) offer(read *Read, key localcache.Key, size int, life localcache.Life) {
+	p := s.findOrAdd(patternOf(read.cachedAs(), key.Name))
+	if p == nil {
+		return
+	}
+	p.until = max(p.until, life.Deadline)
+	if len(p.candidates) < maxCandidates && !p.hasCandidate(key, life) {
+		p.candidates = append(p.candidates, newSample(read, key, size, life))
+	}
+}
+
+// findOrAdd returns a pattern's samples, to which the caller must add one if they are new. It returns
+// nil if there is no room for another pattern.
+func (s *samples) findOrAdd(pattern samplePattern) *patternSamples {
+	inNamespace := 0
+	siblings := 0
 	for i := range s.patterns {
 		other := s.patterns[i].pattern
 		if other == pattern {
@@ -201,29 +161,38 @@ func (s *samples) placeFor(pattern keyPattern) *patternSamples {
 	return nil
 }
 
-// keyPattern is hashes of a command with parts of a key's name, such as tenant7:post:42:title.
-type keyPattern struct {
-	namespace uint64 // tenant7, as it stands
-	parent    uint64 // *:post:*
-	whole     uint64 // *:post:*:title
+// patternSamples is the reads that may stand for one pattern in a round.
+type patternSamples struct {
+	pattern samplePattern
+	// candidates is never empty. It is kept oldest first, since only an entry from before a SWAPDB can show it.
+	candidates []Sample
+	until      time.Duration // when the last of the pattern's entries will have passed its deadline
 }
 
-// patternOf takes a segment for an id if it has a digit, or is long.
-func patternOf(commandID uint8, name []byte) keyPattern {
-	const longestWord = 16
-	p := keyPattern{whole: uint64(commandID)}
-	for segment := range bytes.FieldsFuncSeq(name, isSeparator) {
-		hash := localcache.NewKey(segment).Hash
-		if p.namespace == 0 {
-			p.namespace = hash + uint64(commandID)
-		}
-		if len(segment) > longestWord || bytes.ContainsAny(segment, "0123456789") {
-			hash = 1
-		}
-		p.parent = p.whole
-		p.whole = p.whole*31 + hash
+func (p *patternSamples) hasCandidate(key localcache.Key, life localcache.Life) bool {
+	return slices.ContainsFunc(p.candidates, func(s Sample) bool { return s.key.Hash == key.Hash && s.life == life })
+}
+
+// prune drops the candidates whose entries have gone or been filled anew. If that would leave none, it
+// keeps the newest, which still shows whether the user may read keys of its pattern.
+func (p *patternSamples) prune(cached *entries, now time.Duration) {
+	newest := p.candidates[len(p.candidates)-1]
+	p.candidates = slices.DeleteFunc(p.candidates, func(s Sample) bool {
+		life, ok := cached.life(s.key, now)
+		return !ok || life.Deadline != s.life.Deadline
+	})
+	if len(p.candidates) == 0 {
+		p.candidates = append(p.candidates, newest)
 	}
-	return p
 }
 
-func isSeparator(r rune) bool { return r == ':' || r == '/' || r == '.' || r == '|' }
+// best returns the oldest candidate, unless a later one is better.
+func (p *patternSamples) best() Sample {
+	best := p.candidates[0]
+	for _, candidate := range p.candidates[1:] {
+		if candidate.isBetterThan(best) {
+			best = candidate
+		}
+	}
+	return best
+}

@@ -2,55 +2,33 @@ package coherence
 
 import "github.com/nearside/nearside/localcache"
 
-// A fill's reply may be held until the node's other lines have caught up with it. Its entry
-// is stored at once, so that invalidations find it. But a hit on it would show the same news,
-// so such a hit has to wait as long as the reply does.
+// The caller may hold a fill's reply until the node's other connections have caught up with it.
+// Its entry is stored at once all the same, so that invalidations find it. But a hit on that entry
+// would show just what the held reply does, so such a hit has to wait for as long as the reply.
 
-// Withheld is the keys of such a fill.
+// withheldKeys is the keys of a partition's fills whose replies are being held.
+type withheldKeys struct {
+	counts keyCounts
+}
+
+// Withhold keeps the keys from hitting AtOnce, until Released is called on the result.
+func (w *withheldKeys) Withhold(keys []localcache.Key) *Withheld {
+	var hashes []uint64
+	for _, key := range keys {
+		hashes = append(hashes, key.Hash)
+	}
+	w.counts.add(hashes)
+	return &Withheld{counts: w.counts, hashes: hashes}
+}
+
+// Withholds reports whether any of the keys is withheld.
+func (w *withheldKeys) Withholds(keys []localcache.Key) bool { return w.counts.hasAny(keys) }
+
+// Withheld is the handle of one call of Withhold.
 type Withheld struct {
-	mirror *Partition
+	counts keyCounts
 	hashes []uint64
 }
 
-// Withhold keeps keys from hitting at once, until Released is called.
-func (m *Partition) Withhold(keys []localcache.Key) *Withheld {
-	w := &Withheld{mirror: m}
-	for _, key := range keys {
-		w.hashes = append(w.hashes, key.Hash)
-	}
-	m.withheld.add(w.hashes, 1)
-	return w
-}
-
-// Released lets the keys hit.
-func (w *Withheld) Released() { w.mirror.withheld.add(w.hashes, -1) }
-
-// Withholds reports whether any of the keys is withheld.
-func (m *Partition) Withholds(keys []localcache.Key) bool { return m.withheld.hasAny(keys) }
-
-// keyCounts is a bag of keys, by hash. A collision errs on the safe side.
-type keyCounts map[uint64]int
-
-func (k *keyCounts) add(hashes []uint64, sign int) {
-	if *k == nil {
-		*k = keyCounts{}
-	}
-	for _, hash := range hashes {
-		(*k)[hash] += sign
-		if (*k)[hash] == 0 {
-			delete(*k, hash)
-		}
-	}
-}
-
-func (k keyCounts) hasAny(keys []localcache.Key) bool {
-	if len(k) == 0 {
-		return false // nearly always, so a hit pays for no look-up
-	}
-	for _, key := range keys {
-		if k[key.Hash] > 0 {
-			return true
-		}
-	}
-	return false
-}
+// Released lets the keys hit again. It must be called exactly once.
+func (w *Withheld) Released() { w.counts.remove(w.hashes) }

@@ -69,7 +69,7 @@ var mutants = []mutant{
 	remove("barriers: a reply on a dedicated connection puts the shared ones behind", skip("private-news")),
 	remove("barriers: a pub/sub message puts the shared connections behind", never("message-news")),
 	remove("barriers: a request catches up only with what came before it", raise("answered", 1, farAhead)),
-	remove("barriers: a server timestamp must be later", always("later-stamp")),
+	remove("barriers: a server timestamp must be later", always("later-timestamp")),
 	remove("barriers: a reply waits for its hold", always("hold")),
 	remove("barriers: a hit on what a held reply has filled waits too", never("withheld")),
 	remove("barriers: a hold that gives up leaves its connection behind", skip("hold-gives-up")),

@@ -1,0 +1,31 @@
+// Package coherence holds the rules for when the cache may answer a read in Redis's place. The
+// promises that its comments cite by number are those of docs/consistency.md.
+//
+// Each shared connection to Redis has a [Partition] of the cache, which is filled and
+// invalidated by that connection alone. A read goes through it like this:
+//
+//	Plan ── not cacheable ──▶ the caller forwards it
+//	  │
+//	Hit ─── passes ─────────▶ the cached reply
+//	  │
+//	TurnFor ── cached ──────▶ the caller waits, perhaps for a barrier, and asks Hit again
+//	  │
+//	Fill ───────────────────▶ Redis answers, and the reply is stored if it may be
+//
+// The package guarantees that a read which passes the hit test keeps the promises, provided
+// that the caller tells each partition what its connection has received, in wire order.
+//
+// It is pure: it touches no socket, goroutine or lock, and reads no clock. Sending, waiting and
+// checking logins are left to the caller, who also passes the time. A moment is a duration on
+// the caller's monotonic clock, and zero stands for never. Plan, Hit, WouldHit and TurnFor may
+// run beside each other; the caller must run everything else alone.
+//
+// Where to read what:
+//
+//	read.go     which reads are cached, and under which keys
+//	hit.go      every condition for a hit
+//	fill.go     what a miss sends, and when its reply is stored
+//	order.go    how a reply on one connection holds back the hits of the others
+//	effects.go  the proxy's own writes for which Redis sends no invalidation
+//	samples.go  others' changes for which it sends none
+package coherence
