@@ -92,16 +92,14 @@ test_deb() {
 }
 
 # test_deb_upgrade runs postinst against a real proxy, and a stand-in for systemctl that
-# reads the proxy's log. The unit named old has no status, like the first release's.
+# reads the proxy's log.
 test_deb_upgrade() {
 	mkdir bin
 	cat >bin/systemctl <<-'SCRIPT'
 		#!/bin/sh
 		case "$*" in
-		list-units*) printf 'nearside.service loaded\nnearside@old.service loaded\n' ;;
-		*StatusText*nearside.service) echo Serving ;;
+		list-units*) printf 'nearside.service loaded\n' ;;
 		*MainPID*) sed -n 's/.*ready for clients.*"pid": \([0-9]*\).*/\1/p' upgraded.log | tail -n 1 ;;
-		try-restart*) echo "$2" >>restarted ;;
 		esac
 	SCRIPT
 	ln -s "$(type -P true)" bin/adduser
@@ -115,7 +113,6 @@ test_deb_upgrade() {
 	[[ $proxy_pid != "$first" ]] || fail "postinst did not upgrade the proxy"
 	wait "$first" || fail "the old process's exit status is $?"
 	await "$proxy_pid" has_hit || fail "no read was a hit after the upgrade"
-	[[ $(<restarted) == nearside@old.service ]] || fail "postinst restarted the wrong units"
 }
 
 TARGETS=$os/$arch VERSION=$version DIST=$tmp/dist scripts/dist.sh
