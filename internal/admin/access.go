@@ -13,39 +13,42 @@ import (
 	"github.com/nearside/nearside/internal/resp"
 )
 
-// access is what a caller may see of keys, and if only patterns, why.
+// access says whether a caller may see key names, and if not, why. A caller who may not
+// sees key patterns in their place.
 type access uint8
 
 const (
-	patternsAsRemote   access = iota // it is not on loopback, or came through an HTTP proxy
-	patternsAsNoAdmin                // a client with no login is not an admin
-	patternsAsNoAnswer               // the proxy could not say whether it is
-	names
+	accessRemote   access = iota // the caller is not on loopback, or came through an HTTP proxy
+	accessNotAdmin               // a Redis client with no login is not an admin
+	accessUnknown                // the proxy could not say whether such a client is an admin
+	accessGranted                // the caller may see key names
 )
 
 // explanation tells a caller who may not see names why not, and how to.
 func (a access) explanation() string {
 	const token = "set admin.token and log in with it"
 	switch a {
-	case names:
+	case accessGranted:
 		return ""
-	case patternsAsNoAdmin:
+	case accessNotAdmin:
 		return "A Redis client with no login is not an admin of this proxy. For access, " + token + "."
-	case patternsAsNoAnswer:
-		return "The proxy cannot tell just now whether a Redis client with no login is an admin. For access at all times, " + token + "."
+	case accessUnknown:
+		return "The proxy cannot tell just now whether a Redis client with no login is an admin. " +
+			"For access at all times, " + token + "."
 	default:
 		return "This request did not come straight from the proxy's own host. For access, " + token +
 			". Loopback is enough while a Redis client with no login is an admin."
 	}
 }
 
+// askTimeout bounds the wait for the proxy to say whether a client with no login is an admin.
 const askTimeout = time.Second
 
-// remembered is how long each answer to the question is believed, from when it was asked.
-var remembered = map[access]time.Duration{
-	names:              time.Second,
-	patternsAsNoAnswer: 5 * time.Second,
-	patternsAsNoAdmin:  time.Minute, // each refusal may be an entry in Redis's ACL LOG
+// answerLifetime is how long each answer of the proxy is believed, from when it was asked.
+var answerLifetime = map[access]time.Duration{
+	accessGranted:  time.Second,
+	accessUnknown:  5 * time.Second,
+	accessNotAdmin: time.Minute, // each refusal may be an entry in Redis's ACL LOG
 }
 
 // proxyHeaders show that a peer on loopback speaks for someone else.
@@ -59,26 +62,26 @@ type gate struct {
 	now      func() time.Time
 
 	mu     sync.Mutex // guards all below, and is held while asking, so that callers share one question
-	answer access
-	until  time.Time
+	answer access     // what the proxy last said
+	until  time.Time  // when that answer expires
 }
 
 // accessOf may put a question to the proxy, so only routes that show names call it.
 func (g *gate) accessOf(r *http.Request) access {
 	switch {
 	case g.hasToken:
-		return names
+		return accessGranted
 	case !isFromLoopback(r):
-		return patternsAsRemote
+		return accessRemote
 	case demandsCertificates(g.source.Config().TLS):
-		return patternsAsNoAdmin // a client in this process is spared them, and so proves nothing
+		return accessNotAdmin // a client in this process needs no certificate, so asking would prove nothing
 	}
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	now := g.now()
 	if !now.Before(g.until) {
 		g.answer = g.ask()
-		g.until = now.Add(remembered[g.answer])
+		g.until = now.Add(answerLifetime[g.answer])
 	}
 	return g.answer
 }
@@ -87,18 +90,18 @@ func (g *gate) accessOf(r *http.Request) access {
 // itself, so it counts as no round trip.
 func (g *gate) ask() access {
 	if g.source.Status().Clients >= g.source.Config().Limits.MaxClients {
-		return patternsAsNoAnswer // it would count as a rejected client
+		return accessUnknown // it would count as a rejected client
 	}
 	reply, err := g.tryHotKeys()
 	switch {
 	case err != nil:
-		return patternsAsNoAnswer
+		return accessUnknown
 	case strings.HasPrefix(reply, "*"):
-		return names
+		return accessGranted
 	case strings.HasPrefix(reply, "-NOAUTH"), strings.HasPrefix(reply, "-NOPERM"):
-		return patternsAsNoAdmin
+		return accessNotAdmin
 	}
-	return patternsAsNoAnswer
+	return accessUnknown
 }
 
 // tryHotKeys returns the first line of the reply.
@@ -126,9 +129,9 @@ func (g *gate) tryHotKeys() (string, error) {
 // requireNames refuses a caller who may not see key names.
 func (g *gate) requireNames(next http.HandlerFunc) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
-		granted := g.accessOf(r)
-		if granted != names {
-			http.Error(w, "This route can show secrets. "+granted.explanation(), http.StatusForbidden)
+		caller := g.accessOf(r)
+		if caller != accessGranted {
+			http.Error(w, "This route can show secrets. "+caller.explanation(), http.StatusForbidden)
 			return
 		}
 		next(w, r)

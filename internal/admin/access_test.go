@@ -39,16 +39,16 @@ func TestOnlyAPeerOnLoopbackThatSpeaksForItselfSeesNames(t *testing.T) {
 		headers []string
 		want    access
 	}{
-		{loopbackPeer, nil, names},
-		{"[::1]:1", nil, names},
-		{"[::ffff:127.0.0.1]:1", nil, names},
-		{otherPod, nil, patternsAsRemote},
-		{"", nil, patternsAsRemote},
-		{otherPod, []string{"X-Forwarded-For", "127.0.0.1"}, patternsAsRemote},
-		{loopbackPeer, []string{"X-Forwarded-For", "127.0.0.1"}, patternsAsRemote},
-		{loopbackPeer, []string{"X-Forwarded-For", ""}, patternsAsRemote},
-		{loopbackPeer, []string{"forwarded", "for=192.0.2.7"}, patternsAsRemote},
-		{loopbackPeer, []string{"X-Real-IP", "192.0.2.7"}, patternsAsRemote},
+		{loopbackPeer, nil, accessGranted},
+		{"[::1]:1", nil, accessGranted},
+		{"[::ffff:127.0.0.1]:1", nil, accessGranted},
+		{otherPod, nil, accessRemote},
+		{"", nil, accessRemote},
+		{otherPod, []string{"X-Forwarded-For", "127.0.0.1"}, accessRemote},
+		{loopbackPeer, []string{"X-Forwarded-For", "127.0.0.1"}, accessRemote},
+		{loopbackPeer, []string{"X-Forwarded-For", ""}, accessRemote},
+		{loopbackPeer, []string{"forwarded", "for=192.0.2.7"}, accessRemote},
+		{loopbackPeer, []string{"X-Real-IP", "192.0.2.7"}, accessRemote},
 	} {
 		source := busySource()
 		g := gate{source: source, now: time.Now}
@@ -56,7 +56,7 @@ func TestOnlyAPeerOnLoopbackThatSpeaksForItselfSeesNames(t *testing.T) {
 		if got != test.want {
 			t.Errorf("%s with %q: access %d, want %d", test.peer, test.headers, got, test.want)
 		}
-		if got == patternsAsRemote && source.dials > 0 {
+		if got == accessRemote && source.dials > 0 {
 			t.Errorf("%s with %q made the proxy ask", test.peer, test.headers)
 		}
 	}
@@ -74,7 +74,7 @@ func TestAnythingButAnAdminsReplyMeansPatterns(t *testing.T) {
 		source := busySource()
 		change(source)
 		g := gate{source: source, now: time.Now}
-		if g.accessOf(requestFrom(loopbackPeer, "/")) == names {
+		if g.accessOf(requestFrom(loopbackPeer, "/")) == accessGranted {
 			t.Errorf("%s: names are shown", name)
 		}
 	}
@@ -90,11 +90,11 @@ func TestAYesLastsASecondAndANoAMinute(t *testing.T) {
 		want  access
 		dials int
 	}{
-		{0, "", names, 1},
-		{999 * time.Millisecond, noPermission, names, 1},
-		{time.Millisecond, noPermission, patternsAsNoAdmin, 2},
-		{59 * time.Second, "", patternsAsNoAdmin, 2},
-		{time.Second, "", names, 3},
+		{0, "", accessGranted, 1},
+		{999 * time.Millisecond, noPermission, accessGranted, 1},
+		{time.Millisecond, noPermission, accessNotAdmin, 2},
+		{59 * time.Second, "", accessNotAdmin, 2},
+		{time.Second, "", accessGranted, 3},
 	} {
 		now = now.Add(step.later)
 		source.reply = step.reply

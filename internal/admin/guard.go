@@ -12,18 +12,19 @@ import (
 
 // contentPolicy lets the page load only its own files, keeps it out of frames,
 // and makes the browser refuse any string assigned as HTML.
-const contentPolicy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; " +
-	"base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'"
+const contentPolicy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; " +
+	"connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; " +
+	"require-trusted-types-for 'script'"
 
-// withBrowserPolicy tells a browser to keep every response from other sites.
+// withBrowserPolicy tells a browser not to let other sites read, frame or store any response.
 func withBrowserPolicy(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		h := w.Header()
-		h.Set("Content-Security-Policy", contentPolicy)
-		h.Set("Cross-Origin-Resource-Policy", "same-origin")
-		h.Set("X-Content-Type-Options", "nosniff")
-		h.Set("Referrer-Policy", "no-referrer")
-		h.Set("Cache-Control", "no-store")
+		header := w.Header()
+		header.Set("Content-Security-Policy", contentPolicy)
+		header.Set("Cross-Origin-Resource-Policy", "same-origin")
+		header.Set("X-Content-Type-Options", "nosniff")
+		header.Set("Referrer-Policy", "no-referrer")
+		header.Set("Cache-Control", "no-store")
 		next.ServeHTTP(w, r)
 	})
 }
@@ -36,27 +37,38 @@ func requireToken(token string, next http.Handler) http.Handler {
 	}
 	want := sha256.Sum256([]byte(token)) // so that the comparison hides its length too
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		_, given, _ := r.BasicAuth()
-		if scheme, rest, _ := strings.Cut(r.Header.Get("Authorization"), " "); strings.EqualFold(scheme, "Bearer") {
-			given = strings.TrimSpace(rest)
-		}
-		if got := sha256.Sum256([]byte(given)); subtle.ConstantTimeCompare(got[:], want[:]) != 1 {
+		got := sha256.Sum256([]byte(tokenOf(r)))
+		if subtle.ConstantTimeCompare(got[:], want[:]) != 1 {
+			const how = "Send admin.token as a Bearer token, or log in with it as the password and any user name."
 			w.Header().Set("WWW-Authenticate", `Basic realm="Nearside", charset="UTF-8"`)
-			http.Error(w, "Send admin.token as a Bearer token, or log in with it as the password and any user name.", http.StatusUnauthorized)
+			http.Error(w, how, http.StatusUnauthorized)
 			return
 		}
 		next.ServeHTTP(w, r)
 	})
 }
 
-// guard refuses what another site may have made the operator's browser ask. A
+// tokenOf returns a request's Bearer token, or else its Basic password.
+func tokenOf(r *http.Request) string {
+	scheme, credentials, _ := strings.Cut(r.Header.Get("Authorization"), " ")
+	if strings.EqualFold(scheme, "Bearer") {
+		return strings.TrimSpace(credentials)
+	}
+	_, password, _ := r.BasicAuth()
+	return password
+}
+
+// refuseOtherSites refuses what another site may have made the operator's browser ask. A
 // link to the page itself may come from anywhere.
-func guard(listen string, next http.Handler) http.Handler {
+func refuseOtherSites(listen string, next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		switch site := r.Header.Get("Sec-Fetch-Site"); {
+		site := r.Header.Get("Sec-Fetch-Site")
+		fromOtherSite := site == "cross-site" || site == "same-site"
+		switch {
 		case !isOwnHost(r.Host, listen):
-			http.Error(w, "Open this page by IP address, as localhost, or by the host name in admin.listen.", http.StatusForbidden)
-		case r.URL.Path != "/" && (site == "cross-site" || site == "same-site"):
+			const how = "Open this page by IP address, as localhost, or by the host name in admin.listen."
+			http.Error(w, how, http.StatusForbidden)
+		case fromOtherSite && r.URL.Path != "/":
 			http.Error(w, "Another site may not ask for this.", http.StatusForbidden)
 		default:
 			next.ServeHTTP(w, r)
@@ -74,5 +86,8 @@ func isOwnHost(header, listen string) bool {
 		return true
 	}
 	configured, _, _ := net.SplitHostPort(listen)
-	return strings.EqualFold(host, "localhost") || host != "" && strings.EqualFold(host, configured)
+	if configured != "" && strings.EqualFold(host, configured) {
+		return true
+	}
+	return strings.EqualFold(host, "localhost")
 }

@@ -14,8 +14,8 @@ const (
 	samplesKept = 301 // five minutes of rates
 )
 
-// sample is what the page charts of one snapshot. It takes rates from the
-// difference between neighbours.
+// sample is the part of one snapshot that the page draws. The counters run from the start
+// of the process, and the page takes rates from the difference between neighbours.
 type sample struct {
 	Seconds    float64 `json:"seconds"` // of uptime
 	Trips      uint64  `json:"trips"`
@@ -32,10 +32,11 @@ type sample struct {
 
 // history keeps the latest samples, so that the charts are full when the page opens.
 type history struct {
-	mu      sync.Mutex
-	samples []sample // oldest first
+	mu      sync.Mutex // guards samples
+	samples []sample   // oldest first
 }
 
+// follow adds a sample every second until ctx ends.
 func (h *history) follow(ctx context.Context, source Source) {
 	ticker := time.NewTicker(sampleEvery)
 	defer ticker.Stop()
@@ -56,9 +57,17 @@ func (h *history) add(s status.Snapshot) {
 		h.samples = slices.Delete(h.samples, 0, 1)
 	}
 	h.samples = append(h.samples, sample{
-		Seconds: s.Uptime.Seconds(), Trips: s.RoundTrips, Saved: s.SavedRoundTrips, Shadow: s.ShadowRoundTrips, Added: s.AddedRoundTrips,
-		Hits: s.Hits, StaleHits: s.StaleHits, ShadowHits: s.ShadowHits, Misses: s.Misses,
-		UsedMemory: s.UsedMemory, MaxMemory: s.MaxMemory,
+		Seconds:    s.Uptime.Seconds(),
+		Trips:      s.RoundTrips,
+		Saved:      s.SavedRoundTrips,
+		Shadow:     s.ShadowRoundTrips,
+		Added:      s.AddedRoundTrips,
+		Hits:       s.Hits,
+		StaleHits:  s.StaleHits,
+		ShadowHits: s.ShadowHits,
+		Misses:     s.Misses,
+		UsedMemory: s.UsedMemory,
+		MaxMemory:  s.MaxMemory,
 	})
 }
 

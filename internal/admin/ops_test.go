@@ -129,7 +129,7 @@ func TestThePage(t *testing.T) {
 		{"shows markup as text", allHits, markupIsText},
 		{"works before Redis is reached", allHits, worksWithoutRedis},
 		{"shows patterns to one who may not see names, and says why", allHits, patternsAreExplained},
-		{"gives the rule that would spare the waits for order",
+		{"gives the rule that would avoid the waits for order",
 			status.Snapshot{Hits: 1000, SavedRoundTrips: 700, Unsaved: needs{status.NeedOrder: 300}}, orderHasARule},
 		{"lets a browser log in with the token", allHits, browserLogsIn},
 		{"can be neither fetched nor framed by another origin", allHits, otherOriginIsRefused},

@@ -2,7 +2,6 @@ package admin
 
 import (
 	"cmp"
-	"embed"
 	"encoding/json"
 	"math"
 	"net/http"
@@ -17,19 +16,8 @@ import (
 
 const (
 	hotKeysShown  = 10
-	keyBytesShown = 200
+	keyBytesShown = 200 // a longer name is cut, between two characters
 )
-
-//go:embed page
-var assets embed.FS
-
-func serveAsset(name, mediaType string) http.HandlerFunc {
-	return func(w http.ResponseWriter, _ *http.Request) {
-		content, _ := assets.ReadFile("page/" + name) // a test fetches each
-		w.Header().Set("Content-Type", mediaType+"; charset=utf-8")
-		_, _ = w.Write(content)
-	}
-}
 
 // statusPage gathers what the page shows.
 type statusPage struct {
@@ -38,106 +26,8 @@ type statusPage struct {
 	history history
 }
 
-// pageData is /status.json. It copies each field by name, so that nothing added
-// to the configuration can reach a browser by accident.
-type pageData struct {
-	Version    string     `json:"version"`
-	Seconds    float64    `json:"seconds"`
-	Ready      bool       `json:"ready"`
-	Mode       string     `json:"mode"`
-	Policy     string     `json:"policy"`
-	Topology   string     `json:"topology"`
-	Degraded   string     `json:"degraded"`
-	Trouble    string     `json:"trouble"`
-	Mismatches uint64     `json:"mismatches"`
-	CachedKeys int64      `json:"cachedKeys"`
-	UsedMemory int64      `json:"usedMemory"`
-	MaxMemory  int64      `json:"maxMemory"`
-	Clients    int        `json:"clients"`
-	Latency    float64    `json:"latencySeconds"` // the mean
-	Gain       gainData   `json:"gain"`
-	History    []sample   `json:"history"`
-	Nodes      []nodeData `json:"nodes"`
-	Counters   []count    `json:"counters"`
-	Uncached   []count    `json:"uncached"`
-	HotKeys    []count    `json:"hotKeys"`
-	Settings   []setting  `json:"settings"`
-	Rules      []setting  `json:"rules"`
-	Advice     adviceData `json:"advice"`
-
-	WhyPatterns string `json:"whyPatterns"` // empty if key names are shown
-}
-
-type count struct {
-	Name  string `json:"name"`
-	Count uint64 `json:"count"`
-}
-
-type setting struct {
-	Name  string `json:"name"`
-	Value string `json:"value"`
-}
-
-type nodeData struct {
-	Address  string  `json:"address"`
-	State    string  `json:"state"`
-	Error    string  `json:"error"`
-	Lines    int     `json:"lines"`
-	Privates int     `json:"privates"`
-	Spares   int     `json:"spares"`
-	LeaseAge float64 `json:"leaseAgeSeconds"`
-
-	TrackingBytes  int64   `json:"trackingBytes"`
-	TrackingBudget int64   `json:"trackingBudget"`
-	TrackingShare  float64 `json:"trackingShare"`
-}
-
-// gainData comes from the same report as the advice, so the two always agree.
-type gainData struct {
-	Headline  string     `json:"headline"` // rounded as the advice rounds it, without a sign
-	Loss      bool       `json:"loss"`
-	Predicted bool       `json:"predicted"`
-	Seconds   float64    `json:"seconds"`
-	Trips     uint64     `json:"trips"`
-	Saved     uint64     `json:"saved"`
-	Shadow    uint64     `json:"shadow"`
-	Added     uint64     `json:"added"`
-	Costs     []count    `json:"costs"`
-	Waits     []waitData `json:"waits"`
-}
-
-type waitData struct {
-	Command string  `json:"command"`
-	Prefix  string  `json:"prefix"`
-	Share   float64 `json:"share"`
-}
-
-type adviceData struct {
-	Enabled        bool         `json:"enabled"`
-	Reads          uint64       `json:"reads"`
-	Sizes          []int64      `json:"sizes"`
-	Curves         []curveData  `json:"curves"`
-	Prefixes       []prefixData `json:"prefixes"`
-	Recommendation string       `json:"recommendation"`
-	YAML           string       `json:"yaml"`
-}
-
-type curveData struct {
-	Policy    string    `json:"policy"`
-	HitRatios []float64 `json:"hitRatios"`
-}
-
-type prefixData struct {
-	Prefix        string `json:"prefix"`
-	Reads         uint64 `json:"reads"`
-	Hits          uint64 `json:"hits"`
-	ShadowHits    uint64 `json:"shadowHits"`
-	Invalidations uint64 `json:"invalidations"`
-	BytesSaved    uint64 `json:"bytesSaved"`
-}
-
-func (p *statusPage) serveData(w http.ResponseWriter, granted access) {
-	body, err := json.Marshal(p.data(granted))
+func (p *statusPage) serveData(w http.ResponseWriter, caller access) {
+	body, err := json.Marshal(p.data(caller))
 	if err != nil {
 		http.Error(w, err.Error(), http.StatusInternalServerError)
 		return
@@ -147,101 +37,177 @@ func (p *statusPage) serveData(w http.ResponseWriter, granted access) {
 }
 
 // aboutKeys returns all that the proxy says of keys, as far as a caller may see it.
-func (p *statusPage) aboutKeys(granted access) (advice.Report, []advice.HotKey) {
-	if granted == names {
+func (p *statusPage) aboutKeys(caller access) (advice.Report, []advice.HotKey) {
+	if caller == accessGranted {
 		return p.source.Advice(), p.source.HotKeys(hotKeysShown)
 	}
 	return p.source.AdviceInPatterns(), p.source.HotPatterns(hotKeysShown)
 }
 
-func (p *statusPage) data(granted access) pageData {
+// data returns the content of /status.json for a caller.
+func (p *statusPage) data(caller access) pageData {
 	s := p.source.Status()
-	cfg := p.source.Config()
-	report, hotKeys := p.aboutKeys(granted)
-	d := pageData{
-		Version: p.version, Seconds: s.Uptime.Seconds(), Ready: s.Ready, Topology: s.Topology, Degraded: s.Degraded, Trouble: s.Trouble,
-		Mode: cfg.Cache.Mode.String(), Policy: cfg.Cache.Policy.Name.String(), Mismatches: s.Mismatches,
-		CachedKeys: s.CachedKeys, UsedMemory: s.UsedMemory, MaxMemory: s.MaxMemory, Clients: s.Clients,
-		History: p.history.all(), Counters: counters(s), Gain: describeGain(report, cfg.Cache.Mode), Advice: describeAdvice(report),
-		WhyPatterns: granted.explanation(),
+	cache := p.source.Config().Cache
+	report, hotKeys := p.aboutKeys(caller)
+	return pageData{
+		Version:     p.version,
+		Seconds:     s.Uptime.Seconds(),
+		Ready:       s.Ready,
+		Mode:        cache.Mode.String(),
+		Policy:      cache.Policy.Name.String(),
+		Topology:    s.Topology,
+		Degraded:    s.Degraded,
+		Trouble:     s.Trouble,
+		Mismatches:  s.Mismatches,
+		CachedKeys:  s.CachedKeys,
+		UsedMemory:  s.UsedMemory,
+		MaxMemory:   s.MaxMemory,
+		Clients:     s.Clients,
+		Latency:     s.Latency.Sum.Seconds() / float64(max(1, sum(s.Latency.Counts[:]))),
+		Gain:        describeGain(report, cache.Mode),
+		History:     p.history.all(),
+		Nodes:       describeNodes(s.Nodes),
+		Counters:    describeCounters(s),
+		Uncached:    describeUncached(s),
+		HotKeys:     describeHotKeys(hotKeys),
+		Settings:    describeSettings(cache),
+		Rules:       describeRules(cache.Rules, caller),
+		Advice:      describeAdvice(report),
+		WhyPatterns: caller.explanation(),
 	}
-	var timed uint64
-	for _, n := range s.Latency.Counts {
-		timed += n
+}
+
+func sum(counts []uint64) (total uint64) {
+	for _, n := range counts {
+		total += n
 	}
-	d.Latency = s.Latency.Sum.Seconds() / float64(max(1, timed))
-	for _, n := range s.Nodes {
-		d.Nodes = append(d.Nodes, nodeData{
-			Address: n.Address, State: stateOf(n).String(), Error: n.Error,
-			Lines: n.Lines, Privates: n.Privates, Spares: n.Spares, LeaseAge: n.LeaseAge.Seconds(),
-			TrackingBytes: n.Tracking.Bytes, TrackingBudget: n.Tracking.Budget, TrackingShare: n.Tracking.Share,
+	return total
+}
+
+func describeNodes(nodes []status.Node) (rows []nodeData) {
+	for _, node := range nodes {
+		rows = append(rows, nodeData{
+			Address:        node.Address,
+			State:          stateOf(node).String(),
+			Error:          node.Error,
+			Shared:         node.Lines,
+			Dedicated:      node.Privates,
+			Pooled:         node.Spares,
+			LeaseAge:       node.LeaseAge.Seconds(),
+			TrackingBytes:  node.Tracking.Bytes,
+			TrackingBudget: node.Tracking.Budget,
+			TrackingShare:  node.Tracking.Share,
 		})
 	}
+	return rows
+}
+
+func describeCounters(s status.Snapshot) []count {
+	return []count{
+		{"round trips", s.RoundTrips},
+		{"round trips saved", s.SavedRoundTrips},
+		{"round trips added", s.AddedRoundTrips},
+		{"hits", s.Hits},
+		{"stale hits", s.StaleHits},
+		{"predicted hits (shadow mode)", s.ShadowHits},
+		{"misses", s.Misses},
+		{"refills", s.Refills},
+		{"writes", s.Writes},
+		{"invalidations", s.Invalidations},
+		{"evicted keys", s.EvictedKeys},
+		{"expired keys", s.ExpiredKeys},
+		{"refused keys", s.RefusedKeys},
+		{"flushes", sum(s.Flushes[:])},
+		{"self-checks", s.SelfChecks},
+		{"mismatches", s.Mismatches},
+		{"rejected clients", s.RejectedClients},
+		{"dropped clients", s.DroppedClients},
+	}
+}
+
+func describeUncached(s status.Snapshot) (rows []count) {
 	for reason := range status.Reasons {
-		d.Uncached = append(d.Uncached, count{reason.String(), s.Uncached[reason]})
+		rows = append(rows, count{reason.String(), s.Uncached[reason]})
 	}
-	for _, key := range hotKeys {
-		d.HotKeys = append(d.HotKeys, count{printable(key.Key), key.Reads})
+	return rows
+}
+
+func describeHotKeys(keys []advice.HotKey) (rows []count) {
+	for _, key := range keys {
+		rows = append(rows, count{printable(key.Key), key.Reads})
 	}
-	for _, s := range cfg.Cache.Settings() {
+	return rows
+}
+
+func describeGain(report advice.Report, mode config.Mode) gainData {
+	gain := report.Gain
+	share, predicted := gain.Headline(mode)
+	data := gainData{
+		Headline:  advice.Percent(math.Abs(share)),
+		Loss:      share < 0,
+		Predicted: predicted,
+		Seconds:   gain.Span.Seconds(),
+		Trips:     gain.Trips,
+		Saved:     gain.Saved,
+		Shadow:    gain.Shadow,
+		Added:     gain.Added,
+	}
+	for _, cost := range gain.Costs() {
+		data.Costs = append(data.Costs, count{cost.Words, gain.Unsaved[cost.Need]})
+	}
+	for _, wait := range report.Waits {
+		row := waitData{Command: printable(wait.Command), Share: wait.Share}
+		if wait.Prefix != "" {
+			row.Prefix = printable(wait.Prefix)
+		}
+		data.Waits = append(data.Waits, row)
+	}
+	return data
+}
+
+func describeAdvice(report advice.Report) adviceData {
+	data := adviceData{
+		Enabled:        report.Enabled,
+		Reads:          report.Reads,
+		Sizes:          report.Sizes,
+		Recommendation: report.Recommendation,
+		YAML:           report.YAML,
+	}
+	for _, curve := range report.Curves {
+		data.Curves = append(data.Curves, curveData{Policy: curve.Policy, HitRatios: curve.HitRatios})
+	}
+	for _, prefix := range report.Prefixes {
+		data.Prefixes = append(data.Prefixes, prefixData{
+			Prefix:        printable(prefix.Prefix),
+			Reads:         prefix.Reads,
+			Hits:          prefix.Hits,
+			ShadowHits:    prefix.ShadowHits,
+			Invalidations: prefix.Invalidations,
+			BytesSaved:    prefix.BytesSaved,
+		})
+	}
+	return data
+}
+
+func describeSettings(cache config.Cache) (rows []setting) {
+	for _, s := range cache.Settings() {
 		if s.Name != "rules" { // they have a table of their own
-			d.Settings = append(d.Settings, setting{s.Name, s.Value})
+			rows = append(rows, setting{s.Name, s.Value})
 		}
 	}
-	for i, rule := range cfg.Cache.Rules {
-		name := "rule " + strconv.Itoa(i+1) // its pattern may be a key's name
-		if granted == names {
+	return rows
+}
+
+// describeRules numbers the rules for a caller who may not see key names, since a rule's pattern may be one.
+func describeRules(rules []config.Rule, caller access) (rows []setting) {
+	for i, rule := range rules {
+		name := "rule " + strconv.Itoa(i+1)
+		if caller == accessGranted {
 			name = printable(rule.Match)
 		}
-		d.Rules = append(d.Rules, setting{name, describeRule(rule)})
+		rows = append(rows, setting{name, describeRule(rule)})
 	}
-	return d
-}
-
-func counters(s status.Snapshot) []count {
-	var flushes uint64
-	for _, n := range s.Flushes {
-		flushes += n
-	}
-	return []count{
-		{"round trips", s.RoundTrips}, {"round trips saved", s.SavedRoundTrips}, {"round trips added", s.AddedRoundTrips},
-		{"hits", s.Hits}, {"stale hits", s.StaleHits}, {"predicted hits (shadow mode)", s.ShadowHits},
-		{"misses", s.Misses}, {"refills", s.Refills}, {"writes", s.Writes},
-		{"invalidations", s.Invalidations}, {"evicted keys", s.EvictedKeys}, {"expired keys", s.ExpiredKeys},
-		{"refused keys", s.RefusedKeys}, {"flushes", flushes}, {"self-checks", s.SelfChecks}, {"mismatches", s.Mismatches},
-		{"rejected clients", s.RejectedClients}, {"dropped clients", s.DroppedClients},
-	}
-}
-
-func describeGain(r advice.Report, mode config.Mode) gainData {
-	g := r.Gain
-	share, predicted := g.Headline(mode)
-	d := gainData{
-		Headline: advice.Percent(math.Abs(share)), Loss: share < 0, Predicted: predicted,
-		Seconds: g.Span.Seconds(), Trips: g.Trips, Saved: g.Saved, Shadow: g.Shadow, Added: g.Added,
-	}
-	for _, cost := range g.Costs() {
-		d.Costs = append(d.Costs, count{cost.Words, g.Unsaved[cost.Need]})
-	}
-	for _, w := range r.Waits {
-		wait := waitData{Command: printable(w.Command), Share: w.Share}
-		if w.Prefix != "" {
-			wait.Prefix = printable(w.Prefix)
-		}
-		d.Waits = append(d.Waits, wait)
-	}
-	return d
-}
-
-func describeAdvice(r advice.Report) adviceData {
-	d := adviceData{Enabled: r.Enabled, Reads: r.Reads, Sizes: r.Sizes, Recommendation: r.Recommendation, YAML: r.YAML}
-	for _, c := range r.Curves {
-		d.Curves = append(d.Curves, curveData{c.Policy, c.HitRatios})
-	}
-	for _, p := range r.Prefixes {
-		d.Prefixes = append(d.Prefixes, prefixData{printable(p.Prefix), p.Reads, p.Hits, p.ShadowHits, p.Invalidations, p.BytesSaved})
-	}
-	return d
+	return rows
 }
 
 func describeRule(r config.Rule) string {

@@ -14,10 +14,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"net"
 	"net/http"
-	"net/http/pprof"
 	"sync"
 	"time"
 
@@ -46,8 +44,8 @@ type Source interface {
 type Server struct {
 	listener net.Listener
 	http     *http.Server
-	stop     context.CancelFunc
-	running  sync.WaitGroup
+	stop     context.CancelFunc // ends the sampling for the charts
+	running  sync.WaitGroup     // the sampling, and the HTTP server
 }
 
 // Start listens on cfg.Listen and serves until Close.
@@ -64,17 +62,19 @@ func Serve(listener net.Listener, cfg config.Admin, source Source, version strin
 	ctx, stop := context.WithCancel(context.Background())
 	page := &statusPage{source: source, version: version}
 	page.history.add(source.Status())
-	s := &Server{listener: listener, stop: stop, http: &http.Server{
+	web := &http.Server{
 		Handler:        routes(cfg, page),
 		ReadTimeout:    10 * time.Second,
 		WriteTimeout:   30 * time.Second, // pprof extends it by the length of a profile
 		IdleTimeout:    2 * time.Minute,
 		MaxHeaderBytes: 64 << 10,
 		ErrorLog:       zap.NewStdLog(log),
-	}}
+	}
+	s := &Server{listener: listener, http: web, stop: stop}
 	s.running.Go(func() { page.history.follow(ctx, source) })
 	s.running.Go(func() {
-		if err := s.http.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
+		err := web.Serve(listener)
+		if !errors.Is(err, http.ErrServerClosed) {
 			log.Error("the admin server stopped", zap.Error(err))
 		}
 	})
@@ -89,54 +89,4 @@ func (s *Server) Close() {
 	s.stop()
 	_ = s.http.Close()
 	s.running.Wait()
-}
-
-func whyNotReady(s status.Snapshot) string {
-	if s.Trouble != "" {
-		return s.Trouble
-	}
-	for _, node := range s.Nodes {
-		if node.Up {
-			return "the proxy is shutting down"
-		}
-	}
-	for _, node := range s.Nodes {
-		if node.Error != "" {
-			return node.Error
-		}
-	}
-	return "Redis has not answered yet"
-}
-
-func routes(cfg config.Admin, page *statusPage) http.Handler {
-	mux := http.NewServeMux()
-	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "ok\n") })
-	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {
-		if s := page.source.Status(); !s.Ready {
-			http.Error(w, "not ready: "+whyNotReady(s), http.StatusServiceUnavailable)
-			return
-		}
-		_, _ = io.WriteString(w, "ok\n")
-	})
-	mux.Handle("GET /metrics", requireToken(cfg.Token, metricsHandler(page.source, page.version)))
-
-	guarded := func(path string, h http.HandlerFunc) {
-		mux.Handle("GET "+path, guard(cfg.Listen, requireToken(cfg.Token, h)))
-	}
-	guarded("/{$}", serveAsset("index.html", "text/html"))
-	guarded("/page.css", serveAsset("page.css", "text/css"))
-	for _, script := range []string{"page.js", "health.js", "traffic.js", "advice.js", "chart.js", "dom.js", "format.js"} {
-		guarded("/"+script, serveAsset(script, "text/javascript"))
-	}
-	guarded("/icon.svg", serveAsset("icon.svg", "image/svg+xml"))
-	gate := &gate{source: page.source, hasToken: cfg.Token != "", now: time.Now}
-	guarded("/status.json", func(w http.ResponseWriter, r *http.Request) { page.serveData(w, gate.accessOf(r)) })
-	if cfg.Pprof {
-		// No pprof.Cmdline: --upstream may hold a password.
-		guarded("/debug/pprof/", gate.requireNames(pprof.Index))
-		guarded("/debug/pprof/profile", gate.requireNames(pprof.Profile))
-		guarded("/debug/pprof/symbol", gate.requireNames(pprof.Symbol))
-		guarded("/debug/pprof/trace", gate.requireNames(pprof.Trace))
-	}
-	return withBrowserPolicy(mux)
 }

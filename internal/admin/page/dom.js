@@ -1,4 +1,5 @@
-// Builds and updates the page. Every string enters it as a text node.
+// Builds and updates the page. Every string enters it as a text node, so a key's name is
+// never taken for markup.
 
 import { wholePercent } from "./format.js";
 
@@ -25,25 +26,46 @@ function isSelected(node) {
 // that it can be copied. So does the rest of its row, which would otherwise come to
 // describe another key.
 function patch(parent, next) {
-  const [present, wanted] = [[...parent.childNodes], [...next.childNodes]];
+  const present = [...parent.childNodes];
+  const wanted = [...next.childNodes];
   parent.append(...wanted.slice(present.length));
-  present.forEach((node, i) => {
-    if (node.isEqualNode(wanted[i] ?? null)) return;
-    if (!isSelected(node)) node.replaceWith(...wanted.slice(i, i + 1));
-    else if (node.nodeName === wanted[i]?.nodeName && node.nodeName !== "TR") patch(node, wanted[i]);
-  });
+  present.forEach((node, i) => patchNode(node, wanted[i] ?? null));
 }
 
+// patchNode turns one node into the wanted one, or removes it if that is null.
+function patchNode(node, wanted) {
+  if (node.isEqualNode(wanted)) return;
+  if (isSelected(node)) {
+    const sameKind = node.nodeName === wanted?.nodeName;
+    if (sameKind && node.nodeName !== "TR") patch(node, wanted);
+    return;
+  }
+  if (wanted) node.replaceWith(wanted);
+  else node.remove();
+}
+
+// fill gives the element with that id these children, each a node or a string.
 export const fill = (id, ...children) => patch(byId(id), element("div", "", ...children));
 
+// tableRow makes a row of cells, each a node, a string, or a list of those.
+function tableRow(cellTag, cells) {
+  return element("tr", "", ...cells.map((cell) => element(cellTag, "", ...[cell].flat())));
+}
+
+// fillTable fills an element with a table, or with the note whenEmpty if there are no rows.
 export function fillTable(id, headings, rows, whenEmpty = "") {
-  const row = (tag, cells) => element("tr", "", ...cells.map((cell) => element(tag, "", ...[cell].flat())));
-  const head = headings.length > 0 ? [row("th", headings)] : [];
-  fill(id, rows.length > 0 ? element("table", "", ...head, ...rows.map((cells) => row("td", cells))) : element("p", "note", whenEmpty));
+  if (rows.length === 0) {
+    fill(id, element("p", "note", whenEmpty));
+    return;
+  }
+  const head = headings.length > 0 ? [tableRow("th", headings)] : [];
+  const body = rows.map((cells) => tableRow("td", cells));
+  fill(id, element("table", "", ...head, ...body));
 }
 
 export const keyName = (name) => element("span", "key", name);
 
+// tinted gives a node one of the colors that page.css names.
 function tinted(color, node) {
   node.style.color = `var(--${color})`;
   return node;
@@ -51,6 +73,7 @@ function tinted(color, node) {
 
 export const swatch = (color) => tinted(color, element("span", "swatch"));
 
+// bar shows a share from 0 to 1. One that is NaN shows as empty.
 export function bar(share, color = "green") {
   const filled = element("span");
   filled.style.width = wholePercent(Math.min(share || 0, 1));

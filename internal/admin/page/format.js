@@ -14,7 +14,14 @@ export function bytes(n) {
   return `${Number(scaled.toFixed(scaled < 100 ? 1 : 0))} ${units[power]}`;
 }
 
+const timeUnits = [
+  { name: "d", seconds: 86400 },
+  { name: "h", seconds: 3600 },
+  { name: "min", seconds: 60 },
+];
+
+// duration uses the largest unit of which there are at least two.
 export function duration(seconds) {
-  const [size, unit] = [[86400, "d"], [3600, "h"], [60, "min"]].find(([size]) => seconds >= 2 * size) ?? [1, "s"];
-  return `${Math.floor(seconds / size)} ${unit}`;
+  const unit = timeUnits.find((candidate) => seconds >= 2 * candidate.seconds) ?? { name: "s", seconds: 1 };
+  return `${Math.floor(seconds / unit.seconds)} ${unit.name}`;
 }

@@ -1,61 +1,62 @@
-// Polls status.json and shows it.
+// The entry point of the status page. It polls status.json, and hands each answer to the
+// modules that show it. The Go type pageData describes that answer. A list in it may be null.
 
 import { showAdvice } from "./advice.js";
-import { bar, byId, fill, fillTable, keyName } from "./dom.js";
-import { bytes, short, whole } from "./format.js";
 import { showHealth, showSilence } from "./health.js";
-import { showCharts, showTraffic } from "./traffic.js";
+import { showCharts } from "./history.js";
+import { showTables } from "./tables.js";
+import { showTraffic } from "./traffic.js";
 
 const pollMillis = 1000;
-const patienceMillis = 3000;
-// Not the page's own URL: fetch refuses one that holds a login.
+const timeoutMillis = 3000;
+// The base is not the page's own URL, since that may hold a login, which fetch refuses.
 const dataURL = new URL("status.json", location.origin + location.pathname);
-const sizeSettings = ["maxmemory", "max-reply-size"];
-const reasons = {
-  command: "the command is never cached",
-  rule: "a rule excludes the key",
-  bypass: "the mode is bypass",
-  private: "on a private connection",
-  no_tracking: "Redis refuses tracking",
-  too_large: "larger than max-reply-size",
-  error: "Redis answered with an error",
-  changed: "changed while being fetched",
-  churn: "changes more often than it is read",
-  tracking_budget: "over the budget for Redis's tracking table",
-};
 
-function showHotKeys(data) {
-  const hotKeys = data.hotKeys ?? [];
-  const noun = data.whyPatterns ? "key pattern" : "key";
-  fill("hot-keys-title", `Hottest ${noun}s`);
-  fill("why-patterns", `Key names are hidden on this page, since they can hold secrets such as session ids. ${data.whyPatterns}`);
-  byId("why-patterns").hidden = !data.whyPatterns;
-  fillTable("hot-keys", [noun, "recent reads"],
-    hotKeys.map(({ name, count }) => [keyName(name), [short(count), bar(count / hotKeys[0].count)]]), "None yet.");
+// latest is the last answer and the time at which it came, or undefined before the first.
+let latest;
+
+// fetchStatus returns either the proxy's data or a problem, in words for the reader.
+async function fetchStatus() {
+  try {
+    const response = await fetch(dataURL, { signal: AbortSignal.timeout(timeoutMillis) });
+    if (response.status === 401) {
+      return { problem: "The proxy wants its admin.token. Reload the page to log in." };
+    }
+    if (response.ok) return { data: await response.json() };
+  } catch {
+    // A timeout, a refused connection and a cut-off answer are all the same to the reader.
+  }
+  return { problem: "The proxy has stopped, or cannot be reached." };
 }
 
-function showTables(data) {
-  fillTable("counters", [], data.counters.map(({ name, count }) => [name, whole(count)]));
-  fillTable("uncached", [],
-    data.uncached.filter(({ count }) => count > 0).map(({ name, count }) => [reasons[name] ?? name, whole(count)]), "None.");
-  fillTable("settings", [], data.settings.map(({ name, value }) => [name, sizeSettings.includes(name) ? bytes(Number(value)) : value]));
-  fillTable("rules", [], (data.rules ?? []).map(({ name, value }) => [keyName(name), value]), "None.");
+function showData(data) {
+  showHealth(data);
+  showTraffic(data);
+  showCharts(data);
+  showAdvice(data);
+  showTables(data);
 }
 
-let latest; // the last answer, and when it came
-
-async function refresh() {
-  const response = await fetch(dataURL, { signal: AbortSignal.timeout(patienceMillis) }).catch(() => null);
-  const data = response?.ok && (await response.json().catch(() => null));
-  document.querySelector("main").classList.toggle("stale", !data);
-  if (data) {
-    latest = { data, time: Date.now() };
-    for (const show of [showHealth, showTraffic, showCharts, showAdvice, showHotKeys, showTables]) show(data);
+// showProblem keeps the last figures on the page, and says how old they are.
+function showProblem(problem) {
+  if (!latest) {
+    showSilence(problem);
     return;
   }
-  const age = latest && (Date.now() - latest.time) / 1000;
-  showSilence(response?.status === 401 ? "The proxy wants its admin.token. Reload the page to log in." : "The proxy has stopped, or cannot be reached.", age);
-  if (latest) showCharts(latest.data, age);
+  const ageSeconds = (Date.now() - latest.time) / 1000;
+  showSilence(problem, ageSeconds);
+  showCharts(latest.data, ageSeconds);
+}
+
+async function refresh() {
+  const { data, problem } = await fetchStatus();
+  document.querySelector("main").classList.toggle("stale", !data);
+  if (!data) {
+    showProblem(problem);
+    return;
+  }
+  latest = { data, time: Date.now() };
+  showData(data);
 }
 
 async function poll() {
