@@ -29,7 +29,7 @@ upstream:                       # (restart only for login-clients)
   #   verify: full              # full | ca (ca-file's chain, not the name) | none
   seeds: []                     # more Cluster nodes, as host:port
   address-map: {}               # from announced to reachable, as {"10.0.0.5:6379": "localhost:7001"}
-  timeout: 5s                   # for a dial, and the silence after which a line is probed
+  timeout: 5s                   # for a dial, and the silence after which a connection to Redis is probed
   hold: 0s                      # how long clients wait for a Redis that is lost, before they are closed
   # sentinel:                   # in place of the URL's host
   #   name: main
@@ -67,7 +67,7 @@ cache:                          # NEARSIDE CONFIG SET changes these too
 limits:
   max-clients: 20000            # more are refused, with Redis's error
   max-request-size: 1gb         # a larger request closes its client
-  max-in-flight: 1024           # one client's unanswered commands on the line; more wait
+  max-in-flight: 1024           # one client's unanswered commands on a shared connection; more wait
   max-reply-depth: 10000        # a reply that nests deeper becomes an error
   max-output-buffer: 256mb      # bytes waiting for a slow reader, beside its largest reply
   # max-client-memory: 2gb      # all clients' buffers together; without it, 2gb or what fits the container

@@ -41,7 +41,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} forwards some reads without caching."
-          description: The degraded line of NEARSIDE INFO says why.
+          description: The field degraded in NEARSIDE INFO says why.
 
       - alert: NearsideLeaseLapsed
         expr: nearside_upstream_lease_age_seconds > ignoring (address) group_left nearside_max_staleness_seconds
@@ -59,7 +59,7 @@ groups:
           summary: The cache on {{ $labels.instance }} is full and cannot evict.
           description: Choose an allkeys policy or raise maxmemory. NEARSIDE ADVISE compares them.
 
-      # The margins spare a proxy that adds a trip only now and then.
+      # The margins keep it quiet for a proxy that adds a trip only now and then.
       - alert: NearsideNetLoss
         expr: |
           rate(nearside_added_round_trips_total[15m]) - rate(nearside_saved_round_trips_total[15m])

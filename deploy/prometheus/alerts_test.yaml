@@ -1,4 +1,4 @@
-# For promtool test rules. Each alert fires for the instance "bad" and spares "good".
+# For promtool test rules. Each alert fires for the instance "bad" and not for "good".
 rule_files: [alerts.yaml]
 tests:
   - name: a proxy that does not answer
