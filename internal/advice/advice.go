@@ -1,9 +1,19 @@
 // Package advice estimates, from live traffic, what each eviction policy would
 // achieve at several cache sizes, and which keys and prefixes are read most.
 //
-// It takes two samples. A random share of all reads gives the totals, the hot
-// keys and the prefixes. Every read of a hashed share of the keys goes through
-// a miniature cache for each policy and size, which runs the real policy code.
+// It takes two samples. The random sample is a share of all reads, and gives the totals,
+// the hot keys and the prefixes. The key sample is every read of a share of the keys, chosen
+// by hash. It goes through a model, which is a miniature cache that runs the real policy
+// code, for each policy and size.
+//
+// A report is made in three steps:
+//
+//  1. A Tap picks the reads of both samples, and a study plays them and scores the models.
+//  2. The hit ratios choose a policy and a size (verdict.go).
+//  3. The round trips that the proxy has saved decide whether it is worth running at all
+//     (gain.go and worth.go), and what keeping a Cluster in order costs (order*.go).
+//
+// It only advises, and changes no setting. It leaves the counting of round trips to the proxy.
 //
 // Whatever the traffic, an Advisor holds under 16 MB and simulates for 1.4% of
 // one core. It starts no goroutine: the work is done inside the calls.
@@ -27,25 +37,30 @@ const (
 	adviceHalfLife = 10 * time.Minute
 )
 
+// halvings returns how often counts with that half-life are halved between two moments.
+func halvings(from, to, halfLife time.Duration) int { return int(to/halfLife - from/halfLife) }
+
 // Advisor watches reads and invalidations. It is safe for concurrent use.
 type Advisor struct {
-	// The gates are shares of everything. They are written under mu, and seldom.
-	readGate atomic.Uint64 // of reads, by the dice
-	keyGate  atomic.Uint64 // of keys whose reads are wanted; 0 while the study rests
-	dropGate atomic.Uint64 // of keys whose invalidations are wanted
+	// Each gate lets through a share of what comes; see passes. The gates are read without
+	// a lock on the path of every hit, and are written under mu, seldom.
+	readGate atomic.Uint64 // the share of reads in the random sample
+	keyGate  atomic.Uint64 // the share of keys whose reads are wanted; 0 while the study rests
+	dropGate atomic.Uint64 // the share of keys whose invalidations are wanted; 0 while advice is off
 	_        [64]byte      // keeps the gates off the cache line of mu
 
-	taps atomic.Uint64 // seeds the dice
+	taps atomic.Uint64 // counts the Taps, to give each a different seed
 
+	// These have locks of their own.
 	waits    waits
 	patterns patterns
 
 	mu     sync.Mutex // guards all below
 	cfg    config.Cache
 	now    time.Duration // the latest moment seen
-	stride stride
+	stride stride        // of the random sample
 	hot    hotKeys
-	window window
+	window window // the recent round trips
 	order  orderSample
 	study  *study // nil while advice is off
 }
@@ -64,10 +79,11 @@ func (a *Advisor) Configure(cfg config.Cache) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if cfg.Order != a.cfg.Order || !slices.Equal(cfg.Rules, a.cfg.Rules) {
-		a.order.forget() // those replies may no longer make reads wait
+		a.order.forget() // under the new settings those replies may make no read wait
 	}
 	a.cfg = cfg
-	switch terms := termsOf(cfg); {
+	terms := termsOf(cfg)
+	switch {
 	case !cfg.Advice:
 		a.study = nil
 	case a.study == nil || a.study.sample.terms != terms:
@@ -76,7 +92,7 @@ func (a *Advisor) Configure(cfg config.Cache) {
 	a.setGates()
 }
 
-// setGates needs a.mu.
+// setGates publishes the present size of both samples. The caller holds a.mu.
 func (a *Advisor) setGates() {
 	var keys, drops uint64
 	if s := a.study; s != nil {
@@ -97,29 +113,29 @@ func storeChanged(gate *atomic.Uint64, value uint64) {
 	}
 }
 
-// advance moves the time on, and ages the counts. It needs a.mu.
+// advance moves the time on, and ages the counts. The caller holds a.mu.
 func (a *Advisor) advance(now time.Duration) {
 	if now <= a.now {
 		return
 	}
-	if n := now/hotHalfLife - a.now/hotHalfLife; n > 0 {
-		a.hot.halve(int(n))
+	if times := halvings(a.now, now, hotHalfLife); times > 0 {
+		a.hot.halve(times)
 	}
-	if n := now/adviceHalfLife - a.now/adviceHalfLife; n > 0 && a.study != nil {
-		a.study.halve(int(n))
+	if times := halvings(a.now, now, adviceHalfLife); times > 0 && a.study != nil {
+		a.study.halve(times)
 	}
 	a.now = now
-	a.stride.adapt(now)
+	a.stride.aim(countedPerSecond, now)
 }
 
-// Invalidated records that a key changed upstream. The name is only lent.
+// Invalidated records that a key changed upstream. It does not keep key.
 func (a *Advisor) Invalidated(key []byte, hash uint64) {
 	drops := a.dropGate.Load()
 	if drops == 0 {
 		return
 	}
 	gate := a.readGate.Load()
-	counted := passes(rand.Uint64(), gate)
+	counted := passes(rand.Uint64(), gate) // it is in the random sample
 	if !counted && !passes(hash, drops) {
 		return
 	}
@@ -127,7 +143,7 @@ func (a *Advisor) Invalidated(key []byte, hash uint64) {
 	defer a.mu.Unlock()
 	if s := a.study; s != nil {
 		if counted {
-			s.prefixes.of(key).Invalidations += everything / gate
+			s.prefixes.rowFor(key).Invalidations += everything / gate
 		}
 		s.invalidate(hash)
 	}
@@ -152,7 +168,7 @@ func (a *Advisor) HotKeys(n int) []HotKey {
 	return hottest(keys, n)
 }
 
-// Report returns the advice for recent traffic.
+// Report returns the advice for recent traffic, judged by hits alone.
 func (a *Advisor) Report() Report {
 	a.mu.Lock()
 	if a.study == nil {
@@ -161,7 +177,8 @@ func (a *Advisor) Report() Report {
 	}
 	a.advance(clock.Now())
 	a.setGates()
-	found, prefixes := a.study.findings(a.cfg), a.study.prefixes.list()
+	found := a.study.findings(a.cfg)
+	prefixes := a.study.prefixes.list()
 	a.mu.Unlock()
 	return newReport(&found, prefixes)
 }

@@ -75,7 +75,7 @@ func TestOneHotSampledKeyIsMostlyLeftAlone(t *testing.T) {
 	const reads = 500_000
 	a := New(settings(256 << 20))
 	c := newClient(a, 2_000_000)
-	a.study.pace.debt = maxCredit * 9 / 10 // spares the test most of the first burst
+	a.study.pace.creditUsed = maxCredit * 9 / 10 // skips most of the first burst
 	for range reads {
 		c.read(Read{Hash: 0, Hit: true})
 	}
@@ -96,7 +96,8 @@ func TestWorkNeverOutrunsItsShareOfTime(t *testing.T) {
 	var p pace
 	var spent, scored time.Duration
 	for now := start; now < start+length; now += 100 * time.Microsecond {
-		if p.earn(now); p.phase != resting {
+		p.earn(now)
+		if p.phase != resting {
 			p.spend(work, now)
 			spent += work
 		}
@@ -117,14 +118,16 @@ func TestTheSampleNarrowsUnderLoadAndWidensAfterIt(t *testing.T) {
 		c.read(Read{Hash: hashOf(rng.Uint64N(100_000)), Size: 100})
 	}
 	s := a.study.sample
-	if checkSample(t, s); s.shift < 4 || a.study.pace.phase != scoring {
+	checkSample(t, s)
+	if s.shift < 4 || a.study.pace.phase != scoring {
 		t.Fatalf("under load the shift is %d and the phase %d", s.shift, a.study.pace.phase)
 	}
 	c.gap = 100 * time.Millisecond
 	for range 10_000 {
 		c.get("quiet", true)
 	}
-	if checkSample(t, s); s.shift != 0 {
+	checkSample(t, s)
+	if s.shift != 0 {
 		t.Errorf("after the load the shift is %d", s.shift)
 	}
 }

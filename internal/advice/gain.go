@@ -2,18 +2,12 @@ package advice
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
 	"time"
 
 	"github.com/nearside/nearside/internal/config"
 	"github.com/nearside/nearside/internal/status"
-)
-
-const (
-	// The gain covers this long, or longer if that is needed to hold minTrips.
-	gainSpan  = time.Minute
-	minTrips  = 1000
-	markEvery = 5 * time.Second
 )
 
 // Gain is what became of the round trips in a stretch of time. The counts mean
@@ -26,8 +20,17 @@ type Gain struct {
 	crossNode uint64 // cached reads that waited because of another node's reply
 }
 
+// gainOf returns the gain since the start of the process.
 func gainOf(s *status.Snapshot, crossNode uint64) Gain {
-	return Gain{s.Uptime, s.RoundTrips, s.SavedRoundTrips, s.ShadowRoundTrips, s.AddedRoundTrips, s.Unsaved, crossNode}
+	return Gain{
+		Span:      s.Uptime,
+		Trips:     s.RoundTrips,
+		Saved:     s.SavedRoundTrips,
+		Shadow:    s.ShadowRoundTrips,
+		Added:     s.AddedRoundTrips,
+		Unsaved:   s.Unsaved,
+		crossNode: crossNode,
+	}
 }
 
 func (g Gain) since(base Gain) Gain {
@@ -77,7 +80,7 @@ func (g Gain) Costs() []Cost {
 	var costs []Cost
 	for need := range status.Needs {
 		if g.Unsaved[need] > 0 {
-			costs = append(costs, Cost{need, needWords[need], g.share(g.Unsaved[need])})
+			costs = append(costs, Cost{Need: need, Words: needWords[need], Share: g.share(g.Unsaved[need])})
 		}
 	}
 	slices.SortStableFunc(costs, func(a, b Cost) int { return cmp.Compare(b.Share, a.Share) })
@@ -92,88 +95,29 @@ func (g Gain) waited() (share float64) {
 	return share
 }
 
-// window turns counters that run from the start into the recent gain.
-type window struct {
-	mode   config.Mode // when latest was taken
-	base   Gain        // where the window starts
-	marks  []Gain      // later places for it to start, oldest first
-	latest Gain
+// Headline returns the one figure that sums up the gain in a mode.
+func (g Gain) Headline(mode config.Mode) (share float64, predicted bool) {
+	if mode == config.ModeShadow {
+		return g.Predicted(), true
+	}
+	return g.Net(), false
 }
 
-func (w *window) observe(now Gain, mode config.Mode) {
-	if now.Span < w.latest.Span || now.Trips < w.latest.Trips {
-		return // another caller's snapshot overtook this one
+// summary returns the sentences that open a recommendation.
+func (g Gain) summary(mode config.Mode) string {
+	share, predicted := g.Headline(mode)
+	switch {
+	case predicted && share < 0:
+		return fmt.Sprintf("Predicted: in cache mode Nearside would add %s to the round trips, a net loss.", Percent(-share))
+	case predicted:
+		return fmt.Sprintf("Predicted: in cache mode Nearside would save %s of round trips.", Percent(share))
 	}
-	if mode != w.mode {
-		w.mode, w.base, w.marks = mode, w.latest, nil
+	text := fmt.Sprintf("Nearside saves %s of round trips.", Percent(share))
+	if share < 0 {
+		text = fmt.Sprintf("Nearside adds %s to the round trips, a net loss.", Percent(-share))
 	}
-	w.latest = now
-	for len(w.marks) > 0 && now.Span-w.marks[0].Span >= gainSpan && now.Trips-w.marks[0].Trips >= minTrips {
-		w.base, w.marks = w.marks[0], w.marks[1:]
+	if g.Shadow > 0 {
+		text += fmt.Sprintf(" Predicted: what ran in shadow mode would save another %s.", Percent(g.share(g.Shadow)))
 	}
-	last := w.base
-	if len(w.marks) > 0 {
-		last = w.marks[len(w.marks)-1]
-	}
-	if now.Trips > last.Trips && now.Span-last.Span >= markEvery {
-		w.marks = append(w.marks, now)
-	}
-}
-
-// Observe notes the proxy's counters. Call it every few seconds, and just before
-// Configure: the gain of a Report can start only at a moment that was observed.
-func (a *Advisor) Observe(s status.Snapshot) { a.observe(&s) }
-
-func (a *Advisor) observe(s *status.Snapshot) (Gain, config.Mode) {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	if was := a.window.mode; was != a.cfg.Mode && was != config.ModeInherit {
-		a.waits.forget()
-	}
-	a.window.observe(gainOf(s, a.order.total), a.cfg.Mode)
-	return a.window.latest.since(a.window.base), a.cfg.Mode
-}
-
-// ReportWith observes s, and returns advice that starts from the round trips
-// saved. [Advisor.Report] judges by hits alone.
-func (a *Advisor) ReportWith(s status.Snapshot) Report { return a.gather(&s).conclude() }
-
-// facts are all that a report's sentences are made from.
-type facts struct {
-	report Report // with a verdict on hits alone, which names no key
-	order  orderAdvice
-	mode   config.Mode
-	outage bool
-}
-
-func (a *Advisor) gather(s *status.Snapshot) facts {
-	gain, mode := a.observe(s)
-	failing := func(n status.Node) bool { return !n.Up || n.State != status.StateServing }
-	f := facts{
-		report: a.Report(),
-		order:  a.orderAdvice(gain),
-		mode:   mode,
-		outage: s.Trouble != "" || slices.ContainsFunc(s.Nodes, failing),
-	}
-	f.report.Gain = gain
-	if f.report.Enabled {
-		f.report.Waits = a.waits.list(gain.waited())
-	}
-	return f
-}
-
-func (f facts) conclude() Report {
-	if f.report.Enabled {
-		f.report.weighGain(f.mode, f.outage, f.order)
-	}
-	return f.report
-}
-
-func (a *Advisor) orderAdvice(gain Gain) orderAdvice {
-	a.mu.Lock()
-	replies := a.order.list()
-	cfg := a.cfg
-	a.mu.Unlock()
-	lost := gain.lostToOrder()
-	return orderAdvice{lost: lost, sample: replies, causes: orderCauses(replies, &cfg, lost), rules: cfg.Rules}
+	return text
 }

@@ -106,11 +106,11 @@ func TestTheGainIsRecentAndOutlastsAPause(t *testing.T) {
 		return a.ReportWith(snapshot(g)).Gain
 	}
 	run(600, 0, 100)
-	if got := run(70, 75, 25); got.Net() != 0.75 || got.Span > gainSpan+markEvery {
+	if got := run(70, 75, 25); got.Net() != 0.75 || got.Span > gainSpan+checkpointEvery {
 		t.Errorf("after a change of traffic: %+v, want the last minute only", got)
 	}
-	if got := run(3600, 0, 0); got.Net() != 0.75 || got.Trips < minTrips || len(a.window.marks) > 20 {
-		t.Errorf("after a pause: %+v with %d marks, want the last traffic", got, len(a.window.marks))
+	if got := run(3600, 0, 0); got.Net() != 0.75 || got.Trips < minTrips || len(a.window.checkpoints) > 20 {
+		t.Errorf("after a pause: %+v with %d checkpoints, want the last traffic", got, len(a.window.checkpoints))
 	}
 	cfg.Mode = config.ModeBypass
 	a.Waited("set", nil, start)

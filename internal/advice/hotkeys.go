@@ -19,11 +19,12 @@ type HotKey struct {
 	Reads uint64
 }
 
-// hotKeys runs Space-Saving in each bucket: a new key takes the place, and
+// hotKeys runs the Space-Saving algorithm in each bucket: a new key takes the place, and
 // inherits the rank, of the lowest. So a key that has over an eighth of its
 // bucket's reads is never lost, however many others pass through.
 type hotKeys [hotBuckets]hotBucket
 
+// hotBucket holds hotWays keys, each at the same index of every array.
 type hotBucket struct {
 	hashes [hotWays]uint64
 	ranks  [hotWays]uint64
@@ -34,11 +35,12 @@ type hotBucket struct {
 func (h *hotKeys) add(name []byte, hash, weight uint64) {
 	b := &h[hash%hotBuckets]
 	way := slices.Index(b.hashes[:], hash)
-	if way < 0 || b.reads[way] == 0 {
+	if way < 0 || b.reads[way] == 0 { // an unused way has the hash 0, and no name yet
 		if way < 0 {
 			way = slices.Index(b.ranks[:], slices.Min(b.ranks[:]))
 		}
-		b.hashes[way], b.reads[way] = hash, 0
+		b.hashes[way] = hash
+		b.reads[way] = 0
 		b.names[way] = append(b.names[way][:0], name[:min(len(name), maxHotName)]...)
 		if len(name) > maxHotName {
 			b.names[way] = append(b.names[way], "..."...)
@@ -69,6 +71,7 @@ func (h *hotKeys) list() []HotKey {
 	return keys
 }
 
+// hottest sorts keys, and returns the n most read.
 func hottest(keys []HotKey, n int) []HotKey {
 	slices.SortFunc(keys, func(a, b HotKey) int {
 		return cmp.Or(cmp.Compare(b.Reads, a.Reads), strings.Compare(a.Key, b.Key))

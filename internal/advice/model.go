@@ -14,22 +14,25 @@ const maxEvictions = 8
 // sample of keys. It is the [policy.Table] of its own pool.
 type model struct {
 	sample  *sample
-	number  int // its place in sample.models, and its bit in key.held
-	stamp   int // its place in key.stamps, or -1 if key.stamp serves
+	number  int // its index in sample.models, and its bit in key.held
+	stamp   int // its index in key.stamps, or -1 if key.stamp serves
 	policy  policy.Config
-	size    int64 // of the cache that it stands for
-	used    int64
-	filled  bool // it has run out of room at some time
-	pool    policy.Pool[keyID]
-	history []policy.History // of the adaptive policy, by hash
+	size    int64              // in bytes, of the cache that it stands for
+	used    int64              // in bytes; limit bounds it
+	filled  bool               // it has run out of room at some time
+	pool    policy.Pool[keyID] // picks the keys to evict
+	history []policy.History   // of the adaptive policy, by hash
 
+	// The members are the keys that it holds, without a TTL and with one, in no order.
 	persistent, volatile []keyID
 }
 
 func (m *model) bit() modelSet { return 1 << m.number }
 
+// limit returns the bytes that the miniature may hold.
 func (m *model) limit() int64 { return m.size >> m.sample.shift }
 
+// members returns the list in which a key belongs.
 func (m *model) members(k *key) *[]keyID {
 	if k.expiry != 0 {
 		return &m.volatile
@@ -42,7 +45,7 @@ func (m *model) admit(id keyID, deadline, now time.Duration) (work time.Duration
 	s := m.sample
 	k := s.key(id)
 	if k.cost > m.size {
-		return 0
+		return 0 // even the real cache could not hold it
 	}
 	for evicted := 0; m.used+k.cost > m.limit() && evicted < maxEvictions; evicted++ {
 		m.filled = true
@@ -55,17 +58,15 @@ func (m *model) admit(id keyID, deadline, now time.Duration) (work time.Duration
 			break // it fits the real cache, though not the miniature
 		}
 		if !ok {
-			return work
+			return work // the policy may evict nothing, so the key is refused
 		}
 		work += m.evictionWork()
 		m.remove(s.key(victim), now)
 		s.releaseIfUnheld(victim)
 	}
-	members := m.members(k)
-	k.places[m.number], k.deadlines[m.number] = keyID(len(*members)), momentOf(deadline)
-	*members = append(*members, id)
+	m.link(id, k)
 	k.held |= m.bit()
-	m.used += k.cost
+	k.deadlines[m.number] = momentOf(deadline)
 	if m.stamp >= 0 {
 		k.stamps[m.stamp] = m.policy.NewStamp(now)
 	}
@@ -74,6 +75,21 @@ func (m *model) admit(id keyID, deadline, now time.Duration) (work time.Duration
 		*h, k.stamps[m.stamp] = h.Recall(uint32(k.hash), k.stamps[m.stamp])
 	}
 	return work + missWork
+}
+
+// link adds a key to the members, and counts its cost.
+func (m *model) link(id keyID, k *key) {
+	members := m.members(k)
+	k.places[m.number] = keyID(len(*members))
+	*members = append(*members, id)
+	m.used += k.cost
+}
+
+// unlinkAll empties the members, and leaves the keys to the caller.
+func (m *model) unlinkAll() {
+	m.persistent = m.persistent[:0]
+	m.volatile = m.volatile[:0]
+	m.used = 0
 }
 
 func (m *model) entries() int { return len(m.persistent) + len(m.volatile) }
@@ -103,6 +119,7 @@ func (m *model) evictionWork() time.Duration {
 	return victimWork + sampleWork*time.Duration(max(m.policy.Samples, 1))
 }
 
+// remove takes a key out of this model alone.
 func (m *model) remove(k *key, now time.Duration) {
 	if f := m.pool.Forecast; f != nil {
 		f.Seen.Loss(k.stamps[m.stamp], now)
@@ -110,7 +127,9 @@ func (m *model) remove(k *key, now time.Duration) {
 		*h = h.Remember(uint32(k.hash), k.stamps[m.stamp])
 	}
 	members := m.members(k)
-	place, last := k.places[m.number], (*members)[len(*members)-1]
+	// The last member moves into the gap.
+	place := k.places[m.number]
+	last := (*members)[len(*members)-1]
 	(*members)[place] = last
 	m.sample.key(last).places[m.number] = place
 	*members = (*members)[:len(*members)-1]
@@ -128,7 +147,8 @@ func (m *model) Sample(volatile bool) (keyID, policy.Standing, bool) {
 		return 0, policy.Standing{}, false
 	}
 	var id keyID
-	if i := int(m.sample.rng.Uint64() >> 32 * uint64(n) >> 32); i < len(m.volatile) {
+	i := int(m.sample.rng.Uint64() >> 32 * uint64(n) >> 32) // from 0 to n-1, without a division
+	if i < len(m.volatile) {
 		id = m.volatile[i]
 	} else {
 		id = m.persistent[i-len(m.volatile)]

@@ -13,10 +13,11 @@ import (
 
 const (
 	shownCommands = 3 // for one cause
-	orderCaveat   = "It is safe only if those replies guard no data on other nodes: a rate limiter's do not, but a lock's or a queue's do."
+	orderCaveat   = "It is safe only if those replies guard no data on other nodes: " +
+		"a rate limiter's do not, but a lock's or a queue's do."
 )
 
-// orderAdvice says which replies make cached reads wait, and how to spare them.
+// orderAdvice says which replies make cached reads wait, and how to avoid that.
 type orderAdvice struct {
 	lost     float64 // the share of all round trips
 	sample   []orderReply
@@ -34,14 +35,16 @@ func (o orderAdvice) addTo(r *Report) {
 	for _, cause := range o.causes {
 		causes = append(causes, fmt.Sprintf("%s (%s)", cause.describe(), Percent(cause.share)))
 	}
-	r.Recommendation += fmt.Sprintf(" Keeping the Cluster's nodes in order costs %s of round trips, which wait after replies to %s.",
+	r.Recommendation += fmt.Sprintf(
+		" Keeping the Cluster's nodes in order costs %s of round trips, which wait after replies to %s.",
 		Percent(o.lost), strings.Join(causes, ", "))
 	r.Verdict = VerdictChange
 	if o.withheld && !o.causes[0].needsTopLevel() {
-		r.Recommendation += " NEARSIDE ADVISE gives the rule with order: node that would spare them. " + orderCaveat
+		r.Recommendation += " NEARSIDE ADVISE gives the rule with order: node that would avoid those waits. " +
+			orderCaveat
 		return
 	}
-	r.Recommendation += " The setting below, with order: node, would spare them. " + orderCaveat
+	r.Recommendation += " The setting below, with order: node, would avoid those waits. " + orderCaveat
 	r.YAML = cmp.Or(r.YAML, "cache:\n") + o.yaml()
 }
 

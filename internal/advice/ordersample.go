@@ -14,8 +14,8 @@ const (
 )
 
 // WaitedForOrder records that a cached read waited because of another node's reply.
-// The command and the first key are those of that reply. The key is only lent, and
-// is nil for a command that has none, or a message.
+// The command and the first key are those of that reply. It does not keep key,
+// which is nil for a command that has none, or a message.
 func (a *Advisor) WaitedForOrder(command string, key []byte, now time.Duration) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
@@ -34,6 +34,7 @@ type orderSample struct {
 	replies []orderReply
 }
 
+// orderReply is a reply that made a read on another node wait.
 type orderReply struct {
 	command string
 	key     string // as much of it as a pattern needs
@@ -65,7 +66,7 @@ func (s *orderSample) advance(now time.Duration) {
 	if now <= s.now {
 		return
 	}
-	s.recent >>= now/orderHalfLife - s.now/orderHalfLife
+	s.recent >>= halvings(s.now, now, orderHalfLife)
 	s.replies = s.replies[:min(uint64(len(s.replies)), s.recent)]
 	s.now = now
 }
@@ -77,7 +78,7 @@ func (s *orderSample) forget() {
 
 func (s *orderSample) list() []orderReply { return slices.Clone(s.replies) }
 
-// scramble turns a counter into dice, so that a run can be repeated.
+// scramble turns a counter into a random number, so that a run can be repeated.
 func scramble(n uint64) uint64 {
 	n *= goldenRatio
 	n = (n ^ n>>32) * goldenRatio

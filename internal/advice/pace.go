@@ -2,12 +2,12 @@ package advice
 
 import "time"
 
-// The simulation pays for its work from a credit that time refills. Work is
-// counted, not timed, which keeps the clock off the path and runs repeatable.
-// These prices are in line with BenchmarkRead.
+// The simulation takes its work from a credit, which passing time refills. Work is counted,
+// not timed, so a read never asks the clock and a run can be repeated. These costs agree
+// with what BenchmarkRead measures.
 const (
 	readWork   = 90 * time.Nanosecond // to find a sampled key
-	touchWork  = 12 * time.Nanosecond // for one stamp
+	touchWork  = 12 * time.Nanosecond // to update one policy's record of a key
 	missWork   = 15 * time.Nanosecond // in one model, with the later removal
 	victimWork = 40 * time.Nanosecond // to evict at random
 	sampleWork = 55 * time.Nanosecond // for each candidate that a pool looks at
@@ -16,64 +16,78 @@ const (
 )
 
 const (
-	timePerWork = 70 // so the simulation gets 1.4% of one core
-	maxCredit   = 150 * time.Millisecond
-	warmUpWork  = maxCredit / 4
-	reviewWork  = maxCredit / 32 // spending is compared with income this often
+	timePerWork = 70                     // so the simulation gets 1.4% of one core
+	maxCredit   = 150 * time.Millisecond // the longest burst of work
+	warmUpWork  = maxCredit / 4          // what the models do after a rest before they count again
+	reviewWork  = maxCredit / 32         // spending is compared with income this often
 )
 
-// phase moves from scoring to resting when the credit runs out, to warming
-// when it is full again, and to scoring after warmUpWork.
+// phase is what the simulation does with the reads of the key sample:
+//
+//	scoring or warming -> resting   when the credit runs out
+//	resting -> warming              when the credit is full again
+//	warming -> scoring              after warmUpWork
 type phase uint8
 
 const (
-	scoring phase = iota
-	resting       // the models see invalidations but no reads
-	warming       // the models catch up, and their misses are not counted
+	scoring phase = iota // the models see the reads, and their misses are counted
+	resting              // the models see invalidations but no reads
+	warming              // the models catch up, and their misses are not counted
 )
 
-// pace bounds the simulation's CPU.
+// pace bounds the simulation's CPU. Its zero value is scoring, with the credit full.
 type pace struct {
-	phase  phase
-	debt   time.Duration // maxCredit less the credit
-	paid   time.Duration // the moment up to which income has been added
-	warmUp time.Duration // work still to do while warming
+	phase       phase
+	creditUsed  time.Duration // maxCredit less the credit that is left
+	earnedUntil time.Duration // the moment up to which income has been added; 0 before the first read
+	warmUpLeft  time.Duration // work still to do while warming
 
-	spent    time.Duration // since the last review
-	reviewed time.Duration
+	spent    time.Duration // work since the last review
+	reviewed time.Duration // the moment of that review
 }
 
+// earn adds the income for the time that has passed.
 func (p *pace) earn(now time.Duration) {
-	if p.paid == 0 {
-		p.paid, p.reviewed = now, now
+	if p.earnedUntil == 0 {
+		p.earnedUntil = now
+		p.reviewed = now
 	}
-	income := (now - p.paid) / timePerWork
-	p.paid += income * timePerWork
-	p.debt = max(p.debt-income, 0)
-	if p.phase == resting && p.debt == 0 {
-		p.phase, p.warmUp = warming, warmUpWork
-		p.spent, p.reviewed = 0, now
+	income := (now - p.earnedUntil) / timePerWork
+	p.earnedUntil += income * timePerWork // the remainder counts next time
+	p.creditUsed = max(p.creditUsed-income, 0)
+	if p.phase == resting && p.creditUsed == 0 {
+		p.phase = warming
+		p.warmUpLeft = warmUpWork
+		p.beginReview(now)
 	}
 }
 
-func (p *pace) runningOut() bool { return p.debt > maxCredit*2/3 }
+func (p *pace) runningOut() bool { return p.creditUsed > maxCredit*2/3 }
 
-// spend reports, now and then, the share of the income that work has been taking.
-// In between it returns 0.
-func (p *pace) spend(work, now time.Duration) (share float64) {
-	p.debt += work
+// spend takes work from the credit. After every reviewWork it returns the share of the
+// income that work has been taking, which is above 1 if it cannot go on. Otherwise it returns 0.
+func (p *pace) spend(work, now time.Duration) (incomeShare float64) {
+	p.creditUsed += work
 	if p.phase == warming {
-		if p.warmUp -= work; p.warmUp <= 0 {
+		p.warmUpLeft -= work
+		if p.warmUpLeft <= 0 {
 			p.phase = scoring
 		}
 	}
-	if p.debt >= maxCredit {
+	if p.creditUsed >= maxCredit {
 		p.phase = resting
 	}
-	if p.spent += work; p.spent < reviewWork {
+
+	p.spent += work
+	if p.spent < reviewWork {
 		return 0
 	}
-	share = float64(p.spent*timePerWork) / float64(max(now-p.reviewed, 1))
-	p.spent, p.reviewed = 0, now
-	return share
+	incomeShare = float64(p.spent*timePerWork) / float64(max(now-p.reviewed, 1))
+	p.beginReview(now)
+	return incomeShare
+}
+
+func (p *pace) beginReview(now time.Duration) {
+	p.spent = 0
+	p.reviewed = now
 }

@@ -45,7 +45,7 @@ func (a *Advisor) learnHotKeys() []HotKey {
 	return keys
 }
 
-// patterns knows which parts of key names are no secret.
+// patterns learns which parts of key names are no secret, because many keys share them.
 type patterns struct {
 	mu      sync.Mutex // guards learner; no other lock is taken under it
 	learner *keypattern.Learner
@@ -63,6 +63,7 @@ func (p *patterns) of(key string) string {
 	return p.learner.Pattern([]byte(key))
 }
 
+// showsPrefix reports whether a prefix is no secret.
 func (p *patterns) showsPrefix(prefix string) bool {
 	if prefix == "" || prefix == noPrefix {
 		return true
@@ -81,7 +82,7 @@ func (p *patterns) maskPrefixes(rows []Prefix) []Prefix {
 			other.absorb(row)
 		}
 	}
-	if other.Reads+other.Invalidations > 0 {
+	if !other.isEmpty() {
 		shown = append(shown, other)
 	}
 	return shown

@@ -34,6 +34,8 @@ func (p *Prefix) absorb(q Prefix) {
 	p.BytesSaved += q.BytesSaved
 }
 
+func (p *Prefix) isEmpty() bool { return p.Reads+p.Invalidations == 0 }
+
 func (p *Prefix) halve(times int) {
 	p.Reads >>= times
 	p.Hits >>= times
@@ -47,11 +49,12 @@ func (p *Prefix) halve(times int) {
 type prefixes struct {
 	rows       map[string]*Prefix
 	other      Prefix
-	turnedAway int
+	turnedAway int // lookups that have found no room since the last pruning
 }
 
 var noPrefixName = []byte(noPrefix) // made once, so that a hit allocates nothing
 
+// prefixOf returns a key up to and with its first colon, or noPrefix.
 func prefixOf(key []byte) []byte {
 	if end := bytes.IndexByte(key[:min(len(key), maxPrefixSize)], ':'); end >= 0 {
 		return key[:end+1]
@@ -59,13 +62,15 @@ func prefixOf(key []byte) []byte {
 	return noPrefixName
 }
 
-func (p *prefixes) of(key []byte) *Prefix {
+// rowFor returns the row in which to count a key, and adds one if there is room.
+func (p *prefixes) rowFor(key []byte) *Prefix {
 	name := prefixOf(key)
 	if row := p.rows[string(name)]; row != nil {
 		return row
 	}
 	if len(p.rows) == maxPrefixes {
-		if p.turnedAway++; p.turnedAway < pruneAfter {
+		p.turnedAway++
+		if p.turnedAway < pruneAfter {
 			return &p.other
 		}
 		p.prune()
@@ -79,7 +84,7 @@ func (p *prefixes) of(key []byte) *Prefix {
 }
 
 func (p *prefixes) count(r *Read, weight uint64) {
-	row := p.of(r.Key)
+	row := p.rowFor(r.Key)
 	row.Reads += weight
 	if r.shadow {
 		row.ShadowHits += weight
@@ -89,6 +94,7 @@ func (p *prefixes) count(r *Read, weight uint64) {
 	}
 }
 
+// prune moves the least read half of the rows into other.
 func (p *prefixes) prune() {
 	p.turnedAway = 0
 	for _, row := range p.ranked()[maxPrefixes/2:] {
@@ -111,7 +117,8 @@ func (p *prefixes) ranked() []Prefix {
 func (p *prefixes) halve(times int) {
 	p.other.halve(times)
 	for name, row := range p.rows {
-		if row.halve(times); row.Reads+row.Invalidations == 0 {
+		row.halve(times)
+		if row.isEmpty() {
 			delete(p.rows, name)
 		}
 	}
@@ -119,13 +126,14 @@ func (p *prefixes) halve(times int) {
 
 // list returns the most read prefixes, and then the rest as one.
 func (p *prefixes) list() []Prefix {
-	rows, other := p.ranked(), p.other
+	rows := p.ranked()
+	other := p.other
 	shown := min(len(rows), shownPrefixes)
 	for _, row := range rows[shown:] {
 		other.absorb(row)
 	}
 	rows = rows[:shown]
-	if other.Reads+other.Invalidations > 0 {
+	if !other.isEmpty() {
 		other.Prefix = otherPrefixes
 		rows = append(rows, other)
 	}

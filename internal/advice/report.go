@@ -42,10 +42,16 @@ func newReport(f *findings, prefixes []Prefix) Report {
 		ratios := f.hitRatios[modelNumber(name, 0):][:sizeCount]
 		r.Curves = append(r.Curves, Curve{Policy: name.String(), HitRatios: slices.Clone(ratios)})
 	}
-	r.Verdict, r.Recommendation, r.YAML = f.judge()
+	r.recommend(f.judge())
 	r.obstacle = f.obstacle()
-	r.moreHits = f.hitRatio(f.choose())-f.hitRatio(choice{f.cfg.Policy.Name, presentSize}) >= worthChanging
+	r.moreHits = f.hitRatio(f.choose())-f.hitRatio(f.present()) >= worthChanging
 	return r
+}
+
+func (r *Report) recommend(advice recommendation) {
+	r.Verdict = advice.verdict
+	r.Recommendation = advice.text
+	r.YAML = advice.yaml
 }
 
 // Text renders the report for NEARSIDE ADVISE. Prefixes are quoted unless every
@@ -64,12 +70,17 @@ func (r Report) Text() string {
 	return text.String()
 }
 
+// tripRows returns the tables of round trips, with tabs between the cells.
 func (r Report) tripRows() []string {
 	g := r.Gain
 	if g.Trips == 0 {
 		return nil
 	}
-	rows := []string{"", fmt.Sprintf("Of %d round trips in the last %s:", g.Trips, g.Span.Round(time.Second)), "saved\t" + Percent(g.share(g.Saved))}
+	rows := []string{
+		"",
+		fmt.Sprintf("Of %d round trips in the last %s:", g.Trips, g.Span.Round(time.Second)),
+		"saved\t" + Percent(g.share(g.Saved)),
+	}
 	if g.Shadow > 0 {
 		rows = append(rows, "would be saved outside shadow mode\t"+Percent(g.share(g.Shadow)))
 	}
@@ -86,6 +97,7 @@ func (r Report) tripRows() []string {
 	return rows
 }
 
+// hitRows returns the tables of hit ratios and of prefixes, with tabs between the cells.
 func (r Report) hitRows() []string {
 	if r.Reads == 0 {
 		return nil
@@ -104,12 +116,15 @@ func (r Report) hitRows() []string {
 	}
 	rows = append(rows, "", "prefix\treads\thits\tpredicted hits\tinvalidations\tbytes saved")
 	for _, p := range r.Prefixes {
-		rows = append(rows, fmt.Sprintf("%s\t%d\t%s\t%s\t%d\t%d", quoteIfOdd(p.Prefix), p.Reads,
-			Percent(share(float64(p.Hits), float64(p.Reads))), Percent(share(float64(p.ShadowHits), float64(p.Reads))), p.Invalidations, p.BytesSaved))
+		hits := Percent(share(float64(p.Hits), float64(p.Reads)))
+		predicted := Percent(share(float64(p.ShadowHits), float64(p.Reads)))
+		rows = append(rows, fmt.Sprintf("%s\t%d\t%s\t%s\t%d\t%d",
+			quoteIfOdd(p.Prefix), p.Reads, hits, predicted, p.Invalidations, p.BytesSaved))
 	}
 	return rows
 }
 
+// quoteIfOdd quotes a text if any of its characters needs escaping.
 func quoteIfOdd(s string) string {
 	if quoted := strconv.Quote(s); len(quoted) != len(s)+2 {
 		return quoted
@@ -129,3 +144,6 @@ func formatSize(bytes int64) string {
 	}
 	return strconv.FormatInt(bytes, 10)
 }
+
+// Percent writes a share as the advice does.
+func Percent(share float64) string { return fmt.Sprintf("%.1f%%", 100*share) }

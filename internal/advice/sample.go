@@ -2,97 +2,29 @@ package advice
 
 import (
 	"math"
-	"math/bits"
 	"math/rand/v2"
 	"time"
 
-	"github.com/nearside/nearside/internal/config"
 	"github.com/nearside/nearside/policy"
 )
 
 const (
 	policyCount = 11
 	sizeCount   = 5
-	presentSize = 2 // the place of maxmemory itself among the sizes
+	presentSize = 2 // the index of maxmemory itself among the sizes
 	modelCount  = policyCount * sizeCount
 	stampCount  = 5 * sizeCount // models that run LFU, LRM or the adaptive policy
 
-	maxKeys     = 1 << 13 // at about 500 bytes each, most of the memory
+	maxKeys     = 1 << 13 // at about 500 bytes each, they take most of an Advisor's memory
 	keysPerPage = 64
-	maxShift    = 32
+	maxShift    = 32 // a gate cannot be narrower
 	sweepLength = 32 // keys checked for expiry at each read
 
-	assumedMemory = 256 << 20 // the middle size when maxmemory is 0
-	never         = time.Duration(math.MaxInt64)
+	never = time.Duration(math.MaxInt64)
 )
 
-// terms are the settings that a simulation rests on.
-type terms struct {
-	memory       int64
-	policy       policy.Config // without a name
-	maxAge       time.Duration
-	maxReplySize int64
-}
-
-func termsOf(cfg config.Cache) terms {
-	t := terms{memory: min(cfg.MaxMemory, math.MaxInt64/4), policy: cfg.Policy, maxAge: cfg.MaxAge, maxReplySize: cfg.MaxReplySize}
-	t.policy.Name = 0
-	if t.memory <= 0 {
-		t.memory = assumedMemory
-	}
-	return t
-}
-
-func (t terms) sizes() [sizeCount]int64 {
-	return [...]int64{t.memory / 4, t.memory / 2, t.memory, t.memory * 2, t.memory * 4}
-}
-
-func (t terms) tooLarge(r *Read) bool { return t.maxReplySize > 0 && int64(r.Size) > t.maxReplySize }
-
-func modelNumber(name policy.Name, size int) int { return int(name)*sizeCount + size }
-
-// modelSet has one bit for each model.
-type modelSet uint64
-
-const allModels modelSet = 1<<modelCount - 1
-
-// each yields the numbers of the models in the set.
-func (s modelSet) each(yield func(int) bool) {
-	for s != 0 && yield(bits.TrailingZeros64(uint64(s))) {
-		s &= s - 1
-	}
-}
-
-type keyID uint16
-
-// A moment is a time in milliseconds that wraps after 49 days. It takes half the
-// room of a Duration.
-type moment uint32
-
-// longestLife keeps all of a key's deadlines within one lap of the earliest.
-const longestLife = 40 * 24 * time.Hour
-
-func momentOf(t time.Duration) moment { return moment(t / time.Millisecond) }
-
-// from returns the moment as a time, given a whole millisecond that is no later.
-func (m moment) from(earliest time.Duration) time.Duration {
-	return earliest + time.Duration(m-momentOf(earliest))*time.Millisecond
-}
-
-// A key is shared by the models that hold it, so a hit in all costs one lookup.
-// What a policy looks at comes first, to lie in one cache line.
-type key struct {
-	held      modelSet
-	expiry    time.Duration // 0 if it has no TTL
-	stamp     policy.Stamp  // of the last read, for the models without a stamp of their own
-	stamps    [stampCount]policy.Stamp
-	hash      uint64
-	cost      int64
-	places    [modelCount]keyID // in each model's members
-	deadlines [modelCount]moment
-}
-
-// sample holds one key in 2^shift, chosen by hash, for as long as a model does.
+// sample is the key sample. It takes one key in 2^shift, chosen by hash, and keeps it for as
+// long as a model holds it. Each model has the same share of its size.
 type sample struct {
 	terms    terms
 	shift    int
@@ -100,12 +32,12 @@ type sample struct {
 	counting modelSet // the models whose own stamps change with each read
 	rng      rand.PCG
 
-	ids   map[uint64]keyID
-	pages []*[keysPerPage]key
-	due   []time.Duration // by id: no model's deadline is earlier
-	free  []keyID
-	bytes int64 // the cost of all the keys
-	hand  int   // of the sweep
+	ids   map[uint64]keyID    // by hash
+	pages []*[keysPerPage]key // the keys by id, in pages so that growing copies none
+	due   []time.Duration     // by id: no model's deadline is earlier
+	free  []keyID             // ids that are not in use
+	bytes int64               // the cost of all the keys
+	hand  int                 // the id at which the next sweep for expired keys begins
 }
 
 func newSample(t terms) *sample {
@@ -121,7 +53,8 @@ func newSample(t terms) *sample {
 				s.counting |= m.bit()
 			}
 			if s.counting&m.bit() != 0 || name.ByModification() {
-				m.stamp, stamps = stamps, stamps+1
+				m.stamp = stamps
+				stamps++
 			}
 			if name == policy.AllKeysAdaptive {
 				m.pool.Forecast = new(policy.Forecast)
@@ -131,6 +64,7 @@ func newSample(t terms) *sample {
 	return s
 }
 
+// gate lets through the hashes of the sampled keys.
 func (s *sample) gate() uint64 { return everything >> s.shift }
 
 // room returns how many keys fit in the smallest model. The sample must hold some.
@@ -138,13 +72,15 @@ func (s *sample) room() int64 { return s.models[0].limit() / (s.bytes / int64(le
 
 func (s *sample) key(id keyID) *key { return &s.pages[id/keysPerPage][id%keysPerPage] }
 
-// read plays a read in every model. The sample must have room for a key.
+// read plays a read in every model, and returns those that missed. The sample must have room for a key.
 func (s *sample) read(r *Read) (missed modelSet, work time.Duration) {
-	if s.terms.tooLarge(r) || r.Expiry != 0 && r.Expiry <= r.Now {
-		return allModels, readWork
+	expired := r.Expiry != 0 && r.Expiry <= r.Now
+	if expired || s.terms.tooLarge(r) {
+		return allModels, readWork // no cache would keep the reply
 	}
 	id, known := s.ids[r.Hash]
 	if known && (s.key(id).expiry == 0) != (r.Expiry == 0) {
+		// It has gained or lost its TTL, so it is in the wrong list of each model's members.
 		s.drop(id, allModels, r.Now)
 		known = false
 	}
@@ -152,13 +88,15 @@ func (s *sample) read(r *Read) (missed modelSet, work time.Duration) {
 		id = s.add(r)
 	}
 	k := s.key(id)
-	k.expiry, k.stamp = r.Expiry, s.terms.policy.NewStamp(r.Now)
+	k.expiry = r.Expiry
+	k.stamp = s.terms.policy.NewStamp(r.Now)
 	work = readWork
 	for i := range (k.held & s.counting).each {
 		s.models[i].touch(k, r.Now)
 		work += touchWork
 	}
-	if missed = allModels &^ k.held; missed == 0 {
+	missed = allModels &^ k.held
+	if missed == 0 {
 		return 0, work
 	}
 	deadline := s.deadline(r)
@@ -176,6 +114,7 @@ func (s *sample) read(r *Read) (missed modelSet, work time.Duration) {
 	return missed, work
 }
 
+// deadline returns when an entry that this read fills will reach its TTL or max-age.
 func (s *sample) deadline(r *Read) time.Duration {
 	deadline := r.Now + longestLife
 	if age := s.terms.maxAge; age > 0 && age < longestLife {
@@ -187,28 +126,45 @@ func (s *sample) deadline(r *Read) time.Duration {
 	return deadline.Truncate(time.Millisecond)
 }
 
-func (s *sample) add(r *Read) (id keyID) {
-	if n := len(s.free); n > 0 {
-		id, s.free = s.free[n-1], s.free[:n-1]
-	} else {
-		id, s.due = keyID(len(s.due)), append(s.due, never)
-		if id%keysPerPage == 0 {
-			s.pages = append(s.pages, new([keysPerPage]key))
-		}
-	}
+// add takes in a key that no model holds yet.
+func (s *sample) add(r *Read) keyID {
+	id := s.newID()
 	k := s.key(id)
-	k.hash, k.cost = r.Hash, entryCost(len(r.Key), r.Size)
+	k.hash = r.Hash
+	k.cost = entryCost(len(r.Key), r.Size)
 	s.ids[r.Hash] = id
 	s.bytes += k.cost
 	return id
 }
 
-func (s *sample) releaseIfUnheld(id keyID) {
-	if k := s.key(id); k.held == 0 {
-		delete(s.ids, k.hash)
-		s.bytes -= k.cost
-		s.due[id], s.free = never, append(s.free, id)
+func (s *sample) newID() keyID {
+	if last := len(s.free) - 1; last >= 0 {
+		id := s.free[last]
+		s.free = s.free[:last]
+		return id
 	}
+	id := keyID(len(s.due))
+	s.due = append(s.due, never)
+	if id%keysPerPage == 0 {
+		s.pages = append(s.pages, new([keysPerPage]key))
+	}
+	return id
+}
+
+func (s *sample) releaseIfUnheld(id keyID) {
+	if s.key(id).held == 0 {
+		s.release(id)
+	}
+}
+
+// release forgets a key. If models hold it, the caller must empty them.
+func (s *sample) release(id keyID) {
+	k := s.key(id)
+	k.held = 0
+	delete(s.ids, k.hash)
+	s.bytes -= k.cost
+	s.due[id] = never
+	s.free = append(s.free, id)
 }
 
 // drop takes a key out of some models, and returns those that held it.
@@ -222,12 +178,13 @@ func (s *sample) drop(id keyID, from modelSet, now time.Duration) modelSet {
 	return from
 }
 
-// expire drops a key from the models in which its deadline has passed.
+// expire drops a key from the models in which its deadline has passed, and returns those.
 func (s *sample) expire(id keyID, now time.Duration) (from modelSet) {
 	if s.due[id] > now {
 		return 0
 	}
-	k, due := s.key(id), s.due[id]
+	k := s.key(id)
+	due := s.due[id]
 	s.due[id] = never
 	for i := range k.held.each {
 		if deadline := k.deadlines[i].from(due); deadline <= now {
@@ -245,39 +202,35 @@ func (s *sample) narrow() {
 	s.shift++
 	var kept [maxKeys]bool
 	for hash, id := range s.ids {
-		if kept[id] = passes(hash, s.gate()); !kept[id] {
-			s.key(id).held = 0
-			s.releaseIfUnheld(id)
+		kept[id] = passes(hash, s.gate())
+		if !kept[id] {
+			s.release(id)
 		}
 	}
-	for i := range s.models {
-		m := &s.models[i]
-		m.used, m.persistent, m.volatile = 0, m.persistent[:0], m.volatile[:0]
-	}
-	// One pass in memory order is much quicker than removing keys one by one.
+	// Emptying the models and filling them in one pass, in memory order, is much quicker
+	// than removing keys one by one.
+	s.emptyModels()
 	for id := range keyID(len(s.due)) {
 		if !kept[id] {
 			continue
 		}
 		k := s.key(id)
 		for i := range k.held.each {
-			m := &s.models[i]
-			members := m.members(k)
-			k.places[i], *members = keyID(len(*members)), append(*members, id)
-			m.used += k.cost
+			s.models[i].link(id, k)
 		}
 	}
 }
 
+// flush forgets every key, as the cache has.
 func (s *sample) flush() {
 	for _, id := range s.ids {
-		s.key(id).held = 0
-		s.due[id], s.free = never, append(s.free, id)
+		s.release(id)
 	}
-	clear(s.ids)
-	s.bytes = 0
+	s.emptyModels()
+}
+
+func (s *sample) emptyModels() {
 	for i := range s.models {
-		m := &s.models[i]
-		m.used, m.persistent, m.volatile = 0, m.persistent[:0], m.volatile[:0]
+		s.models[i].unlinkAll()
 	}
 }

@@ -18,7 +18,7 @@ const (
 // heat counts the recent reads of the random sample, by hash.
 type heat struct {
 	counts [heatCounters]uint16
-	hand   int // halves one counter for each read added
+	hand   int // the counter that was last halved; each read halves the next, so old reads fade
 }
 
 // level is 0 for a key not seen lately, and rises by one as its reads double.
@@ -34,11 +34,12 @@ func (h *heat) add(hash uint64) {
 	h.counts[h.hand] /= 2
 }
 
-// A group's figures are all scaled up to the whole traffic.
+// A group is the reads with one level of heat and one outcome in the real cache. Its figures
+// are all scaled up to the whole traffic.
 type group struct {
-	reads     float64 // by the random sample
-	simulated float64 // by the sampled keys
-	missed    [modelCount]float64
+	reads     float64             // its size, by the random sample
+	simulated float64             // its reads that the models have played
+	missed    [modelCount]float64 // those of them that each model missed
 }
 
 func (g *group) add(missed modelSet, weight float64) {
@@ -85,8 +86,8 @@ func (gs *groups) scale(factor float64) {
 
 // score turns the misses of the sampled keys into hit ratios for all keys.
 type score struct {
-	hits, misses groups  // of the real cache
-	tooLarge     float64 // reads
+	hits, misses groups  // the reads that the real cache hit, and those that it missed
+	tooLarge     float64 // reads whose replies exceed max-reply-size
 
 	// The yardstick's misses, and two of the ways in which it loses entries.
 	missed, invalidated, expired float64
@@ -104,8 +105,10 @@ func (s *score) reads() float64 { return s.hits.reads() + s.misses.reads() }
 // observed is the real cache's hit ratio.
 func (s *score) observed() float64 { return share(s.hits.reads(), s.reads()) }
 
+// hitRatio estimates a model's hit ratio. Where it has played no read, it is taken to fare as the real cache did.
 func (s *score) hitRatio(model int) float64 {
-	return share(s.reads()-s.hits.misses(model, 0)-s.misses.misses(model, 1), s.reads())
+	hits := s.reads() - s.hits.misses(model, 0) - s.misses.misses(model, 1)
+	return share(hits, s.reads())
 }
 
 func (s *score) scale(factor float64) {

@@ -9,14 +9,14 @@ import (
 )
 
 const (
-	// The sample is halved whenever it has ample keys, and the smallest model would
-	// still have ample room, in keys: a full cache allows no more within maxKeys.
+	// The key sample is halved whenever it has ampleKeys and the smallest model would still
+	// have room for ampleRoom keys. More cannot be asked for: the largest model is 16 times
+	// the smallest, and has to fit in maxKeys.
 	ampleKeys = 2048
 	ampleRoom = maxKeys / 16
 
-	// Work that outruns its income halves it too: at once while there is twice the
-	// ample room, and otherwise when the credit is running out. With less than the
-	// least room or keys, the study rests instead.
+	// It is also halved when the simulation takes more than its share of CPU. With less room
+	// or fewer keys than these the estimates would be noise, so the study rests instead.
 	leastRoom = 16
 	leastKeys = 256
 
@@ -24,7 +24,8 @@ const (
 	scantKeys = 64
 	scantTime = time.Minute
 
-	// yardstick is the model whose misses are explained: the largest LRU.
+	// yardstick is the model whose misses the advice explains when no cache would help. It
+	// is the largest LRU, so lack of room is the least of its troubles.
 	yardstick = int(policy.AllKeysLRU)*sizeCount + sizeCount - 1
 )
 
@@ -36,8 +37,8 @@ type study struct {
 	heat     heat
 	score    score
 
-	first, last time.Duration // the moments of those reads
-	lastAmple   time.Duration // when the sample last had scantKeys
+	first, last time.Duration // the moments of the first and the latest read
+	lastAmple   time.Duration // when the key sample last had at least scantKeys
 }
 
 func newStudy(t terms) *study { return &study{sample: newSample(t)} }
@@ -46,7 +47,8 @@ func newStudy(t terms) *study { return &study{sample: newSample(t)} }
 // 0 if it came only for its key.
 func (s *study) read(r *Read, weight uint64) {
 	if s.first == 0 {
-		s.first, s.lastAmple = r.Now, r.Now
+		s.first = r.Now
+		s.lastAmple = r.Now
 	}
 	s.last = r.Now
 	s.pace.earn(r.Now)
@@ -66,9 +68,11 @@ func (s *study) read(r *Read, weight uint64) {
 	if passes(r.Hash, s.sample.gate()) && len(s.sample.ids) < maxKeys {
 		work += s.simulate(r, g)
 	}
-	s.resize(s.pace.spend(work, r.Now), r.Now)
+	incomeShare := s.pace.spend(work, r.Now)
+	s.resize(incomeShare, r.Now)
 }
 
+// simulate plays a read of the key sample, and returns the work done.
 func (s *study) simulate(r *Read, g *group) time.Duration {
 	if id, known := s.sample.ids[r.Hash]; known {
 		s.expire(id, r.Now)
@@ -76,7 +80,7 @@ func (s *study) simulate(r *Read, g *group) time.Duration {
 	missed, work := s.sample.read(r)
 	if s.pace.phase == scoring {
 		g.add(missed, s.weight())
-		if missed&(1<<yardstick) != 0 {
+		if missed.has(yardstick) {
 			s.score.missed += s.weight()
 		}
 	}
@@ -104,38 +108,56 @@ func (s *study) sweep(now time.Duration) (work time.Duration) {
 }
 
 func (s *study) expire(id keyID, now time.Duration) {
-	if s.sample.expire(id, now)&(1<<yardstick) != 0 && s.pace.phase == scoring {
+	lostFrom := s.sample.expire(id, now)
+	if lostFrom.has(yardstick) && s.pace.phase == scoring {
 		s.score.expired += s.weight()
 	}
 }
 
 func (s *study) invalidate(hash uint64) {
 	id, known := s.sample.ids[hash]
-	if known && s.sample.drop(id, allModels, s.last)&(1<<yardstick) != 0 && s.pace.phase == scoring {
+	if !known {
+		return
+	}
+	lostFrom := s.sample.drop(id, allModels, s.last)
+	if lostFrom.has(yardstick) && s.pace.phase == scoring {
 		s.score.invalidated += s.weight()
 	}
 }
 
-// resize keeps the sample as wide as memory and CPU allow.
+// resize keeps the key sample as wide as memory and CPU allow.
 func (s *study) resize(incomeShare float64, now time.Duration) {
-	sample := s.sample
-	keys := int64(len(sample.ids))
-	if keys >= scantKeys {
+	if len(s.sample.ids) >= scantKeys {
 		s.lastAmple = now
 	}
 	switch {
 	case now-s.lastAmple > scantTime:
-		sample.shift, s.lastAmple = 0, now
-	case sample.shift == maxShift:
-	case keys == maxKeys:
-		sample.narrow()
-	case keys >= ampleKeys && sample.room() >= 2*ampleRoom:
-		sample.narrow()
-	case keys >= leastKeys && incomeShare > 1:
-		if room := sample.room(); room >= 2*ampleRoom || room >= leastRoom && s.pace.runningOut() {
-			sample.narrow()
-		}
+		s.sample.shift = 0
+		s.lastAmple = now
+	case s.shouldNarrow(incomeShare):
+		s.sample.narrow()
 	}
+}
+
+// shouldNarrow reports whether to halve the key sample, given what pace.spend has returned.
+func (s *study) shouldNarrow(incomeShare float64) bool {
+	sample := s.sample
+	keys := len(sample.ids)
+	switch {
+	case sample.shift == maxShift:
+		return false // it cannot be narrower
+	case keys == maxKeys:
+		return true // it has no memory for another key
+	case keys >= ampleKeys && sample.room() >= 2*ampleRoom:
+		return true // half of it is enough
+	case incomeShare <= 1:
+		return false // its work fits its share of CPU
+	case keys < leastKeys:
+		return false // too few keys would be left
+	case sample.room() >= 2*ampleRoom:
+		return true // it saves CPU at little cost in accuracy
+	}
+	return sample.room() >= leastRoom && s.pace.runningOut() // the other choice is to rest
 }
 
 func (s *study) halve(times int) {
@@ -145,8 +167,11 @@ func (s *study) halve(times int) {
 
 func (s *study) findings(cfg config.Cache) findings {
 	f := findings{
-		cfg: cfg, sizes: s.sample.terms.sizes(), score: s.score,
-		watched: s.last - s.first, filled: s.sample.models[yardstick].filled,
+		cfg:     cfg,
+		sizes:   s.sample.terms.sizes(),
+		score:   s.score,
+		watched: s.last - s.first,
+		filled:  s.sample.models[yardstick].filled,
 	}
 	for i := range f.hitRatios {
 		f.hitRatios[i] = s.score.hitRatio(i)

@@ -6,18 +6,19 @@ import (
 	"github.com/nearside/nearside/internal/config"
 )
 
-// A gate lets through the share gate/everything of well-mixed numbers.
+// everything is the gate that lets all numbers through.
 const everything uint64 = 1 << 32
 
-// goldenRatio spreads the numbers that are multiplied by it.
+// goldenRatio is 2^64 divided by that ratio. Multiplying by it spreads neighbouring numbers far apart.
 const goldenRatio = 0x9e3779b97f4a7c15
 
+// passes is true for the share gate/everything of well-mixed numbers.
 func passes(number, gate uint64) bool { return number>>32 < gate }
 
 // Tap passes reads to an Advisor. One goroutine owns it at a time.
 type Tap struct {
 	advisor *Advisor
-	dice    uint64 // a linear congruential generator, thrown once for each read
+	dice    uint64 // a random number from a linear congruential generator, drawn once for each read
 }
 
 // NewTap returns a Tap. It needs no closing.
@@ -34,12 +35,12 @@ func (t *Tap) Wants(hash uint64) bool {
 
 // Read is one read of one key.
 type Read struct {
-	Key    []byte // lent for the call
-	Hash   uint64
+	Key    []byte        // is not kept after the call
+	Hash   uint64        // of Key
 	Hit    bool          // the real cache had the reply
 	Size   int           // of the reply, in bytes
 	Expiry time.Duration // when the key expires upstream, on internal/clock; 0 if it has no TTL
-	Now    time.Duration
+	Now    time.Duration // on internal/clock
 
 	shadow bool // the hit was only a prediction; set for the random sample
 }
@@ -49,7 +50,7 @@ func (t *Tap) Read(r Read) {
 	a := t.advisor
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	var weight uint64 // the reads that this one stands for
+	var weight uint64 // the reads that this one stands for; 0 if it is only in the key sample
 	if passes(t.dice, a.readGate.Load()) {
 		weight = a.stride.take()
 	}
@@ -63,39 +64,4 @@ func (t *Tap) Read(r Read) {
 		a.study.read(&r, weight)
 	}
 	a.setGates()
-}
-
-const (
-	countedPerSecond = 16_000 // reads that the random sample aims for
-	maxStride        = 256
-	strideReview     = 100 * time.Millisecond
-	strideReviewAt   = 2048 // counted reads that bring the review forward
-)
-
-// stride sets a random sample to one in length. Light traffic is
-// counted exactly.
-type stride struct {
-	length uint64
-	taken  uint64 // since the last review
-	since  time.Duration
-}
-
-func (s *stride) take() (weight uint64) {
-	s.taken++
-	return s.length
-}
-
-func (s *stride) adapt(now time.Duration) { s.aim(countedPerSecond, now) }
-
-// aim now and then sets the length at which no more than perSecond are taken.
-func (s *stride) aim(perSecond uint64, now time.Duration) {
-	elapsed := now - s.since
-	if elapsed < strideReview && s.taken < strideReviewAt {
-		return
-	}
-	rate := float64(s.taken*s.length) / elapsed.Seconds()
-	*s = stride{length: 1, since: now}
-	for s.length < maxStride && rate > float64(s.length*perSecond) {
-		s.length *= 2
-	}
 }

@@ -25,14 +25,17 @@ type Wait struct {
 	Share   float64 // of all round trips
 }
 
-// Waited records the request that first made a round trip wait for Redis. The
-// key is only lent, and is nil if the command has none.
+// Waited records the request that first made a round trip wait for Redis. It does not
+// keep key, which is nil if the command has none.
 func (a *Advisor) Waited(command string, key []byte, now time.Duration) {
-	dice := uint64(now) * goldenRatio >> 32 // the moment says nothing about the request
-	if skipped := a.waits.skipped.Load(); dice*(skipped+1)>>32 == 0 {
-		a.waits.add(command, key, float64(skipped+1), now)
-		a.patterns.learn(key)
+	// The moment says nothing about the request, so it serves as a random number below 2^32.
+	dice := uint64(now) * goldenRatio >> 32
+	oneIn := a.waits.skipped.Load() + 1
+	if dice*oneIn >= everything {
+		return // it is not in the sample
 	}
+	a.waits.add(command, key, float64(oneIn), now)
+	a.patterns.learn(key)
 }
 
 // waits counts a random sample of waits by Space-Saving, as hotKeys does.
@@ -43,8 +46,8 @@ type waits struct {
 	mu     sync.Mutex // guards all below; taken after Advisor.mu
 	stride stride
 	now    time.Duration // the latest moment seen
-	total  float64
-	rows   []waitRow
+	total  float64       // of all waits, those of replaced rows included
+	rows   []waitRow     // at most maxWaits
 }
 
 type waitRow struct {
@@ -74,13 +77,14 @@ func (w *waits) add(command string, key []byte, weight float64, now time.Duratio
 func (w *waits) forget() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.total, w.rows = 0, nil
+	w.total = 0
+	w.rows = nil
 }
 
 // advance moves the time on, ages the counts and thins the sample.
 func (w *waits) advance(now time.Duration) {
-	if n := now/waitHalfLife - w.now/waitHalfLife; n > 0 {
-		factor := math.Ldexp(1, -int(n))
+	if times := halvings(w.now, now, waitHalfLife); times > 0 {
+		factor := math.Ldexp(1, -times)
 		w.total *= factor
 		for i := range w.rows {
 			w.rows[i].rank *= factor
@@ -115,9 +119,20 @@ func (w *waits) list(waited float64) []Wait {
 	for _, row := range w.rows {
 		const visible = 0.0005 // prints as 0.1%
 		if s := waited * share(row.count, w.total); s >= visible {
-			list = append(list, Wait{strings.ToUpper(row.command), row.prefix, s})
+			list = append(list, Wait{Command: strings.ToUpper(row.command), Prefix: row.prefix, Share: s})
 		}
 	}
 	slices.SortStableFunc(list, func(a, b Wait) int { return cmp.Compare(b.Share, a.Share) })
 	return list[:min(len(list), shownWaits)]
+}
+
+// request names the kind of request, as in "SET user:*".
+func (w Wait) request() string {
+	if w.Prefix == "" || w.Prefix == noPrefix {
+		return quoteIfOdd(w.Command)
+	}
+	if w.Prefix == otherPrefixes {
+		return quoteIfOdd(w.Command) + " " + otherPrefixes
+	}
+	return quoteIfOdd(w.Command) + " " + quoteIfOdd(w.Prefix+"*")
 }

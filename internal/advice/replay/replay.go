@@ -69,24 +69,31 @@ func (l Load) HitRatio(cfg config.Cache) float64 {
 // Error returns the mean and the largest difference between two sets of curves,
 // in percentage points.
 func Error(estimates, truth []advice.Curve) (mean, worst float64) {
+	var sum float64
 	n := 0
 	for i, curve := range truth {
 		for j, ratio := range curve.HitRatios {
 			diff := 100 * math.Abs(estimates[i].HitRatios[j]-ratio)
-			mean, worst, n = mean+diff, max(worst, diff), n+1
+			sum += diff
+			worst = max(worst, diff)
+			n++
 		}
 	}
-	return mean / float64(n), worst
+	return sum / float64(n), worst
 }
 
+// play serves the load from a real cache, and shows it to the advisor as the proxy would.
 func (l Load) play(cfg config.Cache, advisor *advice.Advisor) (hitRatio float64) {
 	cache := localcache.New(localcache.Config{MaxMemory: cfg.MaxMemory, Policy: cfg.Policy})
 	defer cache.Close()
-	part, tap := cache.NewPart(), advisor.NewTap()
+	part := cache.NewPart()
+	tap := advisor.NewTap()
 	var reads, hits float64
 	var reply, value []byte
 	// The colon gives all names one prefix, whatever bytes follow.
-	name, variant, maintained := []byte(":12345678"), []byte{1}, start
+	name := []byte(":12345678")
+	variant := []byte{1}
+	maintained := start
 	for i, step := range l.Steps {
 		now := start + time.Duration(i)*time.Second/time.Duration(l.Rate)
 		if now-maintained >= maintainEvery {
@@ -106,12 +113,14 @@ func (l Load) play(cfg config.Cache, advisor *advice.Advisor) (hitRatio float64)
 		life := lifeOf(step.Key, ttl, cfg.MaxAge, now)
 		var hit bool
 		reads++
-		if reply, _, hit = part.Get(reply[:0], key, variant, now); hit {
+		reply, _, hit = part.Get(reply[:0], key, variant, now)
+		if hit {
 			hits++
 		} else {
 			value = append(value[:0], make([]byte, size)...)
 			reply = resp.AppendBulk(reply, value)
-			if (cfg.MaxReplySize == 0 || int64(len(reply)) <= cfg.MaxReplySize) && cache.Admits(key, now) {
+			fits := cfg.MaxReplySize == 0 || int64(len(reply)) <= cfg.MaxReplySize
+			if fits && cache.Admits(key, now) {
 				part.Put(key, variant, reply, life, now)
 			}
 		}
