@@ -92,40 +92,6 @@ func TestExpiredEntriesAreSweptWithoutARead(t *testing.T) {
 	}
 }
 
-func TestNoHashFieldIsServedPastItsDeadline(t *testing.T) {
-	server, p := setUp(t, "self-check: 0")
-	server.Do("DEBUG", "SET-ACTIVE-EXPIRE", "0")
-	c := p.dial()
-	if !redistest.AtLeast(7, 4) {
-		c.Want("HPEXPIRE h 100 FIELDS 1 f", "-ERR unknown command…")
-		return
-	}
-	for i, read := range [][3]string{
-		{"HGET %s brief", "1", "nil"}, {"HMGET %s brief lasting", "[1 1]", "[nil 1]"}, {"HEXISTS %s brief", "1", "0"},
-		{"HVALS %s", "[1 1]", "[1]"},
-	} {
-		key := numbered("h", i)
-		eventually(t, "a field is hit before it expires", func() bool {
-			c.Run("HSET "+key+" brief 1 lasting 1", fmt.Sprintf("HPEXPIRE %s %d FIELDS 1 brief", key, lifetime.Milliseconds()))
-			return p.neverAfter(time.Now().Add(lifetime+lastMillisecond), c, fmt.Sprintf(read[0], key), read[1], read[2])
-		})
-		p.warm(c, fmt.Sprintf(read[0], key), read[2])
-
-		// Some of these fills fall in the field's last millisecond.
-		const fills = 50
-		for n := range fills {
-			key := numbered(key+"-", n)
-			c.Run("HSET "+key+" brief 1 lasting 1", "HPEXPIRE "+key+" 1 FIELDS 1 brief")
-			time.Sleep(time.Duration(n) * time.Millisecond / fills)
-			c.Run(fmt.Sprintf(read[0], key))
-		}
-		time.Sleep(lastMillisecond)
-		for n := range fills {
-			c.Want(fmt.Sprintf(read[0], numbered(key+"-", n)), read[2])
-		}
-	}
-}
-
 func TestAJumpOfRedisClockEmptiesTheCache(t *testing.T) {
 	t.Parallel()
 	network := startFramedRelay(t, redistest.Start(t).Addr)

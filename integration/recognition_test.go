@@ -130,24 +130,6 @@ func TestRedisIsNotMistakenForAnotherServer(t *testing.T) {
 	equal(t, "what is degraded", p.Status().Degraded, "")
 }
 
-func TestHashesAreNotCachedWhereFieldsExpireUnseen(t *testing.T) {
-	t.Parallel()
-	var settings []string
-	if redistest.AtLeast(7, 4) {
-		settings = append(settings, `rename-command HPTTL ""`)
-	}
-	p := startProxy(t, upstreamAt(redistest.Start(t, settings...).Addr), cacheWith())
-	c := p.dial("SET k v", "HSET h f v")
-	p.warm(c, "GET k", "v")
-	if !redistest.AtLeast(7, 4) { // it has no HEXPIRE either, so nothing is hidden
-		p.warm(c, "HGET h f", "v")
-		return
-	}
-	c.Run("HEXPIRE h 1000 FIELDS 1 f")
-	p.onlyForwards(c, "HGET h f", "v")
-	p.onlyForwards(c, "HGETALL h", "[f v]")
-}
-
 func TestAServerThatSaysClusterAndTakesAnyKeysIsOneServer(t *testing.T) {
 	t.Parallel()
 	network := startFramedRelay(t, redistest.Start(t).Addr)

@@ -5,22 +5,66 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/nearside/nearside/internal/redistest"
 )
 
 // What the proxy reads from Redis beyond what its clients ask for.
 
+// A key is read again only once it has had two hits. Each case brings keys with none and with
+// one to a moment at which a key with two would be.
 func TestKeysThatAreNotReusedAreNotReadAgain(t *testing.T) {
-	server, p := setUp(t, "max-age: 600ms", "self-check: 0")
-	c := p.dial()
-	for i := range 100 {
-		c.Run(numbered("SET written", i)+" v", numbered("GET rewritten", i), numbered("SET rewritten", i)+" v",
-			numbered("GET changed", i), numbered("GET aged", i))
-		server.Do("SET", numbered("changed", i), "v")
+	t.Parallel()
+	const keys = 100
+	// fill reads an absent key once, and checks that the reply has been kept.
+	fill := func(p *nearside, c *conn, key string) {
+		p.t.Helper()
+		before := p.Status().CachedKeys
+		p.miss(c, "GET "+key, "nil")
+		eventually(p.t, key+" is cached", func() bool { return p.Status().CachedKeys > before })
 	}
-	time.Sleep(700 * time.Millisecond) // past max-age
-	c.Run("PING")
-	equal(t, "the number of GETs", server.Calls("get"), 300)
-	equal(t, "the number of refills", p.Status().Refills, 0)
+	afterAChange := func(t *testing.T, writerOf func(*redistest.Server, *conn) *conn) {
+		server, p := setUp(t, "self-check: 0")
+		c := p.dial()
+		writer := writerOf(server, c)
+		for i := range keys {
+			key := numbered("k", i)
+			fill(p, c, key)
+			if i%2 == 1 {
+				p.hit(c, "GET "+key, "nil")
+			}
+			writer.Run("SET "+key+" v", numbered("SET neverread", i)+" v")
+			eventually(t, key+" is invalidated", func() bool { return p.Status().Invalidations > uint64(i) })
+		}
+		c.Run("PING") // it follows any refill on the shared connection
+		equal(t, "the number of GETs", server.Calls("get"), keys)
+		equal(t, "the number of refills", p.Status().Refills, 0)
+	}
+	t.Run("after a write through the proxy", func(t *testing.T) {
+		afterAChange(t, func(_ *redistest.Server, c *conn) *conn { return c })
+	})
+	t.Run("after a write elsewhere", func(t *testing.T) {
+		afterAChange(t, func(server *redistest.Server, _ *conn) *conn { return redistest.Dial(t, server.Addr) })
+	})
+
+	// Only a hit in the last eighth of max-age can renew an entry. A busy machine may sleep
+	// through that, and then tries again with new keys.
+	t.Run("near max-age", func(t *testing.T) {
+		const maxAge = 1200 * time.Millisecond
+		server, p := setUp(t, "max-age: "+maxAge.String(), "self-check: 0")
+		c := p.dial()
+		tries := 0
+		eventually(t, "a key has its first hit near max-age", func() bool {
+			tries++
+			c.Run(numbered("GET unread", tries), numbered("GET late", tries))
+			time.Sleep(maxAge - maxAge/8)
+			return p.counts(c, numbered("GET late", tries), "nil") > 0
+		})
+		eventually(t, "every entry has passed max-age", func() bool { return p.Status().CachedKeys == 0 })
+		c.Run("PING")
+		equal(t, "the number of GETs", server.Calls("get"), 3*tries-1)
+		equal(t, "the number of refills", p.Status().Refills, 0)
+	})
 }
 
 func TestAKeyWhoseRefillsNeverHitIsLeftAlone(t *testing.T) {

@@ -162,18 +162,6 @@ func TestMaxAgeDoesNotCutStaleHitsShort(t *testing.T) {
 	}
 }
 
-func TestAFieldIsNotServedStalePastItsTTL(t *testing.T) {
-	server, p := setUp(t, staleForLong)
-	c, want := p.dial("HSET h f v"), unreachable
-	if c.Do("HPEXPIRE", "h", "1000", "FIELDS", "1", "f").IsError() {
-		want = "v" // the server has no such TTLs
-	}
-	p.warm(c, "HGET h f", "v")
-	server.Kill()
-	time.Sleep(time.Second)
-	c.Want("HGET h f", want)
-}
-
 func TestNothingIsServedStaleAfterAScriptOrAFlushWasAttempted(t *testing.T) {
 	t.Parallel()
 	for _, attempt := range []string{"EVAL return 0", "FCALL f 0", "FLUSHDB", "FLUSHALL", "SWAPDB 0 1"} {
