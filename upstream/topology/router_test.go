@@ -52,8 +52,8 @@ func TestCommandsWaitForAClustersFirstView(t *testing.T) {
 }
 
 func TestAWaitForASilentSeedEndsAsAnySilenceDoes(t *testing.T) {
-	run(t, servers("a:1"),
-		isInCluster("a:1"),
+	run(t, servers("a:1", "b:1"),
+		isInCluster("b:1"),
 		await("client"),
 		pass(4*time.Second),
 		wantWait("client", "waiting"),
