@@ -9,10 +9,11 @@ import (
 
 	"github.com/nearside/nearside/internal/config"
 	"github.com/nearside/nearside/upstream"
+	"github.com/nearside/nearside/upstream/topology"
 )
 
-// quietWithin is how long a change of upstream waits for the commands in flight. It
-// outlasts a slice of a blocking pop.
+// quietWithin is how long a change of upstream waits for the commands in flight. The proxy
+// sends a blocking pop to Redis as a series of short waits, and this outlasts one of them.
 const quietWithin = 2 * time.Second
 
 // Reload applies what can change without a restart, and keeps the clients. It returns
@@ -21,7 +22,7 @@ const quietWithin = 2 * time.Second
 //
 // If cfg is not valid or the proxy is not running, Reload logs why, changes nothing and
 // returns nil. To learn of an invalid config beforehand, call cfg.Validate.
-func (srv *Server) Reload(cfg config.Config) (needRestart []string) {
+func (srv *Server) Reload(cfg Config) (needRestart []string) {
 	srv.reloading.Lock()
 	defer srv.reloading.Unlock()
 	if err := srv.checkReload(cfg); err != nil {
@@ -29,61 +30,114 @@ func (srv *Server) Reload(cfg config.Config) (needRestart []string) {
 		return nil
 	}
 	srv.warn(&cfg)
+
 	var moves bool
-	srv.driver.Do(func() { moves = srv.leadsElsewhere(&cfg.Upstream) })
-	for done, end := false, time.Now().Add(quietWithin); !done; time.Sleep(time.Millisecond) {
-		srv.driver.Do(func() {
-			if done = !moves || srv.frontend.Quiet() || time.Now().After(end); done {
-				needRestart = srv.apply(cfg, moves)
-			}
-		})
+	srv.driver.Do(func() {
+		moves = leadsElsewhere(&srv.frontend.Config().Upstream, &cfg.Upstream, srv.frontend.Router())
+	})
+	if moves {
+		srv.whenQuiet(func() { needRestart = srv.reloadElsewhere(cfg) })
+	} else {
+		srv.driver.Do(func() { needRestart = srv.reloadInPlace(cfg) })
 	}
 	return needRestart
 }
 
-// apply is a callback.
-func (srv *Server) apply(cfg config.Config, moves bool) (needRestart []string) {
-	read, running := cfg.Cache, srv.frontend.Config()
-	if kept := cfg.Cache.KeepOverrides(srv.lastRead, running.Cache); kept != nil {
-		srv.log.Warn("these settings keep the values from NEARSIDE CONFIG SET, since the file has not changed them", zap.Strings("keys", kept))
+// whenQuiet stops reading from the clients, and runs a callback once their commands in flight
+// have been answered, or after quietWithin. The callback has to resume the clients.
+func (srv *Server) whenQuiet(callback func()) {
+	deadline := time.Now().Add(quietWithin)
+	for {
+		var ready bool
+		srv.driver.Do(func() {
+			ready = srv.frontend.Quiet() || time.Now().After(deadline)
+			if ready {
+				callback()
+			}
+		})
+		if ready {
+			return
+		}
+		time.Sleep(time.Millisecond)
 	}
-	next, needRestart := running.Reloaded(cfg)
-	srv.lastRead = read
-	if moves {
-		srv.log.Info("the upstream has changed, so its connections are closed and the cache starts empty")
-		srv.frontend.Router().Close() // or the old server would be sent the new one's password
-	}
+}
+
+// reloadInPlace puts a config in force that keeps the connections to Redis. It is a callback.
+func (srv *Server) reloadInPlace(cfg Config) (needRestart []string) {
+	running := srv.frontend.Config()
+	next, needRestart := srv.takeReloadable(cfg)
 	srv.frontend.Configure(next)
-	if moves {
-		srv.frontend.Router().Restart()
-		srv.frontend.Resume()
-	}
 	for _, node := range srv.frontend.Router().Nodes() {
-		node.Reprobe() // a grant may have been added that nothing else would show
+		node.Reprobe() // a grant may have been added, which nothing else would show
 	}
-	if moves || !sameSentinels(&running.Upstream.Sentinel, &next.Upstream.Sentinel) {
+	if !sameSentinels(&running.Upstream.Sentinel, &next.Upstream.Sentinel) {
 		srv.finder.start(srv)
 	}
 	return needRestart
 }
 
-// leadsElsewhere reports whether the connections to Redis must go under new settings.
-// Other sentinels may name the same primary, and other seeds the same Cluster. It is a callback.
-func (srv *Server) leadsElsewhere(is *config.Upstream) bool {
-	was, router := &srv.frontend.Config().Upstream, srv.frontend.Router()
+// reloadElsewhere puts a config in force that leads to another Redis. It is a callback.
+func (srv *Server) reloadElsewhere(cfg Config) (needRestart []string) {
+	next, needRestart := srv.takeReloadable(cfg)
+	srv.log.Info("the upstream has changed, so its connections are closed and the cache starts empty")
+	router := srv.frontend.Router()
+	router.Close() // first, or the old server would be sent the new one's password
+	srv.frontend.Configure(next)
+	router.Restart()
+	srv.frontend.Resume()
+	srv.finder.start(srv)
+	return needRestart
+}
+
+// takeReloadable records cfg as the last that was read, and returns the running config with
+// all that a reload may take from it. It is a callback.
+func (srv *Server) takeReloadable(cfg Config) (next Config, needRestart []string) {
+	running := srv.frontend.Config()
+	asRead := cfg.Cache
+	kept := cfg.Cache.KeepOverrides(srv.lastRead, running.Cache)
+	srv.lastRead = asRead
+	if kept != nil {
+		srv.log.Warn("these settings keep the values from NEARSIDE CONFIG SET, since the file has not changed them",
+			zap.Strings("keys", kept))
+	}
+	return running.Reloaded(cfg)
+}
+
+// leadsElsewhere reports whether the connections to Redis have to be closed for new settings.
+func leadsElsewhere(running, next *config.Upstream, router *topology.Router) bool {
 	switch {
-	case (was.TLS == nil) != (is.TLS == nil), !maps.Equal(was.AddressMap, is.AddressMap), was.Sentinel.Name != is.Sentinel.Name:
+	case (running.TLS == nil) != (next.TLS == nil):
 		return true
-	case is.Sentinel.Name != "", was.Address == is.Address && slices.Equal(was.Seeds, is.Seeds):
+	case !maps.Equal(running.AddressMap, next.AddressMap):
+		return true
+	case running.Sentinel.Name != next.Sentinel.Name:
+		return true
+	case next.Sentinel.Name != "":
+		return false // other sentinels may name the same primary, and if not, that is a failover
+	case running.Address == next.Address && slices.Equal(running.Seeds, next.Seeds):
 		return false
 	case router.Known() && router.Topology().IsCluster():
-		return !slices.ContainsFunc(router.Topology().Primaries, func(n *upstream.Node) bool {
-			return n.Address == is.Address || slices.Contains(is.Seeds, n.Address.Addr)
-		})
+		return !namesAnyOf(next, router.Primaries()) // other seeds may lead to the same Cluster
 	}
 	return true
 }
 
-func sameSentinels(a, b *config.Sentinel) bool {
-	return a.Name == "" || (slices.Equal(a.Addresses, b.Addresses) && a.Username == b.Username && a.Password == b.Password && (a.TLS == nil) == (b.TLS == nil))
+func namesAnyOf(settings *config.Upstream, nodes []*upstream.Node) bool {
+	return slices.ContainsFunc(nodes, func(node *upstream.Node) bool {
+		return node.Address == settings.Address || slices.Contains(settings.Seeds, node.Address.Addr)
+	})
+}
+
+// sameSentinels reports whether the watcher of the sentinels, if there is one, can go on
+// under new settings for the same primary.
+func sameSentinels(running, next *config.Sentinel) bool {
+	switch {
+	case running.Name == "":
+		return true
+	case !slices.Equal(running.Addresses, next.Addresses):
+		return false
+	case running.Username != next.Username || running.Password != next.Password:
+		return false
+	}
+	return (running.TLS == nil) == (next.TLS == nil)
 }
