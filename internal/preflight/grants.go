@@ -1,151 +1,81 @@
 package preflight
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 	"strings"
 
 	"github.com/nearside/nearside/internal/dialect"
-	"github.com/nearside/nearside/internal/resp"
+	"github.com/nearside/nearside/upstream/discovery"
 )
 
-// grant is a command that the proxy sends of its own accord.
+// grant is the ACL's permission for a command that the proxy sends of its own accord.
 type grant struct {
-	rule    string
-	try     string
+	rule    string // as ACL SETUSER takes it
+	probe   string // a harmless use of the command
 	without Grade
-	purpose string
+	purpose string // completes "it is needed"
 }
 
-const toCache = "to cache for clients that log in as this user"
+const (
+	toCache        = "to cache for clients that log in as this user"
+	toTransactions = "to answer read-only transactions from the cache"
+)
 
-// sampled are the grants for a poll that the proxy can replace by sampling.
-var sampled = []string{"+info", "+acl|getuser"}
-
-const sampling = "until then, such a change shows only by sampling: one cached key of each key pattern and command is read again " +
-	"once a second, and a mismatch or a refusal empties that user's entries"
-
+// These are needed by each user as whom clients' commands run.
 var (
-	toTrack   = grant{"+client|tracking", "CLIENT TRACKING ON", Fail, toCache}
-	forEpochs = grant{"+cluster|info", "CLUSTER INFO", Warn, "to notice at once that a slot has been migrated atomically"}
-	forHashes = []grant{
-		{"+hpttl", "HPTTL nearside:probe FIELDS 1 f", Warn, "to cache hashes, whose fields can expire on this server"},
-		{"+hkeys", "HKEYS nearside:probe", Warn, "to cache reads of a whole hash"},
-	}
-	forApplications = []grant{
+	trackingGrant     = grant{"+client|tracking", "CLIENT TRACKING ON", Fail, toCache}
+	applicationGrants = []grant{
 		{"+ping", "PING", Fail, toCache},
 		{"+pttl", "PTTL nearside:probe", Fail, toCache},
 		{"+touch", "TOUCH nearside:probe", Warn, "to keep hot keys from being evicted upstream"},
 		{"+time", "TIME", Warn, "to order replies from different connections without a second round trip"},
 		{"+select", "SELECT 0", Warn, "to use any database but 0"},
 	}
-	// MULTI comes last, since a user without +exec could not leave it.
-	forTransactions = []grant{
-		{"+exec", "EXEC", Warn, "to answer read-only transactions from the cache"},
-		{"+multi", "MULTI", Warn, "to answer read-only transactions from the cache"},
+	fieldTTLGrants = []grant{
+		{"+hpttl", "HPTTL nearside:probe FIELDS 1 f", Warn, "to cache hashes, whose fields can expire on this server"},
+		{"+hkeys", "HKEYS nearside:probe", Warn, "to cache reads of a whole hash"},
 	}
-	forHousekeeping = []grant{
-		{"+info", "INFO commandstats", Warn, "to keep the tracking table within its budget, and to notice an outside SWAPDB"},
-		{"+acl|getuser", "ACL GETUSER default", Warn, "to answer TTL locally, to share entries between GET and MGET, and to notice ACL changes"},
+	atomicMigrationGrants = []grant{
+		{"+cluster|info", "CLUSTER INFO", Warn, "to notice at once that a slot has been migrated atomically"},
 	}
-	forClusters = []grant{
+	// MULTI is tried last of all, since a user without +exec could not leave it.
+	transactionGrants = []grant{
+		{"+exec", "EXEC", Warn, toTransactions},
+		{"+multi", "MULTI", Warn, toTransactions},
+	}
+)
+
+// These are needed by any one user. The proxy replaces the polls of pollGrants by sampling if it must.
+var (
+	pollGrants = []grant{
+		{
+			"+info", "INFO commandstats", Warn,
+			"to keep the tracking table within its budget, and to notice an outside SWAPDB",
+		},
+		{
+			"+acl|getuser", "ACL GETUSER default", Warn,
+			"to answer TTL locally, to share entries between GET and MGET, and to notice ACL changes",
+		},
+	}
+	clusterGrants = []grant{
 		{"+cluster|nodes", "CLUSTER NODES", Fail, "to follow the slots"},
 		{"+cluster|slots", "CLUSTER SLOTS", Warn, "to dial nodes as the Cluster prefers"},
 	}
-	role = grant{"+role", "ROLE", Warn, "to check that the sentinels name a primary"}
 )
 
-// tryHousekeeping tries each grant as the proxy does: with its own credentials, and
-// failing those with an application's. ROLE is asked before any client has come.
-func (n *node) tryHousekeeping() {
-	grants, first := forHousekeeping, n.sessions[0]
-	if n.inCluster {
-		grants = slices.Concat(grants, forClusters)
-	}
-	for _, g := range grants {
-		_, err := askAny(n.sessions, strings.Fields(g.try)...)
-		n.judge(g, "", first.user, err)
-	}
-	if n.run.config.Upstream.Sentinel.Name == "" {
-		return
-	}
-	if !first.own {
-		if first = (session{Client: n.reach(false), user: "default"}); first.Client == nil {
-			return
-		}
-	}
-	_, err := first.Do(role.try)
-	n.judge(role, "", first.user, err)
-}
+// roleGrant is needed by the user under upstream.
+var roleGrant = grant{"+role", "ROLE", Warn, "to check that the sentinels name a primary"}
 
-func (n *node) tryApplication(s session) {
-	whose := ""
-	if len(n.run.users) > 0 {
-		whose = fmt.Sprintf(" for %q", s.user)
-	}
-	grants := forApplications
-	if s.serverHas("HPTTL") {
-		grants = slices.Concat(grants, forHashes)
-	}
-	if n.inCluster && dialect.MigratesAtomically(n.hello) {
-		grants = append(slices.Clone(grants), forEpochs)
-	}
-	if n.hello != nil {
-		_, err := s.Do(strings.Fields(toTrack.try)...)
-		if refused(err) {
-			n.untracked("grant "+toTrack.rule+whose, err, toTrack.remedy(s.user, err))
-		} else {
-			n.judge(toTrack, whose, s.user, err)
-			_, _ = s.Do("CLIENT", "TRACKING", "OFF") // or Redis would remember the probe's key
-		}
-	}
-	for _, g := range slices.Concat(grants, forTransactions) {
-		_, err := s.Do(strings.Fields(g.try)...)
-		if n.judge(g, whose, s.user, err); err != nil && !refused(err) {
-			return
-		}
-	}
-}
+func (g grant) args() []string  { return strings.Fields(g.probe) }
+func (g grant) subject() string { return "grant " + g.rule }
 
-// serverHas reports whether the server knows a command. It is sent without its arguments,
-// so it never runs.
-func (s session) serverHas(command string) bool {
-	_, err := s.Do(command)
-	return !hasCode(err, "ERR") || !strings.Contains(err.Error(), "unknown command")
-}
-
-// checkFieldTTLs warns of a server whose hash fields can expire, and that cannot say when.
-func (n *node) checkFieldTTLs() {
-	s := n.sessions[0]
-	if s.serverHas("HPTTL") || !s.serverHas("HEXPIRE") {
-		return
+// finding judges the outcome of the grant's probe. user is the one to give a missing grant to.
+func (g grant) finding(user string, err error) Finding {
+	if showsGrant(err) {
+		return Finding{Grade: OK, Subject: g.subject(), Detail: "needed " + g.purpose}
 	}
-	n.add(Warn, "hashes", "the server has HEXPIRE and no HPTTL, so a field could expire unseen, and hashes are not cached",
-		"have HPTTL enabled on the server, if it has that command")
-}
-
-// askAny returns the first reply that is no refusal, or else the first refusal.
-func askAny(sessions []session, args ...string) (_ resp.Reply, refusal error) {
-	for _, s := range sessions {
-		reply, err := s.Do(args...)
-		if !refused(err) {
-			return reply, err
-		}
-		refusal = cmp.Or(refusal, err)
-	}
-	return nil, refusal
-}
-
-func (n *node) judge(g grant, whose, user string, err error) {
-	// Redis checks the grant first, so a redirect, a refusal of the probe's key alone
-	// and a complaint about a missing MULTI all show that the command is allowed.
-	if err == nil || hasCode(err, "MOVED", "ASK", "CLUSTERDOWN", "WRONGTYPE") ||
-		(hasCode(err, "NOPERM") && strings.Contains(err.Error(), "to access")) || strings.Contains(err.Error(), "EXEC without MULTI") {
-		n.add(OK, "grant "+g.rule+whose, "needed "+g.purpose, "")
-	} else {
-		n.add(g.without, "grant "+g.rule+whose, err.Error(), g.remedy(user, err))
-	}
+	return Finding{Grade: g.without, Subject: g.subject(), Detail: err.Error(), Remedy: g.remedy(user, err)}
 }
 
 func (g grant) remedy(user string, err error) string {
@@ -159,18 +89,115 @@ func (g grant) remedy(user string, err error) string {
 		how = "have the command enabled on the server"
 	}
 	remedy := fmt.Sprintf("it is needed %s: %s", g.purpose, how)
-	if slices.Contains(sampled, g.rule) {
-		remedy += "; " + sampling
+	if slices.Contains(pollGrants, g) {
+		remedy += "; until then, such a change shows only by sampling: " +
+			"one cached key of each key pattern and command is read again once a second, " +
+			"and a mismatch or a refusal empties that user's entries"
 	}
 	return remedy
 }
 
-// untracked records a refusal that rules out tracking.
-func (n *node) untracked(subject string, err error, remedy string) {
-	if grade := n.run.gradeIfCachedOnly(isTimed); grade == OK {
-		n.add(OK, subject, "not needed with consistency: timed ("+err.Error()+")", "")
-	} else {
-		n.add(grade, subject, err.Error(), remedy+"; or set consistency: timed under cache, which needs no tracking, "+
-			"but may show others' writes up to max-staleness late, and so is not for locks or what they guard")
+// showsGrant reports whether the outcome of a probe shows that the user may run its command.
+// Redis checks that first, so some errors do.
+func showsGrant(err error) bool {
+	switch {
+	case err == nil:
+		return true
+	case hasCode(err, "MOVED", "ASK", "CLUSTERDOWN", "WRONGTYPE"):
+		return true // Redis has got as far as the key
+	case hasCode(err, "NOPERM"):
+		return strings.Contains(err.Error(), "to access") // only the probe's key is denied
 	}
+	return strings.Contains(err.Error(), "EXEC without MULTI")
+}
+
+// checkHousekeepingGrants tries each grant as the proxy does: with its own credentials, and
+// failing those with an application's.
+func checkHousekeepingGrants(srv *server) {
+	grants := pollGrants
+	if srv.inCluster {
+		grants = slices.Concat(grants, clusterGrants)
+	}
+	for _, g := range grants {
+		_, err := srv.askAnyUser(g.args()...)
+		srv.findings = append(srv.findings, g.finding(srv.sessions[0].name(), err))
+	}
+}
+
+// checkRoleGrant tries ROLE, which the proxy sends before any client has come, and so never
+// with an application's credentials.
+func checkRoleGrant(srv *server) {
+	if !srv.usesSentinels() {
+		return
+	}
+	s := srv.sessions[0]
+	if !s.isOwn {
+		s = session{conn: dial(srv.driver, srv.target())}
+		defer s.close()
+	}
+	_, err := s.do(roleGrant.args()...)
+	if isDialFailure(err) {
+		srv.addUnreachable(err)
+		return
+	}
+	srv.findings = append(srv.findings, roleGrant.finding(s.name(), err))
+}
+
+// checkApplicationGrants tries what the proxy sends on a user's shared connection.
+func checkApplicationGrants(srv *server, s session) {
+	forWhom := "" // the end of each finding's subject
+	if len(srv.users) > 0 {
+		forWhom = fmt.Sprintf(" for %q", s.name())
+	}
+	grants := applicationGrants
+	if serverHas(s.conn, "HPTTL") {
+		grants = slices.Concat(grants, fieldTTLGrants)
+	}
+	if srv.inCluster && dialect.MigratesAtomically(srv.hello) {
+		grants = slices.Concat(grants, atomicMigrationGrants)
+	}
+
+	if srv.hello != nil {
+		checkTrackingGrant(srv, s, forWhom)
+	}
+	for _, g := range slices.Concat(grants, transactionGrants) {
+		_, err := s.do(g.args()...)
+		finding := g.finding(s.name(), err)
+		finding.Subject += forWhom
+		srv.findings = append(srv.findings, finding)
+		if !discovery.Answered(err) {
+			return // the connection has closed
+		}
+	}
+}
+
+func checkTrackingGrant(srv *server, s session, forWhom string) {
+	_, err := s.do(trackingGrant.args()...)
+	if isRefusal(err) {
+		srv.addNoTracking(trackingGrant.subject()+forWhom, err, trackingGrant.remedy(s.name(), err))
+		return
+	}
+	finding := trackingGrant.finding(s.name(), err)
+	finding.Subject += forWhom
+	srv.findings = append(srv.findings, finding)
+	_, _ = s.do("CLIENT", "TRACKING", "OFF") // or Redis would track the key of the probes that follow
+}
+
+// checkFieldTTLs warns of a server whose hash fields can expire, and that cannot say when.
+func checkFieldTTLs(srv *server) {
+	c := srv.sessions[0].conn
+	if serverHas(c, "HPTTL") || !serverHas(c, "HEXPIRE") {
+		return
+	}
+	srv.findings.add(Warn, "hashes",
+		"the server has HEXPIRE and no HPTTL, so a field could expire unseen, and hashes are not cached",
+		"have HPTTL enabled on the server, if it has that command")
+}
+
+// serverHas reports whether the server knows a command. The command is sent without its
+// arguments, so it never runs.
+func serverHas(c *conn, command string) bool {
+	_, err := c.do(command)
+	unknown := hasCode(err, "ERR") && strings.Contains(err.Error(), "unknown command")
+	return !unknown
 }

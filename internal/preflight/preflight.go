@@ -1,162 +1,186 @@
-// Package preflight tries an upstream as the proxy would use it, and says how to
-// mend what fails. It finds and dials the primaries with the proxy's own code. It
-// writes nothing, reads no key's value, and prints no password.
+// Package preflight is nearside check --connect. It tries an upstream as the proxy would use
+// it, and says how to mend what fails.
+//
+// It finds, dials and identifies the servers with the proxy's own code, so that the two cannot
+// disagree. It writes nothing, reads no key's value, and prints no password. Checking the
+// config file itself is left to package config.
 package preflight
 
 import (
-	"context"
 	"fmt"
-	"slices"
 	"strings"
 
 	"go.uber.org/zap"
 
 	"github.com/nearside/nearside/internal/config"
+	"github.com/nearside/nearside/internal/netio"
 	"github.com/nearside/nearside/upstream/discovery"
 	"github.com/nearside/nearside/upstream/topology"
 )
 
-// run is one pass over an upstream.
-type run struct {
-	ctx      context.Context
-	config   *config.Config
-	users    []discovery.Login
-	findings []Finding
+// setup is what every check needs. It does not change.
+type setup struct {
+	driver *netio.Driver
+	config *config.Config
+	users  []discovery.Login // the application's
 }
 
-// Run is Check with the default settings of the cache.
-func Run(u config.Upstream, users ...discovery.Login) []Finding {
-	cfg := config.Default()
-	cfg.Upstream = u
-	return Check(cfg, users...)
+func (s setup) usesSentinels() bool { return s.config.Upstream.Sentinel.Name != "" }
+
+// checker is one pass over an upstream.
+type checker struct {
+	setup
+	findings findings
 }
 
-// Check makes the checks in order, and stops at one that the rest depend on. The
-// users are the application's; without any, the one under upstream stands for them.
+// Check makes the checks in order, and stops at a failure that the rest depend on. The
+// users are the application's. Without any, the one under upstream stands for them.
 func Check(cfg config.Config, users ...discovery.Login) []Finding {
-	ctx, cancel := context.WithCancel(context.Background())
-	defer cancel() // which closes every connection
-	r := &run{ctx: ctx, config: &cfg, users: users}
-	addresses := []config.Address{cfg.Upstream.Address}
-	for _, seed := range cfg.Upstream.Seeds {
+	driver := netio.New(zap.NewNop())
+	defer driver.Close() // which closes every connection
+	c := &checker{setup: setup{driver: driver, config: &cfg, users: users}}
+
+	first := c.openFirst(c.findServers())
+	switch {
+	case first == nil:
+	case first.inCluster:
+		c.examineCluster()
+	default:
+		first.examine()
+		c.findings = append(c.findings, first.findings...)
+	}
+	return c.findings
+}
+
+func tcp(hostPort string) config.Address { return config.Address{Network: "tcp", Addr: hostPort} }
+
+// findServers returns the addresses that the proxy would begin with.
+func (c *checker) findServers() []config.Address {
+	if c.usesSentinels() {
+		return c.askSentinels()
+	}
+	addresses := []config.Address{c.config.Upstream.Address}
+	for _, seed := range c.config.Upstream.Seeds {
 		addresses = append(addresses, tcp(seed))
 	}
-	if cfg.Upstream.Sentinel.Name != "" {
-		addresses = r.askSentinels()
-	}
-	switch n := r.enter(addresses); {
-	case n == nil:
-	case n.inCluster:
-		r.examineCluster()
-	default:
-		n.examine()
-		r.findings = append(r.findings, n.findings...)
-	}
-	return r.findings
+	return addresses
 }
 
-func tcp(address string) config.Address { return config.Address{Network: "tcp", Addr: address} }
-
-func (r *run) add(grade Grade, subject, detail, remedy string) {
-	r.findings = append(r.findings, Finding{grade, subject, detail, remedy})
-}
-
-// askSentinels returns the primary that the proxy would follow, if any sentinel names one.
-func (r *run) askSentinels() []config.Address {
-	answers, primary := discovery.AskSentinels(r.ctx, &r.config.Upstream)
-	for _, a := range answers {
-		if a.Err != nil {
-			r.add(Warn, "sentinel "+a.Sentinel, a.Err.Error(), discovery.SentinelRemedy(a.Err))
-		} else {
-			r.add(OK, "sentinel "+a.Sentinel, "the primary is "+a.Primary, "")
+// askSentinels returns the primary that a new proxy would follow, if any sentinel names one.
+func (c *checker) askSentinels() []config.Address {
+	settings := &c.config.Upstream
+	var views []discovery.Opinion
+	for _, address := range settings.Sentinel.Addresses {
+		view, err := await(c.driver, func(done func(discovery.Opinion, error)) {
+			discovery.AskSentinel(c.driver, settings, address, done)
+		})
+		if err != nil {
+			c.findings.add(Warn, "sentinel "+address, err.Error(), discovery.SentinelRemedy(err))
+			continue
 		}
+		c.findings.ok("sentinel "+address, "the primary is "+view.Primary)
+		views = append(views, view)
 	}
+
+	var ranker discovery.Follower
+	primary := ranker.Choose(views, len(settings.Sentinel.Addresses))
 	if primary == "" {
-		r.add(Fail, "sentinel", "none names a primary", "mend at least one of the above")
+		c.findings.add(Fail, "sentinel", "none names a primary", "mend at least one of the above")
 		return nil
 	}
 	return []config.Address{tcp(primary)}
 }
 
-// enter returns the first server that lets the proxy in. One is enough, so the
-// failures before it become warnings.
-func (r *run) enter(addresses []config.Address) *node {
-	start := len(r.findings)
+// openFirst returns the first server that lets the proxy in, or nil. One is enough, so if
+// there is one, the failures before it become warnings.
+func (c *checker) openFirst(addresses []config.Address) *server {
+	var earlier findings
 	for _, address := range addresses {
-		n := &node{run: r, address: address}
-		entered := n.open()
-		for i := start; entered && i < len(r.findings); i++ {
-			r.findings[i].Grade = min(r.findings[i].Grade, Warn)
+		srv := &server{setup: c.setup, address: address}
+		opened := srv.open()
+		if !opened {
+			earlier = append(earlier, srv.findings...)
+			continue
 		}
-		if r.findings, n.findings = append(r.findings, n.findings...), nil; entered {
-			return n
+		for _, finding := range earlier {
+			finding.Grade = min(finding.Grade, Warn)
+			c.findings = append(c.findings, finding)
 		}
+		c.findings = append(c.findings, srv.findings...)
+		srv.findings = nil
+		return srv
 	}
+	c.findings = append(c.findings, earlier...)
 	return nil
 }
 
-// examineCluster examines every primary. What is well on all of them is said once.
-func (r *run) examineCluster() {
-	view := r.awaitView()
+// examineCluster examines every primary. A fault is reported for each primary that has it,
+// and what is well on all of them is said once.
+func (c *checker) examineCluster() {
+	view := c.describeCluster()
 	if view.Problem != "" {
-		r.add(Fail, "Cluster", view.Problem, "see to that, and to what redis-cli --cluster check reports")
+		problem := strings.TrimPrefix(view.Problem, discovery.NoHitsBecause)
+		c.findings.add(Fail, "Cluster", problem, "see to that, and to what redis-cli --cluster check reports")
 	}
-	var well []Finding
-	unwell := map[string]bool{}
-	for _, m := range view.Members {
-		if len(m.Slots) == 0 {
-			continue
-		}
-		n := &node{run: r, address: tcp(m.Address), announced: true}
-		if n.open() {
-			r.add(OK, "primary "+m.Address, "logged in at "+r.config.Upstream.Target(n.address).Addr, "")
-			n.findings = slices.DeleteFunc(n.findings, func(f Finding) bool { return f.Grade == OK })
-			n.examine()
-			well = append(well, n.findings...)
-		}
-		for _, f := range n.findings {
-			if f.Grade != OK {
-				unwell[f.Subject] = true
-				r.add(f.Grade, f.Subject+" on "+m.Address, f.Detail, f.Remedy)
-			}
+
+	var all findings
+	for _, member := range view.Members {
+		if len(member.Slots) > 0 {
+			all = append(all, c.examinePrimary(member.Address)...)
 		}
 	}
-	for _, f := range well {
-		if !unwell[f.Subject] && !slices.ContainsFunc(r.findings, func(said Finding) bool { return said.Subject == f.Subject }) {
-			r.findings = append(r.findings, f)
+	faults := all.faults()
+	for _, finding := range all {
+		if !faults.mentions(finding.Subject) && !c.findings.mentions(finding.Subject) {
+			c.findings = append(c.findings, finding)
 		}
 	}
 }
 
-// awaitView follows the Cluster until it has been described twice, since the first
-// round asks only the configured addresses, or until it is clear why it is not.
-func (r *run) awaitView() topology.View {
-	u := &r.config.Upstream
-	ctx, cancel := context.WithTimeout(r.ctx, 4*u.Timeout)
-	defer cancel()
-	views := make(chan topology.View)
-	wake := discovery.FollowCluster(ctx, func() *config.Config { return r.config }, zap.NewNop(),
-		func() []discovery.Login { return slices.Concat([]discovery.Login{discovery.OwnLogin(u)}, r.users) },
-		func(v topology.View) {
-			select {
-			case views <- v:
-			case <-ctx.Done():
+// examinePrimary reports the faults of one of a Cluster's primaries under its address. It
+// returns them without the address, together with what the examination has found well.
+func (c *checker) examinePrimary(address string) findings {
+	srv := &server{setup: c.setup, address: tcp(address), announced: true}
+	opened := srv.open()
+	srv.findings = srv.findings.faults() // one line stands for a login that went well
+	if opened {
+		c.findings.ok("primary "+address, "logged in at "+srv.target().Addr)
+		srv.examine()
+	}
+	for _, fault := range srv.findings.faults() {
+		fault.Subject += " on " + address
+		c.findings = append(c.findings, fault)
+	}
+	return srv.findings
+}
+
+// describeCluster polls the Cluster until it has been described twice, since the first round
+// asks only the configured addresses, or until it is clear why it is not described.
+func (c *checker) describeCluster() topology.View {
+	settings := &c.config.Upstream
+	timeout := 4 * settings.Timeout
+	env := discovery.Env{Host: c.driver, Log: zap.NewNop(), Config: func() *config.Config { return c.config }}
+	logins := func() []discovery.Login { return append([]discovery.Login{discovery.OwnLogin(settings)}, c.users...) }
+
+	view, _ := await(c.driver, func(done func(topology.View, error)) {
+		best := topology.View{Problem: fmt.Sprintf("no node has answered CLUSTER NODES in %v", timeout)}
+		var watcher *discovery.ClusterWatcher
+		deadline := c.driver.After(timeout, func() {
+			watcher.Stop()
+			done(best, nil)
+		})
+		watcher = discovery.WatchCluster(env, logins, func(view topology.View) {
+			described := len(view.Members) > 0
+			switch {
+			case view.Problem != "", described && len(best.Members) > 0:
+				deadline.Stop()
+				watcher.Stop()
+				done(view, nil)
+			case described:
+				best = view
+				watcher.PollSoon()
 			}
 		})
-	best := topology.View{Problem: fmt.Sprintf("no node has answered CLUSTER NODES in %v", 4*u.Timeout)}
-	for {
-		select {
-		case v := <-views:
-			if v.Problem != "" || (len(v.Members) > 0 && len(best.Members) > 0) {
-				v.Problem = strings.TrimPrefix(v.Problem, "nothing is served from the cache, because ")
-				return v
-			}
-			if len(v.Members) > 0 {
-				best = v
-				wake()
-			}
-		case <-ctx.Done():
-			return best
-		}
-	}
+	})
+	return view
 }

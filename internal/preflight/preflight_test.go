@@ -22,6 +22,13 @@ func upstreamAt(address string) config.Upstream {
 	return u
 }
 
+// checkUpstream is Check with the default settings of the cache.
+func checkUpstream(u config.Upstream, users ...discovery.Login) []Finding {
+	cfg := config.Default()
+	cfg.Upstream = u
+	return Check(cfg, users...)
+}
+
 // expect checks the worst grade, and that some finding holds each text. A text may
 // have gaps, written "…". No finding may hold the password hunter2.
 func expect(t *testing.T, findings []Finding, worst Grade, texts ...string) {
@@ -58,13 +65,13 @@ func TestEachMissingGrantShowsAloneWithItsRemedy(t *testing.T) {
 	u.Username, u.Password = "app", "hunter2"
 	for command, grade := range grades {
 		redistest.Dial(t, server.Addr).Run("ACL SETUSER app reset on >hunter2 ~app:* +@all -" + command)
-		findings := Run(u)
+		findings := checkUpstream(u)
 		expect(t, findings, grade, "grant +"+command+"…ACL SETUSER app +"+command, "round trip")
 		if faults := slices.DeleteFunc(findings, func(f Finding) bool { return f.Grade == OK }); len(faults) != 1 {
 			t.Errorf("without %s the faults are %v", command, faults)
 		}
 	}
-	expect(t, Run(upstreamAt(server.Addr)), OK, "ok    grant +client|tracking")
+	expect(t, checkUpstream(upstreamAt(server.Addr)), OK, "ok    grant +client|tracking")
 	if keys, tracked := server.Do("DBSIZE").Int(), server.Do("INFO").Info("tracking_total_keys"); keys != 0 || tracked != "0" {
 		t.Errorf("the check left %d keys, and %s tracked", keys, tracked)
 	}
@@ -74,14 +81,14 @@ func TestEveryUserIsTriedAndHousekeepingBorrowsFromThem(t *testing.T) {
 	t.Parallel()
 	server := redistest.Start(t, "requirepass other", "user good on >hunter2 ~* +@all", "user weak on >hunter2 ~* +@all -pttl -info", "user house on >hunter2 +info +acl")
 	u, good, weak := upstreamAt(server.Addr), discovery.Login{User: "good", Password: "hunter2"}, discovery.Login{User: "weak", Password: "hunter2"}
-	expect(t, Run(u), Fail, "FAIL  credentials…upstream.password")
-	expect(t, Run(u, good), OK, `ok    grant +pttl for "good"`)
-	expect(t, Run(u, weak, good), Fail, `FAIL  grant +pttl for "weak"`, `ok    grant +pttl for "good"`, "ok    grant +info")
-	expect(t, Run(u, discovery.Login{User: "weak", Password: "hunter2!"}, good), Fail, `FAIL  credentials of "weak"`, `ok    grant +pttl for "good"`)
+	expect(t, checkUpstream(u), Fail, "FAIL  credentials…upstream.password")
+	expect(t, checkUpstream(u, good), OK, `ok    grant +pttl for "good"`)
+	expect(t, checkUpstream(u, weak, good), Fail, `FAIL  grant +pttl for "weak"`, `ok    grant +pttl for "good"`, "ok    grant +info")
+	expect(t, checkUpstream(u, discovery.Login{User: "weak", Password: "hunter2!"}, good), Fail, `FAIL  credentials of "weak"`, `ok    grant +pttl for "good"`)
 	u.Username, u.Password = "house", "hunter2"
-	expect(t, Run(u, good), OK)
+	expect(t, checkUpstream(u, good), OK)
 	u.LoginClients = true
-	expect(t, Run(u, good), Fail, `FAIL  grant +pttl for "house"`)
+	expect(t, checkUpstream(u, good), Fail, `FAIL  grant +pttl for "house"`)
 }
 
 func TestALoneWordInTheURLIsOnlyEverAPassword(t *testing.T) {
@@ -92,7 +99,7 @@ func TestALoneWordInTheURLIsOnlyEverAPassword(t *testing.T) {
 		if err := cfg.SetUpstream("redis://hunter2@" + server.Addr); err != nil {
 			t.Fatal(err)
 		}
-		expect(t, Run(cfg.Upstream), grade, "credentials")
+		expect(t, checkUpstream(cfg.Upstream), grade, "credentials")
 		c := redistest.Dial(t, server.Addr)
 		c.Run("AUTH " + password)
 		if log := c.Do("ACL", "LOG").String(); strings.Contains(log, "hunter2") {
@@ -149,7 +156,7 @@ func TestTheTopologyIsDecidedByTrying(t *testing.T) {
 	t.Parallel()
 	r := startFramedRelay(t)
 	r.SetInHello("mode", "cluster")
-	expect(t, Run(upstreamAt(r.Addr)), OK, "topology: one server…says cluster")
+	expect(t, checkUpstream(upstreamAt(r.Addr)), OK, "topology: one server…says cluster")
 
 	cfg := config.Default()
 	node := redistest.Start(t, "cluster-enabled yes", `rename-command HELLO ""`, `rename-command INFO ""`)
@@ -165,13 +172,13 @@ func TestFieldsThatCanExpireUnseenGetAWarning(t *testing.T) {
 	if !redistest.AtLeast(7, 4) {
 		setting = "rename-command HSETNX HEXPIRE" // only the name is tried
 	}
-	expect(t, Run(upstreamAt(redistest.Start(t, setting).Addr)), Warn, "warn  hashes…HEXPIRE and no HPTTL")
+	expect(t, checkUpstream(upstreamAt(redistest.Start(t, setting).Addr)), Warn, "warn  hashes…HEXPIRE and no HPTTL")
 }
 
 func TestAPollThatIsRefusedIsSaidToBeReplacedBySamples(t *testing.T) {
 	t.Parallel()
 	server := redistest.Start(t, "user default on nopass ~* +@all -info -acl")
-	expect(t, Run(upstreamAt(server.Addr)), Warn, "grant +info…SWAPDB…once a second", "grant +acl|getuser…ACL changes…once a second")
+	expect(t, checkUpstream(upstreamAt(server.Addr)), Warn, "grant +info…SWAPDB…once a second", "grant +acl|getuser…ACL changes…once a second")
 }
 
 func tlsSettings(port int, c redistest.Certificate) []string {
@@ -186,7 +193,7 @@ func TestEachTLSFailureNamesItsSetting(t *testing.T) {
 		u := upstreamAt(redistest.Loopback(port))
 		u.TLS = certificate.Client.Clone()
 		change(&u)
-		return Run(u)
+		return checkUpstream(u)
 	}
 	expect(t, check(func(*config.Upstream) {}), OK, "certificate verified")
 	expect(t, check(func(u *config.Upstream) { u.TLS.InsecureSkipVerify = true }), Warn, "not verified")
@@ -204,17 +211,17 @@ func TestEveryPrimaryOfAClusterIsTried(t *testing.T) {
 		node.Do("ACL", "SETUSER", "app", "on", ">hunter2", "~*", "+@all")
 	}
 	u, app, dead := upstreamAt(nodes[0].Addr), discovery.Login{User: "app", Password: "hunter2"}, redistest.Loopback(redistest.FreePort())
-	expect(t, Run(u, app), OK, "ok    primary "+nodes[2].Addr, "ok    grant +cluster|nodes", "ok    grant +cluster|slots", "round trip")
+	expect(t, checkUpstream(u, app), OK, "ok    primary "+nodes[2].Addr, "ok    grant +cluster|nodes", "ok    grant +cluster|slots", "round trip")
 	seeded := upstreamAt(dead)
 	seeded.Seeds = []string{nodes[1].Addr}
-	expect(t, Run(seeded), Warn, "warn  reachability", "ok    primary "+nodes[0].Addr)
+	expect(t, checkUpstream(seeded), Warn, "warn  reachability", "ok    primary "+nodes[0].Addr)
 	nodes[1].Do("ACL", "SETUSER", "app", "-pttl")
 	nodes[2].Do("ACL", "DELUSER", "app")
-	expect(t, Run(u, app), Fail, `FAIL  grant +pttl for "app" on `+nodes[1].Addr, `FAIL  credentials of "app" on `+nodes[2].Addr)
+	expect(t, checkUpstream(u, app), Fail, `FAIL  grant +pttl for "app" on `+nodes[1].Addr, `FAIL  credentials of "app" on `+nodes[2].Addr)
 	u.AddressMap = map[string]string{nodes[2].Addr: dead}
-	expect(t, Run(u), Fail, "FAIL  reachability on "+nodes[2].Addr+"…upstream.address-map")
+	expect(t, checkUpstream(u), Fail, "FAIL  reachability on "+nodes[2].Addr+"…upstream.address-map")
 	nodes[0].Do("ACL", "SETUSER", "app", "-cluster")
-	expect(t, Run(upstreamAt(nodes[0].Addr), app), Fail, "FAIL…+cluster|nodes")
+	expect(t, checkUpstream(upstreamAt(nodes[0].Addr), app), Fail, "FAIL…+cluster|nodes")
 }
 
 func TestAClustersCertificateNeedNameOnlyTheConfiguredHost(t *testing.T) {
@@ -224,7 +231,7 @@ func TestAClustersCertificateNeedNameOnlyTheConfiguredHost(t *testing.T) {
 	node.Do("CLUSTER", "ADDSLOTS", "0")
 	u := upstreamAt(redistest.Loopback(port))
 	u.TLS, u.AddressMap = certificate.Client, map[string]string{"127.0.0.2": u.Address.Addr}
-	expect(t, Run(u), OK, "ok    primary 127.0.0.2:…logged in at "+u.Address.Addr)
+	expect(t, checkUpstream(u), OK, "ok    primary 127.0.0.2:…logged in at "+u.Address.Addr)
 }
 
 func TestSentinelsLeadToThePrimary(t *testing.T) {
@@ -233,19 +240,19 @@ func TestSentinelsLeadToThePrimary(t *testing.T) {
 	sentinel := redistest.StartSentinel(t, primary, "requirepass hunter2")
 	u := upstreamAt(dead)
 	u.Sentinel = config.Sentinel{Name: "main", Addresses: []string{sentinel.Addr}}
-	expect(t, Run(u), Fail, "password under upstream.sentinel")
+	expect(t, checkUpstream(u), Fail, "password under upstream.sentinel")
 	u.Sentinel.Password = "hunter2"
-	expect(t, Run(u), OK, "the primary is "+primary.Addr, "ok    grant +role")
-	expect(t, Run(u, discovery.Login{User: "house"}), OK, "ok    grant +role")
+	expect(t, checkUpstream(u), OK, "the primary is "+primary.Addr, "ok    grant +role")
+	expect(t, checkUpstream(u, discovery.Login{User: "house"}), OK, "ok    grant +role")
 	u.Username = "house"
-	expect(t, Run(u), Warn, "ACL SETUSER house +role")
+	expect(t, checkUpstream(u), Warn, "ACL SETUSER house +role")
 	primary.Do("REPLICAOF", "127.0.0.1", fmt.Sprint(redistest.Start(t).Port))
-	expect(t, Run(u), Fail, "not a primary")
+	expect(t, checkUpstream(u), Fail, "not a primary")
 	u.Sentinel.TLS, u.Timeout = &tls.Config{MinVersion: tls.VersionTLS12}, time.Second
-	expect(t, Run(u), Fail, "warn  sentinel…does not seem to speak TLS")
+	expect(t, checkUpstream(u), Fail, "warn  sentinel…does not seem to speak TLS")
 	u = upstreamAt(sentinel.Addr)
 	u.Password = "hunter2"
-	expect(t, Run(u), Fail, "this is a sentinel")
+	expect(t, checkUpstream(u), Fail, "this is a sentinel")
 }
 
 func TestALitteredTrackingTableShowsAndItsRemedyWorks(t *testing.T) {
@@ -261,13 +268,13 @@ func TestALitteredTrackingTableShowsAndItsRemedyWorks(t *testing.T) {
 		return c
 	}
 	track(1000).Close()
-	expect(t, Run(upstreamAt(server.Addr)), Warn, "1000 keys, near the 1100")
+	expect(t, checkUpstream(upstreamAt(server.Addr)), Warn, "1000 keys, near the 1100")
 	server.Do("CONFIG", "SET", "tracking-table-max-keys", "1000000")
 	server.Do("CONFIG", "SET", "maxmemory", "16mb")
 	for range 15 {
 		track(1000).Close()
 	}
-	findings := Run(upstreamAt(server.Addr))
+	findings := checkUpstream(upstreamAt(server.Addr))
 	expect(t, findings, Warn, "which is spent")
 	remedy := regexp.MustCompile(`set tracking-table-max-keys to (\d+)`).FindStringSubmatch(fmt.Sprint(findings))
 	if remedy == nil {
@@ -276,7 +283,7 @@ func TestALitteredTrackingTableShowsAndItsRemedyWorks(t *testing.T) {
 	track(1) // Redis trims the table only while some connection tracks
 	server.Do("CONFIG", "SET", "tracking-table-max-keys", remedy[1])
 	redistest.Eventually(t, "the table is trimmed", func() bool { return server.Do("INFO").Info("tracking_total_keys") == remedy[1] })
-	if after := fmt.Sprint(Run(upstreamAt(server.Addr))); strings.Contains(after, "to mend: on Redis") {
+	if after := fmt.Sprint(checkUpstream(upstreamAt(server.Addr))); strings.Contains(after, "to mend: on Redis") {
 		t.Errorf("the remedy has left %s", after)
 	}
 }

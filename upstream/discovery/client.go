@@ -1,117 +1,141 @@
-// Package discovery finds the primaries: the one that a group of sentinels names,
-// or those of a Cluster. It asks from goroutines and connections of its own, and
-// tells what it learns to a callback, one call at a time. Addresses are reported as
-// they are announced. What a change means for the cache is left to the caller.
 package discovery
 
 import (
-	"context"
-	"crypto/tls"
-	"fmt"
-	"net"
-	"regexp"
+	"cmp"
 	"slices"
 	"strings"
 	"time"
 
-	"github.com/nearside/nearside/internal/config"
 	"github.com/nearside/nearside/internal/resp"
 	"github.com/nearside/nearside/internal/wire"
 )
 
-// maxReply is far more than CLUSTER NODES takes for the largest Cluster.
-const maxReply = 16 << 20
+// loginRetry is how long a list of logins is left alone after all of them were refused.
+const loginRetry = time.Second
 
-// Client is a connection used in lockstep: one command, then its reply.
-type Client struct {
-	net.Conn
-	to      wire.Target
-	detach  func() bool // from the context
-	in      []byte
-	scanner resp.Scanner
+// client sends commands to one server, one at a time, under whichever of several logins may
+// run them. Each refusal is an entry in Redis's ACL LOG, so it remembers them.
+type client struct {
+	host wire.Host
+	conn lazyConn
+
+	refused map[string]refusedLogins // by command
+	denials *denials                 // nil if what the ACL has denied is tried again like any other refusal
+	replay  timer                    // delivers a remembered denial in place of a reply
 }
 
-// Refusal is an error reply, without any argument or user's name that it quoted.
-type Refusal string
-
-var quoted = regexp.MustCompile(`(?s), with args beginning.*|(User) \S+( has )`)
-
-func (r Refusal) Error() string { return string(r) }
-
-// Lasting reports whether the login or the command is at fault, and not a state of
-// the server such as BUSY.
-func (r Refusal) Lasting() bool {
-	code, text, _ := strings.Cut(string(r), " ")
-	return slices.Contains([]string{"NOPERM", "NOAUTH", "WRONGPASS", "ERR"}, code) && !strings.HasPrefix(text, "max number")
+// refusedLogins have all been refused one command.
+type refusedLogins struct {
+	logins []Login
+	until  time.Duration // when they may be tried again
+	err    error         // the first refusal
 }
 
-// Dial connects. The connection is closed when ctx ends.
-func Dial(ctx context.Context, to wire.Target) (*Client, error) {
-	dialling, cancel := context.WithTimeout(ctx, to.Timeout)
-	defer cancel()
-	conn, err := new(net.Dialer).DialContext(dialling, to.Network, to.Addr)
-	if err != nil {
-		return nil, err
+func newClient(host wire.Host) *client {
+	return &client{host: host, conn: lazyConn{host: host}, refused: map[string]refusedLogins{}}
+}
+
+// query is a command on its way through the logins.
+type query struct {
+	target  wire.Target
+	args    []string
+	untried []Login
+	refused refusedLogins
+	done    replyFunc
+}
+
+func (q *query) command() string { return strings.Join(q.args, " ") }
+
+// ask sends a command under the first of the logins that may run it, and keeps to that login
+// for as long as it is listed. It calls done later, unless close comes first.
+func (c *client) ask(target wire.Target, logins []Login, done replyFunc, args ...string) {
+	now := c.host.Now()
+	q := &query{target: target, args: args, done: done}
+	q.refused = c.refused[q.command()]
+	if now <= q.refused.until && slices.Equal(logins, q.refused.logins) {
+		c.tryPresentLogin(q)
+		return
 	}
-	if to.TLS != nil {
-		secured := tls.Client(conn, to.TLS)
-		if err := secured.HandshakeContext(dialling); err != nil {
-			if _ = conn.Close(); config.TLSRemedy(err) == "" {
-				err = fmt.Errorf("%w: %s", config.ErrNoHandshake, cause(err))
-			}
-			return nil, err
+	q.refused = refusedLogins{logins: logins, until: now + loginRetry}
+	first := 0
+	if c.conn.wasOpened() {
+		first = max(0, slices.Index(logins, c.conn.login))
+	}
+	q.untried = slices.Concat(logins[first:], logins[:first])
+	c.tryNextLogin(q)
+}
+
+func (c *client) tryNextLogin(q *query) {
+	if len(q.untried) == 0 {
+		c.refused[q.command()] = q.refused
+		c.tryPresentLogin(q)
+		return
+	}
+	login := q.untried[0]
+	q.untried = q.untried[1:]
+	c.sendUnlessDenied(q, login, func(reply resp.Reply, err error) {
+		if !isLasting(err) {
+			q.done(reply, err)
+			return
 		}
-		conn = secured
-	}
-	return &Client{Conn: conn, to: to, detach: context.AfterFunc(ctx, func() { _ = conn.Close() })}, nil
+		q.refused.err = cmp.Or(q.refused.err, err)
+		c.tryNextLogin(q)
+	})
 }
 
-// Close closes the connection.
-func (c *Client) Close() {
-	c.detach()
-	_ = c.Conn.Close()
-}
-
-// LogIn sends AUTH, unless the login is the zero one.
-func (c *Client) LogIn(l Login) (err error) {
-	if l.User != "" {
-		_, err = c.Do("AUTH", l.User, l.Password)
-	} else if l.Password != "" {
-		_, err = c.Do("AUTH", l.Password)
-	}
-	return err
-}
-
-// Do sends a command, and waits for the target's timeout at most. After any error
-// but a Refusal, the Client is of no more use.
-func (c *Client) Do(args ...string) (resp.Reply, error) {
-	_ = c.SetDeadline(time.Now().Add(c.to.Timeout))
-	if _, err := c.Write(resp.Command(args...)); err != nil {
-		return nil, err
-	}
-	return c.next()
-}
-
-// next reads a reply, passing over pushes.
-func (c *Client) next() (resp.Reply, error) {
-	for {
-		n, err := c.scanner.Next(c.in)
-		reply := resp.Reply(c.in[:n:n])
-		switch c.in = c.in[n:]; {
-		case err != nil:
-			return nil, err
-		case n == 0 && max(len(c.in), c.scanner.Need()) > maxReply:
-			return nil, fmt.Errorf("a reply is longer than %d bytes", maxReply)
-		case n == 0:
-			c.in = slices.Grow(c.in, 4096)
-			if n, err = c.Read(c.in[len(c.in):cap(c.in)]); n == 0 && err != nil {
-				return nil, err
-			}
-			c.in = c.in[:len(c.in)+n]
-		case reply.IsError():
-			return nil, Refusal(quoted.ReplaceAllString(string(reply.Text()), "$1$2"))
-		case reply[0] != resp.Push:
-			return reply, nil
+// tryPresentLogin is the last resort: the connection as it stands. So polls go on when a
+// password is changed in the proxy before it is changed on the server.
+func (c *client) tryPresentLogin(q *query) {
+	c.sendUnlessDenied(q, c.conn.login, func(reply resp.Reply, err error) {
+		if isLasting(err) {
+			err = cmp.Or(q.refused.err, err) // the refusal of the best login says most
 		}
+		q.done(reply, err)
+	})
+}
+
+func (c *client) sendUnlessDenied(q *query, login Login, done replyFunc) {
+	req := request{target: q.target, login: login, args: q.args}
+	if c.denials == nil {
+		c.conn.do(req, done)
+		return
+	}
+	use := commandUse{user: login.User, command: q.command()}
+	if denial := c.denials.errors[use]; denial != nil {
+		c.replay.set(c.host, 0, func() { done(nil, denial) })
+		return
+	}
+	c.conn.do(req, func(reply resp.Reply, err error) {
+		c.denials.record(use, err)
+		done(reply, err)
+	})
+}
+
+// close closes the connection, and cancels any command.
+func (c *client) close() {
+	c.replay.stop()
+	c.conn.close()
+}
+
+// denials are the commands that the ACL has denied to each user, and that are not sent again.
+type denials struct {
+	errors map[commandUse]error
+	// worked has the commands that have succeeded for any user. A denial of one of those is not
+	// remembered, since nothing but another try would show that it works again.
+	worked map[string]bool
+}
+
+type commandUse struct{ user, command string }
+
+func newDenials() *denials {
+	return &denials{errors: map[commandUse]error{}, worked: map[string]bool{}}
+}
+
+func (d *denials) record(use commandUse, outcome error) {
+	switch {
+	case outcome == nil:
+		d.worked[use.command] = true
+	case RefusalCode(outcome) == "NOPERM" && !d.worked[use.command]:
+		d.errors[use] = outcome
 	}
 }

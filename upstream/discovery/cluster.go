@@ -1,110 +1,165 @@
 package discovery
 
 import (
-	"context"
 	"maps"
 	"slices"
 	"time"
 
-	"go.uber.org/zap"
-
-	"github.com/nearside/nearside/internal/clock"
-	"github.com/nearside/nearside/internal/config"
 	"github.com/nearside/nearside/upstream/topology"
 )
 
 const (
-	maxInterval = 250 * time.Millisecond
+	maxPollInterval = 250 * time.Millisecond
 	// OverdueAfter is how long a node may leave a poll unanswered before commands
 	// without keys avoid it.
-	OverdueAfter = 2 * maxInterval
+	OverdueAfter = 2 * maxPollInterval
 )
 
-// cluster follows a Cluster's slots. Redis announces no moved slot, so every node
-// is asked four times in each max-staleness. One goroutine owns it.
-type cluster struct {
-	logins  func() []Login
-	pollers map[string]*poller // by address
-	picture Picture
+// PollInterval returns the time from one round of polls to the next. Redis does not announce
+// that a slot has moved, so every node is asked at least four times in each max-staleness.
+func PollInterval(maxStaleness time.Duration) time.Duration {
+	return min(maxStaleness/4, maxPollInterval)
 }
 
-// PollInterval returns the time from one round of polls to the next.
-func PollInterval(maxStaleness time.Duration) time.Duration { return min(maxStaleness/4, maxInterval) }
+// roundState is where a ClusterWatcher stands. A round ends when every node has answered, or
+// after one interval.
+//
+//	resting ── an interval after the last round began ──▶ polling
+//	polling ── the round ends ──▶ resting
+//	resting ── PollSoon ──▶ restingBriefly
+//	polling ── PollSoon ──▶ pollingStale ── the round ends ──▶ restingBriefly
+//	restingBriefly ── a tenth of an interval ──▶ polling
+//	any state ── Stop ──▶ stopped
+type roundState uint8
 
-// FollowCluster reports after every round of polls until ctx ends. It returns at
-// once. logins gives the credentials to try in turn, best first, and may change.
-// wake asks for a round soon, and never blocks.
-func FollowCluster(ctx context.Context, settings Settings, log *zap.Logger, logins func() []Login, report func(topology.View)) (wake func()) {
-	c := &cluster{logins: logins, pollers: map[string]*poller{}}
-	woken := make(chan struct{}, 1)
-	go func() {
-		for {
-			cfg, started := settings(), clock.Now()
-			interval := PollInterval(cfg.Cache.MaxStaleness)
-			troubled := c.picture.last.Problem != ""
-			v := c.poll(ctx, &cfg.Upstream, interval)
-			if ctx.Err() != nil {
-				return
-			}
-			if v.Problem != "" && !troubled {
-				log.Warn(v.Problem)
-			}
-			report(v)
-			select {
-			case <-time.After(started + interval - clock.Now()):
-			case <-woken:
-				sleep(ctx, interval/10)
-			case <-ctx.Done():
-				return
-			}
-		}
-	}()
-	return func() { signal(woken) }
+const (
+	resting        roundState = iota
+	restingBriefly            // the next round is wanted soon; the pause bounds the load from many redirects
+	polling
+	pollingStale // something has changed since the round began, so another is wanted soon
+	stopped
+)
+
+// ClusterWatcher follows a Cluster's slots. It polls all nodes in rounds, and reports a View
+// after each.
+type ClusterWatcher struct {
+	env    Env
+	logins func() []Login
+	report func(topology.View)
+
+	state    roundState
+	timer    timer         // begins the next round, or ends the present one
+	interval time.Duration // as it was when the latest round began
+	round    Round         // the latest; its answers are collected when it ends
+
+	pollers map[string]*nodePoller // by address; one for each node in the latest round
+	merger  Picture
+	problem string // of the latest View
 }
 
-// poll takes one round of answers.
-func (c *cluster) poll(ctx context.Context, u *config.Upstream, patience time.Duration) topology.View {
-	round := Round{Configured: append([]string{u.Address.Addr}, u.Seeds...), Started: clock.Now()}
-	round.Answers = c.askAll(ctx, u, c.picture.Addresses(round.Configured), patience)
-	for _, address := range slices.Sorted(maps.Keys(c.pollers)) {
-		if c.pollers[address].overdue {
-			round.Overdue = append(round.Overdue, address)
-		}
+// WatchCluster starts the rounds. logins returns the credentials to try in turn, best first,
+// and is called for each round.
+func WatchCluster(env Env, logins func() []Login, report func(topology.View)) *ClusterWatcher {
+	w := &ClusterWatcher{env: env, logins: logins, report: report, pollers: map[string]*nodePoller{}}
+	w.state = restingBriefly
+	w.timer.set(env.Host, 0, w.beginRound)
+	return w
+}
+
+// PollSoon asks for a round that begins after this call, and sooner than it is due.
+func (w *ClusterWatcher) PollSoon() {
+	switch w.state {
+	case resting:
+		w.restBriefly()
+	case polling:
+		w.state = pollingStale
+	case restingBriefly, pollingStale, stopped:
 	}
-	return c.picture.Merge(round)
 }
 
-// askAll asks each address, and waits for a while. An answer that comes later
-// counts in the next round, if it is still recent or there is no other to route by.
-func (c *cluster) askAll(ctx context.Context, u *config.Upstream, addresses []string, patience time.Duration) map[string]NodeView {
-	logins := slices.Clone(c.logins())
+// Stop ends the rounds, and closes the connections.
+func (w *ClusterWatcher) Stop() {
+	w.state = stopped
+	w.timer.stop()
+	w.keepPollers(nil)
+}
+
+func (w *ClusterWatcher) beginRound() {
+	cfg := w.env.Config()
+	w.state = polling
+	w.interval = PollInterval(cfg.Cache.MaxStaleness)
+	w.timer.set(w.env.Host, w.interval, w.endRound)
+	w.round = Round{
+		Configured: append([]string{cfg.Upstream.Address.Addr}, cfg.Upstream.Seeds...),
+		Started:    w.env.Host.Now(),
+		Answers:    map[string]NodeView{},
+	}
+
+	addresses := w.merger.Addresses(w.round.Configured)
+	w.keepPollers(addresses)
+	logins := slices.Clone(w.logins())
 	for _, address := range addresses {
-		p := c.pollers[address]
-		if p == nil {
-			p = new(poller)
-			p.ctx, p.stop = context.WithCancel(ctx)
-			c.pollers[address] = p
+		if w.pollers[address] == nil {
+			w.pollers[address] = newNodePoller(w.env.Host, address, w.endRoundIfComplete)
 		}
-		if p.answer == nil {
-			answer, at := make(chan NodeView, 1), config.Address{Network: "tcp", Addr: address}
-			if p.answer, p.since = answer, clock.Now(); address == u.Address.Addr {
-				at = u.Address // which may be a Unix socket
-			}
-			go func() { answer <- p.ask(u, address, u.Target(at), logins) }()
-		}
+		w.pollers[address].pollIfIdle(&cfg.Upstream, logins)
 	}
-	ctx, cancel := context.WithTimeout(ctx, patience)
-	defer cancel()
-	views := map[string]NodeView{}
-	for address, p := range c.pollers {
+	w.endRoundIfComplete() // every node may have answered the last round late
+}
+
+// keepPollers stops the pollers of all other addresses.
+func (w *ClusterWatcher) keepPollers(addresses []string) {
+	for _, address := range w.polledAddresses() {
 		if !slices.Contains(addresses, address) {
-			p.stop()
-			delete(c.pollers, address)
-		} else if v, ok := p.await(ctx); ok && c.picture.Counts(v, clock.Now(), patience) {
-			views[address], p.overdue = v, !answered(v.err)
-		} else if clock.Now()-p.since > OverdueAfter {
-			p.overdue = true
+			w.pollers[address].stop()
+			delete(w.pollers, address)
 		}
 	}
-	return views
+}
+
+func (w *ClusterWatcher) polledAddresses() []string { return slices.Sorted(maps.Keys(w.pollers)) }
+
+func (w *ClusterWatcher) endRoundIfComplete() {
+	if w.state != polling && w.state != pollingStale {
+		return // the answer is late, and is kept for the next round
+	}
+	for _, poller := range w.pollers {
+		if !poller.hasAnswer() {
+			return
+		}
+	}
+	w.endRound()
+}
+
+func (w *ClusterWatcher) endRound() {
+	now := w.env.Host.Now()
+	isUsable := func(answer NodeView) bool { return w.merger.Counts(answer, now, w.interval) }
+	for _, address := range w.polledAddresses() {
+		poller := w.pollers[address]
+		answer, ok := poller.collect(now, isUsable)
+		if ok {
+			w.round.Answers[address] = answer
+		}
+		if poller.overdue {
+			w.round.Overdue = append(w.round.Overdue, address)
+		}
+	}
+	view := w.merger.Merge(w.round)
+	if view.Problem != "" && w.problem == "" {
+		w.env.Log.Warn(view.Problem)
+	}
+	w.problem = view.Problem
+
+	if w.state == pollingStale {
+		w.restBriefly()
+	} else {
+		w.state = resting
+		w.timer.set(w.env.Host, max(0, w.round.Started+w.interval-now), w.beginRound)
+	}
+	w.report(view) // last, since it may call PollSoon or Stop
+}
+
+func (w *ClusterWatcher) restBriefly() {
+	w.state = restingBriefly
+	w.timer.set(w.env.Host, w.interval/10, w.beginRound)
 }

@@ -5,42 +5,62 @@ import (
 	"testing"
 	"time"
 
+	"go.uber.org/zap"
+
 	"github.com/nearside/nearside/internal/config"
+	"github.com/nearside/nearside/internal/netio"
 	"github.com/nearside/nearside/internal/redistest"
 )
 
-// follower holds the settings of a search, and its latest report.
-type follower[R any] struct {
-	t      *testing.T
-	config atomic.Pointer[config.Config]
-	latest atomic.Pointer[R]
+func startDriver(t *testing.T) *netio.Driver {
+	driver := netio.New(zap.NewNop())
+	t.Cleanup(driver.Close)
+	return driver
 }
 
-func newFollower[R any](t *testing.T, set func(*config.Upstream)) *follower[R] {
-	f, cfg := &follower[R]{t: t}, config.Default()
+// watch holds the settings of a watcher, and its latest report.
+type watch[R any] struct {
+	t       *testing.T
+	driver  *netio.Driver
+	watcher interface{ Stop() }
+	config  atomic.Pointer[config.Config]
+	latest  atomic.Pointer[R]
+}
+
+func newWatch[R any](t *testing.T, set func(*config.Upstream)) *watch[R] {
+	w := &watch[R]{t: t, driver: startDriver(t)}
+	cfg := config.Default()
 	cfg.Cache.MaxStaleness = 400 * time.Millisecond
-	f.config.Store(&cfg)
-	f.change(set)
-	return f
+	w.config.Store(&cfg)
+	w.change(set)
+	return w
 }
 
-func (f *follower[R]) change(set func(*config.Upstream)) {
-	cfg := *f.config.Load()
+func (w *watch[R]) env() Env { return Env{Host: w.driver, Log: zap.NewNop(), Config: w.config.Load} }
+
+func (w *watch[R]) change(set func(*config.Upstream)) {
+	cfg := *w.config.Load()
 	set(&cfg.Upstream)
-	f.config.Store(&cfg)
+	w.config.Store(&cfg)
 }
 
-func (f *follower[R]) report(r R) { f.latest.Store(&r) }
+func (w *watch[R]) report(report R) { w.latest.Store(&report) }
+
+// stop stops the watcher, and leaves the driver running.
+func (w *watch[R]) stop() { w.driver.Do(w.watcher.Stop) }
 
 // until returns the first report that meets a condition.
-func (f *follower[R]) until(what string, condition func(R) bool) R {
-	f.t.Helper()
-	var r *R
+func (w *watch[R]) until(what string, condition func(R) bool) R {
+	w.t.Helper()
+	var report *R
 	defer func() {
-		if f.t.Failed() {
-			f.t.Logf("the last report is %+v", r)
+		if w.t.Failed() {
+			w.t.Logf("the last report is %+v", report)
 		}
 	}()
-	redistest.Eventually(f.t, what, func() bool { r = f.latest.Load(); return r != nil && condition(*r) })
-	return *r
+	redistest.Eventually(w.t, what, func() bool {
+		report = w.latest.Load()
+		return report != nil && condition(*report)
+	})
+	return *report
 }

@@ -1,8 +1,9 @@
 package discovery
 
+// This file reads one node's description of its Cluster, from CLUSTER NODES and CLUSTER SLOTS.
+
 import (
 	"cmp"
-	"maps"
 	"net"
 	"slices"
 	"strconv"
@@ -13,201 +14,245 @@ import (
 	"github.com/nearside/nearside/upstream/topology"
 )
 
-// member is one line of CLUSTER NODES.
+// member is what the node that was polled says of one node of the Cluster.
 type member struct {
+	endpoints
 	id      string
-	address string // to dial: ip, name or the host that was asked, as the Cluster prefers
-	ip      string // with the port, like name
-	name    string // the announced host name, if there is one
-	epoch   int64
-	failing bool     // the node that answered cannot reach it
-	self    bool     // it is the node that answered
-	slots   [][2]int // first and last
-	moving  string   // the slots that it is giving away or taking in; only a node itself says
+	epoch   int64 // its config epoch, which settles disputes over a slot
+	self    bool  // it is the node that was polled
+	failing bool  // the node that was polled cannot reach it
+	slots   []topology.SlotRange
+	// migrations are the slots that it is migrating or importing. A node says that only of itself.
+	migrations string
+}
+
+// endpoints are a member's addresses, each as host:port.
+type endpoints struct {
+	address string // the one to dial, which is the one that the Cluster prefers
+	byIP    string
+	byName  string // empty if it announces no host name
 }
 
 func (m member) hasSlots() bool { return len(m.slots) > 0 }
 
-// parseMembers reads CLUSTER NODES as the node at the given address answered it.
-func parseMembers(text, asked string) []member {
-	askedHost, _, _ := net.SplitHostPort(asked)
-	var members []member
-	for line := range strings.Lines(text) {
-		// id ip:port@bus[,hostname,...] flags primary ping pong epoch link slots...
-		fields := strings.Fields(line)
-		if len(fields) < 8 || strings.Contains(fields[2], "noaddr") || strings.Contains(fields[2], "handshake") {
-			continue
-		}
-		endpoint, rest, _ := strings.Cut(fields[1], "@")
-		colon := strings.LastIndexByte(endpoint, ':')
-		if colon < 0 {
-			continue
-		}
-		host, port := endpoint[:colon], endpoint[colon+1:]
-		m := member{id: fields[0], self: strings.Contains(fields[2], "myself"), ip: net.JoinHostPort(cmp.Or(host, askedHost), port)}
-		m.address, m.failing = m.ip, strings.Contains(strings.ReplaceAll(fields[2], "nofailover", ""), "fail")
-		if names := strings.Split(rest, ","); len(names) > 1 && names[1] != "" {
-			m.name = net.JoinHostPort(names[1], port)
-		}
-		m.epoch, _ = strconv.ParseInt(fields[6], 10, 64)
-		for _, field := range fields[8:] {
-			if field[0] == '[' {
-				m.moving += field
-			} else if span, ok := parseSpan(field); ok {
-				m.slots = append(m.slots, span)
-			}
-		}
-		members = append(members, m)
+// supersedes reports whether this word on a node is better than another. A node's own word
+// is best, and otherwise the one with the higher epoch.
+func (m member) supersedes(other member) bool {
+	if m.self || other.self {
+		return m.self
+	}
+	return m.epoch > other.epoch
+}
+
+// aliases returns the addresses other than the one to dial.
+func (e endpoints) aliases() []string {
+	return slices.DeleteFunc([]string{e.byIP, e.byName}, func(alias string) bool {
+		return alias == "" || alias == e.address
+	})
+}
+
+// The fields of a line of CLUSTER NODES, which reads:
+//
+//	id ip:port@bus[,hostname,...] flags primary ping pong epoch link slot...
+const (
+	idField        = 0
+	addressField   = 1
+	flagsField     = 2
+	pingField      = 4
+	epochField     = 6
+	firstSlotField = 8
+)
+
+// parseMembers reads the replies of the node at the polled address. slots is nil if it has
+// never answered CLUSTER SLOTS.
+func parseMembers(nodes, slots resp.Reply, polled string) []member {
+	members := parseNodes(string(nodes.Text()), polled)
+	if slots != nil {
+		chooseEndpoints(members, slots, polled)
 	}
 	return members
 }
 
-func parseSpan(text string) ([2]int, bool) {
-	from, to, isRange := strings.Cut(text, "-")
-	if !isRange {
-		to = from
+// parseNodes reads the reply of the node at the polled address to CLUSTER NODES.
+func parseNodes(text, polled string) []member {
+	polledHost := hostOf(polled)
+	members := make([]member, 0, strings.Count(text, "\n"))
+	for line := range strings.Lines(text) {
+		member, ok := parseNodeLine(line, polledHost)
+		if ok {
+			members = append(members, member)
+		}
 	}
-	first, err1 := strconv.Atoi(from)
-	last, err2 := strconv.Atoi(to)
-	return [2]int{first, last}, err1 == nil && err2 == nil && first >= 0 && last < hashslot.Count
+	return members
 }
 
-// parseSlots reads the primaries from CLUSTER SLOTS, whose rows are a first and a
-// last slot and then each node's [endpoint port id [ip ... hostname ...]].
-func parseSlots(slots resp.Reply, asked string) (members []member) {
-	askedHost, _, _ := net.SplitHostPort(asked)
-	for row := range slots.Elements() {
-		node := row.At(2)
-		host, port, others := string(node.At(0).Text()), string(node.At(1).Text()), node.At(3)
-		m := member{id: string(node.At(2).Text())}
-		m.ip = net.JoinHostPort(cmp.Or(string(others.Field("ip").Text()), host, askedHost), port)
-		if m.address = m.ip; host != "" && host != "?" {
-			m.address = net.JoinHostPort(host, port)
+// parseNodeLine reports false for a line that is malformed, or whose node cannot be dialled yet.
+func parseNodeLine(line, polledHost string) (member, bool) {
+	fields := strings.Fields(line)
+	if len(fields) < firstSlotField {
+		return member{}, false
+	}
+	m := member{id: fields[idField]}
+	for flag := range strings.SplitSeq(fields[flagsField], ",") {
+		switch flag {
+		case "noaddr", "handshake":
+			return member{}, false
+		case "myself":
+			m.self = true
+		case "fail", "fail?":
+			m.failing = true
 		}
-		if span, ok := parseSpan(string(row.At(0).Text()) + "-" + string(row.At(1).Text())); ok {
-			m.slots = [][2]int{span}
+	}
+	var ok bool
+	m.endpoints, ok = parseEndpoints(fields[addressField], polledHost)
+	if !ok {
+		return member{}, false
+	}
+	m.epoch, _ = strconv.ParseInt(fields[epochField], 10, 64)
+	for _, field := range fields[firstSlotField:] {
+		if strings.HasPrefix(field, "[") { // such as [93->-id]
+			m.migrations += field
+			continue
+		}
+		first, last, isRange := strings.Cut(field, "-")
+		if !isRange {
+			last = first
+		}
+		m.slots = appendSlotRange(m.slots, first, last)
+	}
+	return m, true
+}
+
+// parseEndpoints reads ip:port@bus[,hostname,...]. A node that has met no other does not know
+// its own IP address, and leaves it out.
+func parseEndpoints(field, polledHost string) (endpoints, bool) {
+	ipAndPort, rest, _ := strings.Cut(field, "@")
+	colon := strings.LastIndexByte(ipAndPort, ':') // an IPv6 address has no brackets here
+	if colon < 0 {
+		return endpoints{}, false
+	}
+	ip := cmp.Or(ipAndPort[:colon], polledHost)
+	port := ipAndPort[colon+1:]
+	e := endpoints{byIP: net.JoinHostPort(ip, port)}
+	e.address = e.byIP
+
+	_, afterBus, _ := strings.Cut(rest, ",")
+	name, _, _ := strings.Cut(afterBus, ",")
+	if name != "" {
+		e.byName = net.JoinHostPort(name, port)
+	}
+	return e, true
+}
+
+// appendSlotRange appends a range, unless it is malformed.
+func appendSlotRange(ranges []topology.SlotRange, firstText, lastText string) []topology.SlotRange {
+	first, err := strconv.Atoi(firstText)
+	if err != nil || first < 0 {
+		return ranges
+	}
+	last, err := strconv.Atoi(lastText)
+	if err != nil || last >= hashslot.Count {
+		return ranges
+	}
+	return append(ranges, topology.SlotRange{First: first, Last: last})
+}
+
+// slotsRow is an element of the reply to CLUSTER SLOTS, which reads:
+//
+//	first last [endpoint port id [ip ... hostname ...]] replica...
+//
+// The endpoint is the primary's host in the form that the Cluster prefers.
+type slotsRow resp.Reply
+
+func (r slotsRow) first() string        { return string(resp.Reply(r).At(0).Text()) }
+func (r slotsRow) last() string         { return string(resp.Reply(r).At(1).Text()) }
+func (r slotsRow) primary() resp.Reply  { return resp.Reply(r).At(2) }
+func (r slotsRow) endpoint() resp.Reply { return r.primary().At(0) }
+func (r slotsRow) host() string         { return string(r.endpoint().Text()) }
+func (r slotsRow) port() string         { return string(r.primary().At(1).Text()) }
+func (r slotsRow) id() string           { return string(r.primary().At(2).Text()) }
+func (r slotsRow) ip() string           { return string(r.primary().At(3).Field("ip").Text()) }
+
+// parseSlots reads the primaries from CLUSTER SLOTS, with one member for each range of slots.
+func parseSlots(slots resp.Reply, polled string) []member {
+	var members []member
+	for element := range slots.Elements() {
+		row := slotsRow(element)
+		m := member{id: row.id(), slots: appendSlotRange(nil, row.first(), row.last())}
+		m.byIP = net.JoinHostPort(cmp.Or(row.ip(), row.host(), hostOf(polled)), row.port())
+		m.address = m.byIP
+		if host := row.host(); host != "" && host != "?" { // "?" stands for a host name that is not set
+			m.address = net.JoinHostPort(host, row.port())
+		}
+		if m.hasSlots() {
 			members = append(members, m)
 		}
 	}
 	return members
 }
 
-// chooseEndpoints gives members the addresses that the Cluster prefers, which only
-// CLUSTER SLOTS shows. Host names may be mere labels. No endpoint at all means the
-// host that was asked, provided that the nodes can then be told apart by port.
-func chooseEndpoints(members []member, slots resp.Reply, asked string) {
-	askedHost, _, _ := net.SplitHostPort(asked)
-	unknown := askedHost != "" && slots.Len() > 0 && slots.At(0).At(2).At(0).IsNull()
-	endpoints, byPort, byName := map[string]bool{}, map[string]string{}, false
-	for row := range slots.Elements() {
-		endpoints[net.JoinHostPort(string(row.At(2).At(0).Text()), string(row.At(2).At(1).Text()))] = true
-	}
-	for _, m := range members {
-		unknown = unknown && cmp.Or(byPort[portOf(m.ip)], m.ip) == m.ip
-		byPort[portOf(m.ip)], byName = m.ip, byName || endpoints[m.name]
-	}
-	for i, m := range members {
-		if unknown {
-			members[i].address = net.JoinHostPort(askedHost, portOf(m.ip))
-			members[i].name = ":" + portOf(m.ip) // as redirects call it
-		} else if byName && m.name != "" {
-			members[i].address = m.name
+// chooseEndpoints gives the members the addresses that the Cluster prefers, which only
+// CLUSTER SLOTS shows. A host name in CLUSTER NODES may be a mere label.
+func chooseEndpoints(members []member, slots resp.Reply, polled string) {
+	polledHost := hostOf(polled)
+	switch {
+	case polledHost != "" && hasNoEndpoints(slots) && haveDistinctPorts(members):
+		for i := range members {
+			port := portOf(members[i].byIP)
+			members[i].address = net.JoinHostPort(polledHost, port)
+			members[i].byName = ":" + port // as redirects name it
+		}
+	case prefersNames(members, slots):
+		for i := range members {
+			members[i].address = cmp.Or(members[i].byName, members[i].address)
 		}
 	}
+}
+
+// hasNoEndpoints reports whether the Cluster has cluster-preferred-endpoint-type unknown-endpoint,
+// which means that every node is to be dialled at the host that was polled.
+func hasNoEndpoints(slots resp.Reply) bool {
+	return slots.Len() > 0 && slotsRow(slots.At(0)).endpoint().IsNull()
+}
+
+// haveDistinctPorts reports whether the members could be told apart behind one host.
+func haveDistinctPorts(members []member) bool {
+	byPort := map[string]string{}
+	for _, m := range members {
+		port := portOf(m.byIP)
+		other, taken := byPort[port]
+		if taken && other != m.byIP {
+			return false
+		}
+		byPort[port] = m.byIP
+	}
+	return true
+}
+
+// prefersNames reports whether CLUSTER SLOTS gives any member by its host name.
+func prefersNames(members []member, slots resp.Reply) bool {
+	names := map[string]bool{}
+	for _, m := range members {
+		if m.byName != "" {
+			names[m.byName] = true
+		}
+	}
+	if len(names) == 0 {
+		return false
+	}
+	for element := range slots.Elements() {
+		row := slotsRow(element)
+		if names[net.JoinHostPort(row.host(), row.port())] {
+			return true
+		}
+	}
+	return false
+}
+
+// hostOf returns "" for the path of a Unix socket.
+func hostOf(address string) string {
+	host, _, _ := net.SplitHostPort(address)
+	return host
 }
 
 func portOf(address string) string { return address[strings.LastIndexByte(address, ':')+1:] }
-
-// hasQuorum reports whether a view's node reaches most of the primaries. One that
-// does not may have been replaced without knowing, and still answers PING.
-func hasQuorum(view []member) bool {
-	lead := 0
-	for _, m := range view {
-		if m.hasSlots() && m.failing {
-			lead--
-		} else if m.hasSlots() {
-			lead++
-		}
-	}
-	return lead > 0
-}
-
-// sameCluster reports whether a view knows any of the members that own slots. An
-// address can pass to a node of another Cluster.
-func sameCluster(view, members []member) bool {
-	return slices.ContainsFunc(members, func(owner member) bool {
-		return owner.hasSlots() && slices.ContainsFunc(view, func(m member) bool { return m.id == owner.id })
-	})
-}
-
-// newest merges several nodes' views into one member for each node: its own
-// word if it answered, and otherwise the one with the highest epoch. Its address
-// is the one at which a peer reaches it, since a node that restarts on a new IP
-// address goes on giving the old one.
-func newest(views [][]member) []member {
-	index := map[string]int{}
-	var merged []member
-	for _, view := range views {
-		for _, m := range view {
-			i, seen := index[m.id]
-			switch {
-			case !seen:
-				index[m.id], merged = len(merged), append(merged, m)
-			case m.self || (!merged[i].self && m.epoch > merged[i].epoch):
-				merged[i] = m
-			}
-		}
-	}
-	for _, m := range slices.Backward(slices.Concat(views...)) {
-		if known := &merged[index[m.id]]; !m.self && !m.failing {
-			known.address, known.ip, known.name = m.address, m.ip, m.name
-		}
-	}
-	return merged
-}
-
-// claims returns each slot's owner. Where two claim one, as after a failover that
-// the old primary has not heard of, the higher epoch wins, as it does in Redis.
-func claims(members []member) *[hashslot.Count]*member {
-	var owners [hashslot.Count]*member
-	for i := range members {
-		m := &members[i]
-		for _, span := range m.slots {
-			for slot := span[0]; slot <= span[1]; slot++ {
-				if owners[slot] == nil || m.epoch > owners[slot].epoch {
-					owners[slot] = m
-				}
-			}
-		}
-	}
-	return &owners
-}
-
-// resolve lists the members by address, each with the slots that it has won.
-func resolve(members []member) []topology.Member {
-	nodes := map[string]*topology.Member{}
-	for _, m := range members {
-		n := cmp.Or(nodes[m.address], &topology.Member{Address: m.address})
-		for _, alias := range []string{m.ip, m.name} {
-			if alias != "" && alias != m.address && !slices.Contains(n.Aliases, alias) {
-				n.Aliases = append(n.Aliases, alias)
-			}
-		}
-		nodes[m.address], n.Migrations = n, n.Migrations+m.moving
-	}
-	owners, first := claims(members), 0
-	for slot, m := range owners {
-		if slot+1 < hashslot.Count && owners[slot+1] == m {
-			continue
-		}
-		if m != nil {
-			nodes[m.address].Slots = append(nodes[m.address].Slots, topology.SlotRange{First: first, Last: slot})
-		}
-		first = slot + 1
-	}
-	var list []topology.Member
-	for _, address := range slices.Sorted(maps.Keys(nodes)) {
-		list = append(list, *nodes[address])
-	}
-	return list
-}

@@ -6,60 +6,72 @@ package discovery
 // the highest is wrong. The two differ in that a failover promotes a replica which the
 // lagging sentinels know. So a higher epoch wins only if it names one of the other
 // side's replicas, and otherwise the majority does.
+//
+// This file reads no clock and has no connection, so the simulator ranks as the proxy does.
 
 import (
 	"cmp"
 	"slices"
 )
 
-// opinion is what one sentinel says at present.
-type opinion struct {
-	sentinel string
-	primary  string
-	epoch    int64
-	down     bool // the sentinel itself finds that primary dead or demoted
-	replicas replicaList
+// Opinion is what one sentinel says at present.
+type Opinion struct {
+	Sentinel string // its own address
+	Primary  string
+	Epoch    int64 // the config epoch under which it names that primary
+	Down     bool  // the sentinel itself finds that primary dead or demoted
+
+	Replicas        []string // the servers to which it could fail over
+	ReplicasRefused bool     // it has refused SENTINEL REPLICAS
 }
 
-// replicaList is the servers to which a sentinel could fail over.
-type replicaList struct {
-	addresses []string
-	withheld  bool // SENTINEL REPLICAS was refused
+// mayHaveReplica errs towards yes, which leaves the choice to the epochs, as sentinels do.
+func (v Opinion) mayHaveReplica(address string) bool {
+	return v.ReplicasRefused || slices.Contains(v.Replicas, address)
 }
 
-// mayHave errs towards yes, which leaves the choice to the epochs, as sentinels do.
-func (l replicaList) mayHave(address string) bool {
-	return l.withheld || slices.Contains(l.addresses, address)
+// Follower chooses a primary by the ranking alone, as a SentinelWatcher does that may not ask a
+// server for its role. Its zero value follows no server yet.
+type Follower struct{ followed candidate }
+
+// Choose returns the primary to follow from now on, or "" if none has ever been named. The
+// views are those of the sentinels that answer, out of the configured number.
+func (r *Follower) Choose(views []Opinion, configured int) string {
+	candidates := rank(views, configured, r.followed)
+	if len(candidates) > 0 {
+		r.followed = candidates[0]
+	}
+	return r.followed.address
 }
 
 // candidate is a server that may be the primary.
 type candidate struct {
 	address    string
 	epoch      int64     // the highest under which it is named
-	backers    []opinion // empty if it stands only because it is being followed
+	votes      []Opinion // those that name it; empty if it stands only because it is being followed
 	superseded bool      // a failover has replaced it with another candidate
 }
 
-// rank returns the servers that may be the primary, the likeliest first. The opinions
-// are those of the sentinels that name one now, out of the configured number.
+// rank returns the servers that may be the primary, the likeliest first. The views are
+// those of the sentinels that name one now, out of the configured number.
 //
-// The result depends on the opinions alone, so that all proxies agree, with one exception.
+// The result depends on the views alone, so that all proxies agree, with one exception.
 // If most sentinels are silent and the rest have missed the failover to the server being
 // followed, that server comes first: going back would lose what was written since.
-func rank(opinions []opinion, configured int, followed candidate) []candidate {
-	candidates := tally(opinions)
+func rank(views []Opinion, configured int, followed candidate) []candidate {
+	candidates := tally(views)
 	for i, c := range candidates {
 		candidates[i].superseded = slices.ContainsFunc(candidates, c.failedOverTo)
 	}
 	slices.SortFunc(candidates, byLikelihood)
 
 	remembered := candidate{address: followed.address, epoch: followed.epoch}
-	stillNamed := slices.ContainsFunc(opinions, func(o opinion) bool { return o.primary == followed.address })
+	stillNamed := slices.ContainsFunc(views, func(view Opinion) bool { return view.Primary == followed.address })
 	switch {
 	case len(candidates) == 0:
 		return nil
-	case 2*len(opinions) > configured:
-		return candidates
+	case 2*len(views) > configured:
+		return candidates // most sentinels answer
 	case stillNamed:
 		return candidates // what is said of it now counts, and not the epoch that it had
 	case candidates[0].failedOverTo(remembered):
@@ -68,18 +80,18 @@ func rank(opinions []opinion, configured int, followed candidate) []candidate {
 	return candidates
 }
 
-// tally groups the opinions by the server that they name.
-func tally(opinions []opinion) []candidate {
+// tally groups the views by the server that they name.
+func tally(views []Opinion) []candidate {
 	var candidates []candidate
-	for _, o := range opinions {
-		i := slices.IndexFunc(candidates, func(c candidate) bool { return c.address == o.primary })
+	for _, view := range views {
+		i := slices.IndexFunc(candidates, func(c candidate) bool { return c.address == view.Primary })
 		if i < 0 {
 			i = len(candidates)
-			candidates = append(candidates, candidate{address: o.primary})
+			candidates = append(candidates, candidate{address: view.Primary})
 		}
 		c := &candidates[i]
-		c.epoch = max(c.epoch, o.epoch)
-		c.backers = append(c.backers, o)
+		c.epoch = max(c.epoch, view.Epoch)
+		c.votes = append(c.votes, view)
 	}
 	return candidates
 }
@@ -93,21 +105,24 @@ func (c candidate) failedOverTo(next candidate) bool {
 	case next.epoch <= c.epoch:
 		return false
 	case next.isDown():
-		return false // more likely an old primary, whose epoch dates from before they started over
+		return false // more likely an old primary, whose epoch dates from before the epochs started over
 	}
-	return slices.ContainsFunc(c.backers, func(o opinion) bool { return o.replicas.mayHave(next.address) })
+	return slices.ContainsFunc(c.votes, func(view Opinion) bool { return view.mayHaveReplica(next.address) })
 }
+
+// isNamed reports whether any sentinel names the server.
+func (c candidate) isNamed() bool { return len(c.votes) > 0 }
 
 // isDown reports whether sentinels name the server, and all of those find it down.
 func (c candidate) isDown() bool {
-	foundUp := slices.ContainsFunc(c.backers, func(o opinion) bool { return !o.down })
-	return len(c.backers) > 0 && !foundUp
+	foundUp := slices.ContainsFunc(c.votes, func(view Opinion) bool { return !view.Down })
+	return c.isNamed() && !foundUp
 }
 
 func byLikelihood(a, b candidate) int {
 	return cmp.Or(
 		falseFirst(a.superseded, b.superseded),
-		cmp.Compare(len(b.backers), len(a.backers)),
+		cmp.Compare(len(b.votes), len(a.votes)),
 		falseFirst(a.isDown(), b.isDown()),
 		cmp.Compare(b.epoch, a.epoch),
 		cmp.Compare(a.address, b.address), // arbitrary, but the same in every proxy

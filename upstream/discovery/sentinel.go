@@ -2,320 +2,220 @@ package discovery
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
-	"os"
 	"reflect"
 	"slices"
-	"strings"
-	"sync"
 	"time"
 
 	"go.uber.org/zap"
-
-	"github.com/nearside/nearside/internal/clock"
-	"github.com/nearside/nearside/internal/config"
 )
 
 const (
-	// sentinelPoll is how often each sentinel is asked, in case its announcement is lost.
-	sentinelPoll = 250 * time.Millisecond
-	// sentinelOverdue is how long a sentinel's last answer counts while the next is awaited.
-	sentinelOverdue = time.Second
-	// firstAnswersGrace is how long the first answer waits for the others, which may
-	// outvote it.
+	// firstAnswersGrace is how long the first sentinel's view waits for the others, which may
+	// outvote it. Without that, a new proxy would follow whichever sentinel is quickest.
 	firstAnswersGrace = 250 * time.Millisecond
+	// failoverRoleWait is how long a change of primary waits for the reply to ROLE.
+	failoverRoleWait = 250 * time.Millisecond
 )
-
-var errNotPrimary = errors.New("it is not a primary")
 
 // Primary is what the sentinels have shown.
 type Primary struct {
-	Address string   // the announced host:port; empty while none is known
-	Trouble string   // why none is known, and what to do
-	Notes   []string // the grants that are missing
+	Address string // the announced host:port; empty while none is known
+	Problem string // why none is known, and what to do
+	// MissingGrants has a sentence for each grant that is missing, with what is lost without it.
+	MissingGrants []string
 }
 
-// sentinels follows the primary that a group of sentinels names. Each sentinel has a
-// goroutine that keeps its latest answer, and one more goroutine decides from those.
-type sentinels struct {
-	settings Settings
-	log      *zap.Logger
-	report   func(Primary)
-	updated  chan struct{} // signalled after each answer
+// SentinelWatcher follows the primary that a group of sentinels names. After each answer from
+// any sentinel it makes a decision:
+//
+//	rank the servers ──▶ ask each for its ROLE, until one is a primary ──▶ report
+//
+// While all sentinels name the server that is being followed, no ROLE is sent.
+type SentinelWatcher struct {
+	env     Env
+	report  func(Primary)
+	pollers []*sentinelPoller // one for each sentinel
+	roles   roleChecker
 
-	mu      sync.Mutex
-	answers []sentinelAnswer // guarded by mu; one for each sentinel
+	// The first decision waits until every sentinel has answered, or until graceEnds.
+	graceEnds  time.Duration
+	graceTimer timer
+	heardView  bool // some sentinel has named a primary
 
-	// Owned by the goroutine that decides.
-	graceEnds   time.Duration  // until when the sentinels that have yet to answer are waited for
-	followed    candidate      // as it was last chosen; zero until then
-	roleRefused *config.Config // the settings under which ROLE was refused, if it was the last time
-	reported    Primary
+	decision *decision // nil unless one is waiting for a reply to ROLE
+	followed candidate // as it was last chosen; zero until then
+	reported Primary
+	stopped  bool
 }
 
-// sentinelAnswer is the outcome of the last question to one sentinel. Until there has
-// been one, it has neither an opinion nor a trouble.
-type sentinelAnswer struct {
-	opinion *opinion
-	trouble string        // why there is no opinion
-	asked   time.Duration // when the next question went out; zero if none is out
+// decision is one choice of the primary, from the answers that there were when it began.
+type decision struct {
+	views     []Opinion
+	remaining []candidate // those that have not been ruled out, the likeliest first
+
+	sentinelProblem string // why a sentinel names no primary
+	roleProblem     string // why the likeliest server that a sentinel names cannot be followed
+	outdated        bool   // a sentinel has answered since it began, so another decision must follow
 }
 
-func (a sentinelAnswer) isAwaited() bool { return a.opinion == nil && a.trouble == "" }
-
-func (a sentinelAnswer) isOverdue() bool {
-	return a.asked != 0 && clock.Now()-a.asked > sentinelOverdue
-}
-
-// FollowSentinels reports each change of the Primary until ctx ends. It returns at
-// once, and keeps to the list of sentinels that is in force then.
-func FollowSentinels(ctx context.Context, settings Settings, log *zap.Logger, report func(Primary)) {
-	addresses := settings().Upstream.Sentinel.Addresses
-	s := &sentinels{
-		settings: settings,
-		log:      log,
-		report:   report,
-		updated:  make(chan struct{}, 1),
-		answers:  make([]sentinelAnswer, len(addresses)),
+// WatchSentinels starts polling, and reports each change of the Primary. It keeps to the list
+// of sentinels that is in force now.
+func WatchSentinels(env Env, report func(Primary)) *SentinelWatcher {
+	w := &SentinelWatcher{env: env, report: report, roles: roleChecker{env: env}}
+	for _, address := range env.Config().Upstream.Sentinel.Addresses {
+		w.pollers = append(w.pollers, startSentinelPoller(env, address, w.decide))
 	}
-	for i, address := range addresses {
-		announced := make(chan struct{}, 1)
-		go s.listen(ctx, address, announced)
-		go s.watch(ctx, i, address, announced)
-	}
-	go s.decide(ctx)
+	w.graceEnds = env.Host.Now() + firstAnswersGrace
+	return w
 }
 
-// listen passes on one sentinel's announcements. A subscriber cannot send AUTH, so
-// a new password takes a new connection.
-func (s *sentinels) listen(ctx context.Context, address string, announced chan<- struct{}) {
-	for alive := true; alive; alive = sleep(ctx, retryAfter) {
-		var l link
-		u := &s.settings().Upstream
-		reply, err := l.askSentinel(ctx, u, address, "SUBSCRIBE", "+switch-master")
-		for err == nil && s.settings().Upstream.Sentinel.Password == u.Sentinel.Password {
-			if string(reply.At(0).Text()) == "message" {
-				signal(announced)
-			}
-			_ = l.client.SetDeadline(time.Now().Add(retryAfter))
-			reply, err = l.client.next()
-			if errors.Is(err, os.ErrDeadlineExceeded) {
-				reply, err = l.client.Do("PING")
-			}
-		}
-		l.close()
+// Stop ends the polls, and closes the connections.
+func (w *SentinelWatcher) Stop() {
+	w.stopped = true
+	w.graceTimer.stop()
+	w.roles.stop()
+	for _, poller := range w.pollers {
+		poller.stop()
 	}
 }
 
-// watch asks one sentinel whenever it announces a switch, and on a timer.
-func (s *sentinels) watch(ctx context.Context, i int, address string, announced <-chan struct{}) {
-	l := sentinelLink{address: address}
-	for ctx.Err() == nil {
-		s.mu.Lock()
-		s.answers[i].asked = clock.Now()
-		s.mu.Unlock()
+// decide chooses the primary anew, as soon as that may be done.
+func (w *SentinelWatcher) decide() {
+	if w.decision != nil {
+		w.decision.outdated = true
+		return
+	}
+	now := w.env.Host.Now()
+	views := w.currentViews(now)
+	if len(views) > 0 && !w.heardView {
+		w.heardView = true
+		w.graceEnds = now + firstAnswersGrace // it starts again, since all of the sentinels may be far away
+	}
+	if now < w.graceEnds && !w.haveAllAnswered() {
+		w.graceTimer.set(w.env.Host, w.graceEnds-now, w.decide)
+		return
+	}
+	w.graceTimer.stop()
 
-		answer := s.ask(ctx, &l)
-		s.mu.Lock()
-		s.answers[i] = answer
-		s.mu.Unlock()
-		signal(s.updated)
+	candidates := rank(views, len(w.pollers), w.followed)
+	w.decision = &decision{views: views, remaining: candidates, sentinelProblem: w.mostTellingProblem()}
+	undisputed := len(candidates) == 1 && candidates[0].address == w.followed.address
+	if undisputed && !w.roles.isRetryDue() {
+		w.follow(candidates[0])
+		return
+	}
+	w.checkNextCandidate()
+}
 
-		select {
-		case <-announced:
-		case <-time.After(sentinelPoll):
-		case <-ctx.Done():
+func (w *SentinelWatcher) currentViews(now time.Duration) []Opinion {
+	var views []Opinion
+	for _, poller := range w.pollers {
+		if poller.hasCurrentView(now) {
+			views = append(views, poller.answer.view)
 		}
 	}
+	return views
 }
 
-func (s *sentinels) ask(ctx context.Context, l *sentinelLink) sentinelAnswer {
-	o, err := l.askOpinion(ctx, &s.settings().Upstream)
-	if err == nil {
-		return sentinelAnswer{opinion: &o}
-	}
-	s.log.Debug("a sentinel named no primary", zap.String("sentinel", l.address), zap.Error(err))
-	trouble := fmt.Sprintf("sentinel %s: %s (%s)", l.address, cause(err), SentinelRemedy(err))
-	if !answered(err) {
-		trouble = noSentinel + trouble
-	}
-	return sentinelAnswer{trouble: trouble}
+func (w *SentinelWatcher) haveAllAnswered() bool {
+	return !slices.ContainsFunc(w.pollers, func(p *sentinelPoller) bool { return p.answer.status == notHeardYet })
 }
 
-func (s *sentinels) latestAnswers() []sentinelAnswer {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return slices.Clone(s.answers)
-}
-
-// decide chooses the primary anew after each answer.
-func (s *sentinels) decide(ctx context.Context) {
-	s.graceEnds = clock.Now() + firstAnswersGrace
-	heardOpinion := false
-	for ctx.Err() == nil {
-		answers := s.latestAnswers()
-		opinions := presentOpinions(answers)
-		if len(opinions) > 0 && !heardOpinion {
-			heardOpinion = true
-			s.graceEnds = clock.Now() + firstAnswersGrace // all of the sentinels may be far away
-		}
-		var graceOver <-chan time.Time
-		if s.isTooEarly(answers) {
-			graceOver = time.After(s.graceEnds - clock.Now())
-		} else {
-			s.conclude(ctx, answers, opinions)
-		}
-		select {
-		case <-s.updated:
-		case <-graceOver:
-		case <-ctx.Done():
-		}
-	}
-}
-
-// conclude follows the primary that the opinions point to, and reports the outcome.
-func (s *sentinels) conclude(ctx context.Context, answers []sentinelAnswer, opinions []opinion) {
-	candidates := rank(opinions, len(answers), s.followed)
-	roleTrouble := s.choose(ctx, candidates)
-	p := Primary{Address: s.followed.address}
-	if p.Address == "" {
-		p.Trouble = cmp.Or(roleTrouble, mostTellingTrouble(answers))
-	} else {
-		p.Notes = s.missingGrants(opinions)
-	}
-	s.publish(ctx, p)
-}
-
-// isTooEarly reports whether a new proxy should wait for more answers, so that it does
-// not follow whichever sentinel is quickest.
-func (s *sentinels) isTooEarly(answers []sentinelAnswer) bool {
-	return slices.ContainsFunc(answers, sentinelAnswer.isAwaited) && clock.Now() < s.graceEnds
-}
-
-func presentOpinions(answers []sentinelAnswer) []opinion {
-	var opinions []opinion
-	for _, a := range answers {
-		if a.opinion != nil && !a.isOverdue() {
-			opinions = append(opinions, *a.opinion)
-		}
-	}
-	return opinions
-}
-
-// mostTellingTrouble prefers a sentinel's refusal to another's silence.
-func mostTellingTrouble(answers []sentinelAnswer) string {
+// mostTellingProblem prefers one sentinel's refusal to another's silence.
+func (w *SentinelWatcher) mostTellingProblem() string {
 	silence := ""
-	for _, a := range answers {
-		if a.trouble != "" && !strings.HasPrefix(a.trouble, noSentinel) {
-			return a.trouble
+	for _, poller := range w.pollers {
+		if poller.answer.status == refuses {
+			return poller.answer.problem
 		}
-		silence = cmp.Or(silence, a.trouble)
+		silence = cmp.Or(silence, poller.answer.problem)
 	}
 	return silence
 }
 
-// choose follows the first candidate that is not a replica. If it follows none, it says
-// what is wrong with the likeliest, and the primary stays as it was.
-func (s *sentinels) choose(ctx context.Context, candidates []candidate) (trouble string) {
-	undisputed := len(candidates) == 1 && candidates[0].address == s.followed.address
-	if undisputed && !s.isRoleGrantDue() {
-		s.follow(candidates[0])
-		return ""
-	}
-	for _, c := range candidates {
-		err := s.checkCandidate(ctx, c)
-		if err == nil {
-			s.follow(c)
-			return ""
-		}
-		s.log.Debug("a server cannot be followed", zap.String("node", c.address), zap.Error(err))
-		if len(c.backers) == 0 {
-			continue // it was only remembered, and is gone or demoted
-		}
-		fault := fmt.Sprintf("sentinel %s names %s: %s (%s)", c.backers[0].sentinel, c.address, cause(err), primaryRemedy(err))
-		trouble = cmp.Or(trouble, fault)
-		if !errors.Is(err, errNotPrimary) {
-			break // that a primary is out of reach gives no other server its place
-		}
-	}
-	return trouble
-}
-
-// checkCandidate returns why a candidate cannot be followed.
-func (s *sentinels) checkCandidate(ctx context.Context, c candidate) error {
-	if s.followed.address == "" || len(c.backers) == 0 {
-		return s.checkRole(ctx, c.address)
-	}
-	// Writes may be going to a deposed primary meanwhile. So the wait is short, and the
-	// sentinels are believed about a server that they can reach and the proxy cannot.
-	brief, cancel := context.WithTimeout(ctx, sentinelPoll)
-	defer cancel()
-	err := s.checkRole(brief, c.address)
-	if errors.Is(err, errNotPrimary) || c.isDown() {
-		return err
-	}
-	return nil
-}
-
-func (s *sentinels) follow(c candidate) {
-	if c.address != s.followed.address {
-		s.log.Info("following the primary that the sentinels name", zap.String("node", c.address))
-	}
-	s.followed = c
-}
-
-// isRoleGrantDue reports whether to see if a refused ROLE has been granted. That waits for
-// a reload, since each refusal is an entry in Redis's ACL LOG.
-func (s *sentinels) isRoleGrantDue() bool {
-	return s.roleRefused != nil && s.roleRefused != s.settings()
-}
-
-// checkRole takes the sentinels' word if the server will not tell its role to the
-// housekeeping credentials.
-func (s *sentinels) checkRole(ctx context.Context, address string) error {
-	var l link
-	defer l.close()
-	u := &s.settings().Upstream
-	reply, err := l.ask(ctx, u.Target(config.Address{Network: "tcp", Addr: address}), []Login{OwnLogin(u)}, "ROLE")
-	if !answered(err) {
-		return err
-	}
-	if lasting(err) {
-		s.roleRefused = s.settings()
-		return nil
-	}
-	s.roleRefused = nil
-	if err == nil && string(reply.At(0).Text()) != "master" {
-		return errNotPrimary
-	}
-	return nil
-}
-
-func (s *sentinels) missingGrants(opinions []opinion) []string {
-	var notes []string
-	if s.roleRefused != nil {
-		notes = append(notes, "the primary's role cannot be checked: put credentials with +role under upstream")
-	}
-	if slices.ContainsFunc(opinions, func(o opinion) bool { return o.replicas.withheld }) {
-		notes = append(notes, "a sentinel with a stale epoch cannot be outvoted: grant +sentinel|replicas to upstream.sentinel.username")
-	}
-	return notes
-}
-
-// publish reports what has changed.
-func (s *sentinels) publish(ctx context.Context, p Primary) {
-	if ctx.Err() != nil || reflect.DeepEqual(p, s.reported) {
+// checkNextCandidate asks the likeliest remaining server for its role. If none remains, the
+// primary stays as it was.
+func (w *SentinelWatcher) checkNextCandidate() {
+	if len(w.decision.remaining) == 0 {
+		w.conclude()
 		return
 	}
-	s.reported = p
-	s.report(p)
+	next := w.decision.remaining[0]
+	w.decision.remaining = w.decision.remaining[1:]
+
+	if w.followed.address == "" || !next.isNamed() {
+		w.roles.check(next.address, noDeadline, func(err error) { w.takeRole(next, err) })
+		return
+	}
+	// Writes may be going to a demoted primary meanwhile. So the wait is short, and the
+	// sentinels are believed about a server that they can reach and the proxy cannot.
+	w.roles.check(next.address, failoverRoleWait, func(err error) {
+		if !errors.Is(err, errNotPrimary) && !next.isDown() {
+			err = nil
+		}
+		w.takeRole(next, err)
+	})
 }
 
-func signal(c chan<- struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
+// takeRole follows a server, or goes on from the reason why it cannot be followed.
+func (w *SentinelWatcher) takeRole(server candidate, err error) {
+	if err == nil {
+		w.follow(server)
+		return
 	}
+	w.env.Log.Debug("a server cannot be followed", zap.String("node", server.address), zap.Error(err))
+	if !server.isNamed() {
+		w.checkNextCandidate() // it was only remembered, and is gone or demoted
+		return
+	}
+	if w.decision.roleProblem == "" {
+		w.decision.roleProblem = fmt.Sprintf("sentinel %s names %s: %s (%s)",
+			server.votes[0].Sentinel, server.address, stableText(err), primaryRemedy(err))
+	}
+	if errors.Is(err, errNotPrimary) {
+		w.checkNextCandidate()
+		return
+	}
+	w.conclude() // that a primary is out of reach gives no other server its place
+}
+
+func (w *SentinelWatcher) follow(primary candidate) {
+	if primary.address != w.followed.address {
+		w.env.Log.Info("following the primary that the sentinels name", zap.String("node", primary.address))
+	}
+	w.followed = primary
+	w.conclude()
+}
+
+// conclude ends the decision, and reports its outcome if that is new.
+func (w *SentinelWatcher) conclude() {
+	decided := w.decision
+	w.decision = nil
+	primary := Primary{Address: w.followed.address}
+	if primary.Address == "" {
+		primary.Problem = cmp.Or(decided.roleProblem, decided.sentinelProblem)
+	} else {
+		primary.MissingGrants = w.missingGrants(decided.views)
+	}
+	if !reflect.DeepEqual(primary, w.reported) {
+		w.reported = primary
+		w.report(primary)
+	}
+	if decided.outdated && !w.stopped { // the report may have led to Stop
+		w.decide()
+	}
+}
+
+func (w *SentinelWatcher) missingGrants(views []Opinion) []string {
+	var missing []string
+	if w.roles.lacksGrant() {
+		missing = append(missing, "the primary's role cannot be checked: put credentials with +role under upstream")
+	}
+	if slices.ContainsFunc(views, func(view Opinion) bool { return view.ReplicasRefused }) {
+		missing = append(missing, "a sentinel with a stale epoch cannot be outvoted: "+
+			"grant +sentinel|replicas to upstream.sentinel.username")
+	}
+	return missing
 }

@@ -7,23 +7,32 @@ import (
 	"testing"
 	"time"
 
-	"go.uber.org/zap"
-
 	"github.com/nearside/nearside/internal/config"
 	"github.com/nearside/nearside/internal/redistest"
 )
 
-func followSentinels(t *testing.T, set func(*config.Upstream), addresses ...string) *follower[Primary] {
-	f := newFollower[Primary](t, func(u *config.Upstream) { u.Sentinel = config.Sentinel{Name: "main", Addresses: addresses} })
+func watchSentinels(t *testing.T, set func(*config.Upstream), addresses ...string) *watch[Primary] {
+	w := newWatch[Primary](t, func(u *config.Upstream) { u.Sentinel = config.Sentinel{Name: "main", Addresses: addresses} })
 	if set != nil {
-		f.change(set)
+		w.change(set)
 	}
-	FollowSentinels(t.Context(), f.config.Load, zap.NewNop(), f.report)
-	return f
+	w.driver.Do(func() { w.watcher = WatchSentinels(w.env(), w.report) })
+	return w
+}
+
+func logInAs(user, password string) func(*config.Upstream) {
+	return func(u *config.Upstream) {
+		u.Sentinel.Username = user
+		u.Sentinel.Password = password
+	}
+}
+
+func connectionsOf(sentinel *redistest.Server, user string) int {
+	return strings.Count(sentinel.Do("CLIENT", "LIST").Text(), "user="+user)
 }
 
 func at(server *redistest.Server) func(Primary) bool {
-	return func(p Primary) bool { return p.Address == server.Addr && p.Trouble == "" }
+	return func(p Primary) bool { return p.Address == server.Addr && p.Problem == "" }
 }
 
 // mute keeps a sentinel from gossiping, so that mute sentinels can disagree for good.
@@ -79,23 +88,20 @@ func TestOneSentinelsFailoverIsFollowedAgainstTwoThatLag(t *testing.T) {
 			primary := redistest.Start(t)
 			replica := redistest.StartReplica(t, primary)
 			user := "user proxy on >watch &* " + grants
-			logIn := func(u *config.Upstream) {
-				u.Sentinel.Username = "proxy"
-				u.Sentinel.Password = "watch"
-			}
+			logIn := logInAs("proxy", "watch")
 			first := startLoner(t, primary, user)
 			second := startLoner(t, primary, user)
 			leader := startLoner(t, primary, user)
 			awaitKnownReplica(t, first, second, leader)
-			old := followSentinels(t, logIn, first.Addr, second.Addr, leader.Addr)
+			old := watchSentinels(t, logIn, first.Addr, second.Addr, leader.Addr)
 			old.until("the primary is known", at(primary))
 
 			failOver(t, leader, primary, replica)
 			p := old.until("the failover is followed", at(replica))
-			followSentinels(t, logIn, first.Addr, second.Addr, leader.Addr).until("a new proxy agrees", at(replica))
-			noted := strings.Contains(fmt.Sprint(p.Notes), "+sentinel|replicas")
+			watchSentinels(t, logIn, first.Addr, second.Addr, leader.Addr).until("a new proxy agrees", at(replica))
+			noted := strings.Contains(fmt.Sprint(p.MissingGrants), "+sentinel|replicas")
 			if noted != (grants != "+@all") {
-				t.Errorf("the notes are %q", p.Notes)
+				t.Errorf("the missing grants are %q", p.MissingGrants)
 			}
 		})
 	}
@@ -108,15 +114,15 @@ func TestALaggingSentinelThatIsLeftAloneDoesNotUndoAFailover(t *testing.T) {
 	lagging := startLoner(t, primary)
 	leader := startLoner(t, primary)
 	awaitKnownReplica(t, lagging, leader)
-	f := followSentinels(t, nil, redistest.Loopback(redistest.FreePort()), lagging.Addr, leader.Addr)
+	w := watchSentinels(t, nil, redistest.Loopback(redistest.FreePort()), lagging.Addr, leader.Addr)
 	failOver(t, leader, primary, replica)
-	f.until("the failover is followed", at(replica))
+	w.until("the failover is followed", at(replica))
 
 	leader.Kill()
 	awaitDecisions(t, replica)
-	f.until("the new primary is kept", at(replica))
+	w.until("the new primary is kept", at(replica))
 	replica.Kill()
-	f.until("the last sentinel is believed once that is gone", at(primary))
+	w.until("the last sentinel is believed once that is gone", at(primary))
 }
 
 func TestAMinorityWithAStaleHighEpochIsOutvoted(t *testing.T) {
@@ -130,13 +136,13 @@ func TestAMinorityWithAStaleHighEpochIsOutvoted(t *testing.T) {
 		sentinels = append(sentinels, sentinel)
 		addresses = append(addresses, sentinel.Addr)
 	}
-	old := followSentinels(t, nil, addresses...)
+	old := watchSentinels(t, nil, addresses...)
 	old.until("the primary is known", at(former))
 
 	sentinels[1].Recreate(present, slowToDoubt)
 	sentinels[2].Recreate(present, slowToDoubt)
 	old.until("the majority is followed", at(present))
-	followSentinels(t, nil, addresses...).until("a new proxy agrees", at(present))
+	watchSentinels(t, nil, addresses...).until("a new proxy agrees", at(present))
 }
 
 func TestOneSentinelIsEnoughWhileTheOthersHangOrKnowNothing(t *testing.T) {
@@ -147,30 +153,31 @@ func TestOneSentinelIsEnoughWhileTheOthersHangOrKnowNothing(t *testing.T) {
 	ignorant := startLoner(t, former)
 	live := startLoner(t, former)
 	endless := func(u *config.Upstream) { u.Timeout = time.Hour }
-	old := followSentinels(t, endless, hung.Addr, ignorant.Addr, live.Addr)
+	old := watchSentinels(t, endless, hung.Addr, ignorant.Addr, live.Addr)
 	old.until("the primary is known", at(former))
 
 	hung.Signal(syscall.SIGSTOP)
 	ignorant.Do("SENTINEL", "REMOVE", "main")
 	live.Recreate(present, slowToDoubt)
 	old.until("the one that answers is followed", at(present))
-	followSentinels(t, endless, hung.Addr, ignorant.Addr, live.Addr).until("a new proxy agrees", at(present))
+	watchSentinels(t, endless, hung.Addr, ignorant.Addr, live.Addr).until("a new proxy agrees", at(present))
 }
 
 func TestAMajorityThatNamesAReplicaIsPassedOver(t *testing.T) {
 	t.Parallel()
 	primary := redistest.Start(t)
 	replica := redistest.StartReplica(t, primary)
-	f := followSentinels(t, nil, startLoner(t, replica).Addr, startLoner(t, replica).Addr, startLoner(t, primary).Addr)
-	f.until("the primary is known", at(primary))
+	w := watchSentinels(t, nil, startLoner(t, replica).Addr, startLoner(t, replica).Addr, startLoner(t, primary).Addr)
+	w.until("the primary is known", at(primary))
 	awaitDecisions(t, primary)
-	f.until("the primary is kept", at(primary))
+	w.until("the primary is kept", at(primary))
 }
 
-func TestTheTroubleNamesItsCauseAndRemedy(t *testing.T) {
+func TestTheProblemNamesItsCauseAndRemedy(t *testing.T) {
 	t.Parallel()
 	replica := redistest.StartReplica(t, redistest.Start(t))
-	sentinel, dead := redistest.StartSentinel(t, replica, "requirepass watch"), redistest.Loopback(redistest.FreePort())
+	sentinel := redistest.StartSentinel(t, replica, "requirepass watch")
+	dead := redistest.Loopback(redistest.FreePort())
 	for _, c := range []struct{ name, password, address, want string }{
 		{"main", "hunter2", sentinel.Addr, "password under upstream.sentinel"},
 		{"main", "", sentinel.Addr, "password under upstream.sentinel"},
@@ -178,9 +185,13 @@ func TestTheTroubleNamesItsCauseAndRemedy(t *testing.T) {
 		{"main", "watch", sentinel.Addr, "not a primary"},
 		{"main", "watch", dead, "no sentinel answers"},
 	} {
-		f := followSentinels(t, func(u *config.Upstream) { u.Sentinel.Name, u.Sentinel.Password = c.name, c.password }, dead, c.address)
-		p := f.until("it says "+c.want, func(p Primary) bool { return strings.Contains(p.Trouble, c.want) })
-		if p.Address != "" || strings.Contains(p.Trouble, "hunter2") {
+		settings := func(u *config.Upstream) {
+			u.Sentinel.Name = c.name
+			u.Sentinel.Password = c.password
+		}
+		w := watchSentinels(t, settings, dead, c.address)
+		p := w.until("it says "+c.want, func(p Primary) bool { return strings.Contains(p.Problem, c.want) })
+		if p.Address != "" || strings.Contains(p.Problem, "hunter2") {
 			t.Errorf("the report is %+v", p)
 		}
 	}
@@ -190,36 +201,49 @@ func TestASentinelsNewPasswordIsUsedOnOpenConnections(t *testing.T) {
 	t.Parallel()
 	primary := redistest.Start(t)
 	sentinel := redistest.StartSentinel(t, primary, "user first on >a &* +@all", "user second on >b &* +@all")
-	f := followSentinels(t, func(u *config.Upstream) { u.Sentinel.Username, u.Sentinel.Password = "first", "a" }, sentinel.Addr)
-	connections := func(user string) int { return strings.Count(sentinel.Do("CLIENT", "LIST").Text(), "user="+user) }
-	redistest.Eventually(t, "it asks and listens", func() bool { return connections("first") == 2 })
-	f.change(func(u *config.Upstream) { u.Sentinel.Username, u.Sentinel.Password = "second", "b" })
-	redistest.Eventually(t, "both log in again", func() bool { return connections("first") == 0 && connections("second") == 2 })
-	f.until("the primary is known", at(primary))
+	w := watchSentinels(t, logInAs("first", "a"), sentinel.Addr)
+	redistest.Eventually(t, "it asks and listens", func() bool { return connectionsOf(sentinel, "first") == 2 })
+	w.change(logInAs("second", "b"))
+	redistest.Eventually(t, "both log in again", func() bool { return connectionsOf(sentinel, "first") == 0 && connectionsOf(sentinel, "second") == 2 })
+	w.until("the primary is known", at(primary))
 }
 
 func TestAPasswordThatTheSentinelDoesNotNeedDoesNoHarm(t *testing.T) {
 	t.Parallel()
 	primary := redistest.Start(t)
-	f := followSentinels(t, func(u *config.Upstream) { u.Sentinel.Password = "spare" }, redistest.StartSentinel(t, primary).Addr)
-	f.until("the primary is known", at(primary))
+	w := watchSentinels(t, func(u *config.Upstream) { u.Sentinel.Password = "spare" }, redistest.StartSentinel(t, primary).Addr)
+	w.until("the primary is known", at(primary))
 }
 
 func TestAMissingRoleGrantIsNotedAndTheSentinelsBelieved(t *testing.T) {
 	t.Parallel()
 	primary := redistest.Start(t, "user house on nopass +ping")
-	f := followSentinels(t, func(u *config.Upstream) { u.Username = "house" }, redistest.StartSentinel(t, primary).Addr)
-	if p := f.until("the primary is known", at(primary)); !strings.Contains(fmt.Sprint(p.Notes), "+role") {
-		t.Errorf("the notes are %q", p.Notes)
+	w := watchSentinels(t, func(u *config.Upstream) { u.Username = "house" }, redistest.StartSentinel(t, primary).Addr)
+	p := w.until("the primary is known", at(primary))
+	if !strings.Contains(fmt.Sprint(p.MissingGrants), "+role") {
+		t.Errorf("the missing grants are %q", p.MissingGrants)
 	}
 }
 
 func TestThePrimaryIsCheckedAtItsMappedAddress(t *testing.T) {
 	t.Parallel()
-	announced, reachable := redistest.Start(t), redistest.Start(t)
-	f := followSentinels(t, func(u *config.Upstream) { u.AddressMap = map[string]string{announced.Addr: reachable.Addr} },
+	announced := redistest.Start(t)
+	reachable := redistest.Start(t)
+	w := watchSentinels(t, func(u *config.Upstream) { u.AddressMap = map[string]string{announced.Addr: reachable.Addr} },
 		redistest.StartSentinel(t, announced).Addr)
-	if f.until("the announced address is reported", at(announced)); reachable.Calls("role") != 1 || announced.Calls("role") != 0 {
+	w.until("the announced address is reported", at(announced))
+	if reachable.Calls("role") != 1 || announced.Calls("role") != 0 {
 		t.Error("the map was not applied")
 	}
+}
+
+func TestAWatcherThatIsStoppedLeavesNoConnection(t *testing.T) {
+	t.Parallel()
+	primary := redistest.Start(t)
+	sentinel := redistest.StartSentinel(t, primary, "user proxy on >watch &* +@all")
+	w := watchSentinels(t, logInAs("proxy", "watch"), sentinel.Addr)
+	w.until("the primary is known", at(primary))
+	redistest.Eventually(t, "it asks and listens", func() bool { return connectionsOf(sentinel, "proxy") == 2 })
+	w.stop()
+	redistest.Eventually(t, "both have closed", func() bool { return connectionsOf(sentinel, "proxy") == 0 })
 }
