@@ -1,5 +1,9 @@
 package resp
 
+// Shared connections speak RESP3, and the cache keeps RESP3. A client that speaks RESP2 gets each
+// reply converted. Mostly the type of an element decides what it becomes: a map becomes an array, a
+// double a string, and so on. Some commands' replies differ in more than that.
+
 // Shape holds the rules, beyond conversion by type, by which a command's RESP3
 // reply becomes its RESP2 reply.
 type Shape uint8
@@ -16,8 +20,13 @@ const (
 	FlatPairs
 )
 
-// SameInRESP2 reports whether a reply needs no conversion for a reason that its
-// first byte shows.
+// RESP2's two nulls.
+const (
+	nullBulk  = "$-1\r\n"
+	nullArray = "*-1\r\n"
+)
+
+// SameInRESP2 reports whether a reply's first byte alone shows that it needs no conversion.
 func SameInRESP2(reply []byte) bool {
 	kind := reply[0]
 	return kind == Bulk || kind == Status || kind == Integer || kind == Error
@@ -29,20 +38,21 @@ func AppendRESP2(dst, reply []byte, shape Shape) []byte {
 		return append(dst, reply...)
 	}
 	r := Reply(reply)
-	t := r.token()
+	h := r.head()
+	isArray := h.kind == Array
 	switch {
-	case shape&NullArray != 0 && t.null:
-		return append(dst, "*-1\r\n"...)
-	case shape&FlatPairs != 0 && t.kind == Array && t.children > 0 && r[t.size] == Array:
-		dst = AppendHeader(dst, Array, 2*t.children)
+	case shape&NullArray != 0 && h.null:
+		return append(dst, nullArray...)
+	case shape&FlatPairs != 0 && isArray && h.children > 0 && r[h.size] == Array:
+		dst = AppendHeader(dst, Array, 2*h.children)
 		for pair := range r.Elements() {
 			dst = appendByType(dst, pair.Body())
 		}
-	case shape&NullArray != 0 && t.kind == Array:
-		dst = AppendHeader(dst, Array, t.children)
+	case shape&NullArray != 0 && isArray:
+		dst = AppendHeader(dst, Array, h.children)
 		for element := range r.Elements() {
 			if element.IsNull() {
-				element = Reply("*-1\r\n")
+				element = Reply(nullArray)
 			}
 			dst = appendByType(dst, element)
 		}
@@ -56,26 +66,26 @@ func AppendRESP2(dst, reply []byte, shape Shape) []byte {
 // so nesting needs no recursion.
 func appendByType(dst []byte, run Reply) []byte {
 	for len(run) > 0 {
-		t := run.token()
-		switch t.kind {
+		h := run.head()
+		switch h.kind {
 		case Null:
-			dst = append(dst, "$-1\r\n"...)
+			dst = append(dst, nullBulk...)
 		case Double, BigNumber, Verbatim:
-			dst = AppendBulk(dst, t.text)
+			dst = AppendBulk(dst, h.text)
 		case Boolean:
-			if string(t.text) == "t" {
+			if string(h.text) == "t" {
 				dst = AppendInt(dst, 1)
 			} else {
 				dst = AppendInt(dst, 0)
 			}
 		case BlobError:
-			dst = AppendError(dst, string(t.text))
+			dst = AppendError(dst, string(h.text))
 		case Map, Set:
-			dst = AppendHeader(dst, Array, t.children)
+			dst = AppendHeader(dst, Array, h.children)
 		default:
-			dst = append(dst, run[:t.size]...)
+			dst = append(dst, run[:h.size]...)
 		}
-		run = run[t.size:]
+		run = run[h.size:]
 	}
 	return dst
 }

@@ -1,7 +1,10 @@
-// Package resp is the Redis wire protocol, RESP2 and RESP3. Its parsers work on
-// a caller's buffer without copying, resume where they stopped when more bytes
-// arrive, and take time linear in their input however it is cut up. Reading and
-// writing sockets is left to the caller.
+// Package resp is the Redis wire protocol, RESP2 and RESP3. A [Parser] splits a client's bytes into
+// requests, a [Scanner] splits a server's into frames, and a [Reply] takes one frame apart. The
+// Append functions encode.
+//
+// The parsers work on the caller's buffer without copying, resume where they stopped when more bytes
+// arrive, and take time linear in their input however it is cut up. Reading and writing sockets is
+// left to the caller.
 package resp
 
 import (
@@ -9,7 +12,7 @@ import (
 	"strings"
 )
 
-// The first byte of each kind of frame.
+// The first byte of each kind of element.
 const (
 	Status    = '+'
 	Error     = '-'
@@ -41,7 +44,19 @@ func AppendInt(dst []byte, n int64) []byte { return AppendHeader(dst, Integer, i
 
 // AppendBulk appends a bulk string.
 func AppendBulk[T string | []byte](dst []byte, s T) []byte {
-	return append(append(AppendHeader(dst, Bulk, len(s)), s...), '\r', '\n')
+	dst = AppendHeader(dst, Bulk, len(s))
+	dst = append(dst, s...)
+	return append(dst, '\r', '\n')
+}
+
+// verbatimFormat starts a verbatim string that is plain text.
+const verbatimFormat = "txt:"
+
+// VerbatimText returns a RESP3 string that redis-cli prints as it is.
+func VerbatimText(text []byte) Reply {
+	reply := AppendBulk(nil, append([]byte(verbatimFormat), text...))
+	reply[0] = Verbatim
+	return reply
 }
 
 // AppendCommand appends a request, which is an array of bulk strings.
@@ -59,7 +74,9 @@ func Command(args ...string) []byte { return AppendCommand(nil, args...) }
 var oneLine = strings.NewReplacer("\r", " ", "\n", " ")
 
 // AppendError appends an error reply. The text starts with its code, as in
-// "ERR no such key".
+// "ERR no such key". Line breaks in it become spaces.
 func AppendError(dst []byte, text string) []byte {
-	return append(append(append(dst, Error), oneLine.Replace(text)...), '\r', '\n')
+	dst = append(dst, Error)
+	dst = append(dst, oneLine.Replace(text)...)
+	return append(dst, '\r', '\n')
 }

@@ -6,60 +6,70 @@ import (
 	"slices"
 )
 
-// Reply is one whole frame that a Scanner has accepted, as wire bytes.
+// Reply is one whole frame that a Scanner has accepted, or one element of such a frame, as wire
+// bytes. Its methods rely on that, and may panic on anything else, an empty Reply included. What
+// they return points into the reply, unless they say otherwise.
 type Reply []byte
 
-// token is one element without its children.
-type token struct {
+const nullReply = "_\r\n"
+
+// head is an element without its children.
+type head struct {
 	kind     byte
-	text     []byte // a string's contents, or a simple element's line
-	children int    // elements that follow and belong to it; a map has two a pair
+	text     []byte // a string's contents, or the rest of a one-line element; nil for any other
+	children int    // how many of the elements that follow belong to it; a map has two for each pair
 	null     bool
-	size     int // on the wire
+	size     int // on the wire, in bytes
 }
 
-func (r Reply) token() token {
+// head decodes the start of the reply. It also takes a run of elements, and then decodes the first.
+func (r Reply) head() head {
 	end := lineEnd(r, 0)
-	for r[end-2] != '\r' { // see Scanner.Next
+	for r[end-2] != '\r' { // a newline alone does not end an error
 		end = lineEnd(r, end)
 	}
-	t := token{kind: r[0], text: r[1 : end-2], size: end, null: r[0] == Null}
-	if !hasLength(t.kind) {
-		return t
+	h := head{kind: r[0], text: r[1 : end-2], size: end, null: r[0] == Null}
+	if !hasLength(h.kind) {
+		return h
 	}
-	n, _ := ParseInt(t.text)
-	t.text = nil
+	n, _ := ParseInt(h.text)
+	h.text = nil
 	switch {
 	case n < 0:
-		t.null = true
-	case isBlob(t.kind):
-		t.text, t.size = r[end:end+int(n)], end+int(n)+2
-		if t.kind == Verbatim {
-			t.text = t.text[min(len("txt:"), len(t.text)):]
+		h.null = true
+	case isBlob(h.kind):
+		h.text = r[end : end+int(n)]
+		h.size += int(n) + len("\r\n")
+		if h.kind == Verbatim {
+			h.text = h.text[min(len(verbatimFormat), len(h.text)):]
 		}
-	case t.kind == Map || t.kind == Attribute:
-		t.children = 2 * int(n)
+	case h.kind == Map || h.kind == Attribute:
+		h.children = 2 * int(n)
 	default:
-		t.children = int(n)
+		h.children = int(n)
 	}
-	return t
+	return h
 }
 
 // IsError reports whether the reply is an error.
 func (r Reply) IsError() bool { return r[0] == Error || r[0] == BlobError }
 
-// HasCode reports whether the reply is an error that starts with this word.
+// HasCode reports whether the reply is an error whose first word is code, such as "NOPERM".
 func (r Reply) HasCode(code string) bool {
-	return r[0] == Error && len(r) > len(code)+1 && string(r[1:1+len(code)]) == code && r[1+len(code)] <= ' '
+	end := 1 + len(code)
+	if r[0] != Error || len(r) <= end {
+		return false
+	}
+	return string(r[1:end]) == code && r[end] <= ' '
 }
 
-// IsNull reports whether the reply is any protocol's null.
-func (r Reply) IsNull() bool { return r.token().null }
+// IsNull reports whether the reply is a null, in either protocol.
+func (r Reply) IsNull() bool { return r.head().null }
 
-// Text returns the contents of a string, error or number, and nil otherwise.
-func (r Reply) Text() []byte { return r.token().text }
+// Text returns the contents of a string, error or number, and nil for an aggregate.
+func (r Reply) Text() []byte { return r.head().text }
 
-// Int returns the value of an integer reply.
+// Int returns the value of an integer reply, and false for any other.
 func (r Reply) Int() (int64, bool) {
 	if r[0] != Integer {
 		return 0, false
@@ -68,114 +78,134 @@ func (r Reply) Int() (int64, bool) {
 }
 
 // Len returns the number of an aggregate's elements, a map's keys included.
-func (r Reply) Len() int { return r.token().children }
+func (r Reply) Len() int { return r.head().children }
 
 // Body returns an aggregate's elements as they stand on the wire.
-func (r Reply) Body() []byte { return r[r.token().size:] }
-
-// first cuts the first element off a run of them.
-func first(run Reply) (element, rest Reply) {
-	var s Scanner
-	n, _ := s.Next(run) // accepted before, so it cannot fail
-	return run[:n], run[n:]
-}
+func (r Reply) Body() []byte { return r[r.head().size:] }
 
 // Elements yields an aggregate's elements, and nothing for any other reply.
 func (r Reply) Elements() iter.Seq[Reply] {
 	return func(yield func(Reply) bool) {
-		for rest := Reply(r.Body()); len(rest) > 0; {
-			var element Reply
-			if element, rest = first(rest); len(element) == 0 || !yield(element) {
+		rest := Reply(r.Body())
+		for len(rest) > 0 {
+			size := firstSize(rest)
+			if size == 0 || !yield(rest[:size]) {
 				return
 			}
+			rest = rest[size:]
 		}
 	}
+}
+
+// firstSize returns the size of the first element of a run, with all its children.
+func firstSize(run Reply) int {
+	var s Scanner
+	size, _ := s.Next(run) // a Scanner has accepted it before, so this cannot fail
+	return size
 }
 
 // At returns an aggregate's element i, or a null if there is none.
 func (r Reply) At(i int) Reply {
 	for element := range r.Elements() {
-		if i--; i < 0 {
+		if i <= 0 {
 			return element
 		}
+		i--
 	}
-	return Reply("_\r\n")
+	return Reply(nullReply)
 }
 
-// Field returns the value under a name in a map or a flat array of pairs, or a
-// null if there is none.
+// Field returns the value under a name in a map, or in a flat array of names and values. It returns
+// a null if there is none.
 func (r Reply) Field(name string) Reply {
 	i := 0
 	for element := range r.Elements() {
-		if i++; i%2 == 1 && string(element.Text()) == name {
-			return r.At(i)
+		isName := i%2 == 0
+		if isName && string(element.Text()) == name {
+			return r.At(i + 1)
 		}
+		i++
 	}
-	return Reply("_\r\n")
+	return Reply(nullReply)
 }
 
-// DeeperThan reports whether aggregates nest more than limit deep.
+// DeeperThan reports whether the reply's aggregates nest more than limit deep.
 func (r Reply) DeeperThan(limit int) bool {
 	if len(r) <= limit*len("*1\r\n") {
-		return false
+		return false // it is too short for that, as nearly every reply is
 	}
-	var owed []int // by each open aggregate
+	var open []int // for each aggregate that has not ended, how many of its children are still to come
 	for len(r) > 0 {
-		t := r.token()
-		r = r[t.size:]
-		if len(owed) > 0 {
-			owed[len(owed)-1]--
+		h := r.head()
+		r = r[h.size:]
+		if len(open) > 0 {
+			open[len(open)-1]--
 		}
-		if t.children > 0 {
-			if owed = append(owed, t.children); len(owed) > limit {
+		if h.children > 0 {
+			open = append(open, h.children)
+			if len(open) > limit {
 				return true
 			}
 		}
-		for len(owed) > 0 && owed[len(owed)-1] == 0 {
-			owed = owed[:len(owed)-1]
+		for len(open) > 0 && open[len(open)-1] == 0 {
+			open = open[:len(open)-1]
 		}
 	}
 	return false
 }
 
-// WithoutPushes returns a copy of the reply without the pushes nested in it,
-// and those pushes.
+// WithoutPushes returns a copy of the reply without the pushes that are nested in it, and those pushes.
 func (r Reply) WithoutPushes() (clean Reply, pushes []Reply) {
 	clean = make(Reply, 0, len(r))
 	for len(r) > 0 {
-		t := r.token()
-		if t.kind != Push {
-			clean, r = append(clean, r[:t.size]...), r[t.size:]
-			continue
+		h := r.head()
+		size := h.size
+		if h.kind == Push {
+			size = pushSize(r)
+			pushes = append(pushes, r[:size])
+		} else {
+			clean = append(clean, r[:size]...)
 		}
-		size := 0
-		for owed := 1; owed > 0 && size < len(r); owed-- {
-			t = r[size:].token()
-			size, owed = size+t.size, owed+t.children
-		}
-		pushes, r = append(pushes, r[:size]), r[size:]
+		r = r[size:]
 	}
 	return clean, pushes
 }
 
-// SameSet reports whether two aggregates hold the same elements in any order.
-// A map's pairs stay together.
-func SameSet(a, b Reply) bool {
-	return len(a) == len(b) && a[0] == b[0] && isAggregate(a[0]) &&
-		slices.EqualFunc(a.sorted(), b.sorted(), bytes.Equal)
+// pushSize returns the size of the push at the start of a run, going by its headers' counts alone.
+func pushSize(run Reply) int {
+	size := 0
+	for remaining := 1; remaining > 0 && size < len(run); remaining-- {
+		h := run[size:].head()
+		size += h.size
+		remaining += h.children
+	}
+	return size
 }
 
-func (r Reply) sorted() [][]byte {
-	var items [][]byte
+// SameSet reports whether two aggregates hold the same elements, in any order. A map's keys must have
+// the same values.
+func SameSet(a, b Reply) bool {
+	if len(a) != len(b) || a[0] != b[0] || !isAggregate(a[0]) {
+		return false
+	}
+	return slices.EqualFunc(a.sortedMembers(), b.sortedMembers(), bytes.Equal)
+}
+
+// sortedMembers returns an aggregate's elements in the order of their bytes. A map's key and its
+// value are one member.
+func (r Reply) sortedMembers() [][]byte {
+	var members [][]byte
 	i := 0
 	for element := range r.Elements() {
-		if i++; r[0] == Map && i%2 == 0 {
-			key := items[len(items)-1]
-			items[len(items)-1] = key[:len(key)+len(element)] // the value follows its key
+		isMapValue := r[0] == Map && i%2 == 1
+		if isMapValue {
+			key := members[len(members)-1]
+			members[len(members)-1] = key[:len(key)+len(element)] // the value follows its key in memory
 		} else {
-			items = append(items, element)
+			members = append(members, element)
 		}
+		i++
 	}
-	slices.SortFunc(items, bytes.Compare)
-	return items
+	slices.SortFunc(members, bytes.Compare)
+	return members
 }

@@ -15,7 +15,8 @@ func parseAll(input []byte, piece int) string {
 	var seen strings.Builder
 	for len(input) > 0 {
 		take := min(piece, len(input))
-		buf, input = append(bytes.Clone(buf), input[:take]...), input[take:]
+		buf = append(bytes.Clone(buf), input[:take]...)
+		input = input[take:]
 		for {
 			n, err := p.Next(buf)
 			if err != nil {
@@ -161,7 +162,9 @@ func TestDepthAndSetsOfReplies(t *testing.T) {
 		t.Error("the reply is three deep")
 	}
 	pairs := Reply("%2\r\n+a\r\n:1\r\n+b\r\n:2\r\n")
-	if !SameSet(pairs, Reply("%2\r\n+b\r\n:2\r\n+a\r\n:1\r\n")) || SameSet(pairs, Reply("%2\r\n+a\r\n:2\r\n+b\r\n:1\r\n")) {
+	pairsSwapped := Reply("%2\r\n+b\r\n:2\r\n+a\r\n:1\r\n")
+	valuesSwapped := Reply("%2\r\n+a\r\n:2\r\n+b\r\n:1\r\n")
+	if !SameSet(pairs, pairsSwapped) || SameSet(pairs, valuesSwapped) {
 		t.Error("a map's pairs may move, but only together")
 	}
 }

@@ -9,116 +9,138 @@ import (
 // ErrMalformed means that the server's bytes are not RESP.
 var ErrMalformed = errors.New("malformed reply")
 
-// Scanner finds where each of a server's frames ends. It counts the elements
-// still owed rather than keeping a stack, so nesting costs it no memory.
+// Scanner finds where each of a server's frames ends. A frame is a whole reply or a whole push.
+// It counts the elements that are still to come and keeps no stack, so nesting costs it no memory.
+// The zero Scanner is ready.
 type Scanner struct {
-	// NestedPush reports that the latest frame holds a push which its array did
-	// not count. Redis 6.2 sends those.
+	// NestedPush says that the latest frame holds a push which its array did not count. Redis 6.2
+	// sends those. Reply.WithoutPushes takes them out.
 	NestedPush bool
 
-	// Progress through an incomplete frame, as offsets from its first byte.
-	next     int // the element to read next
-	owed     int // elements from there on
-	searched int // no line ends before this
-	need     int
+	// Its progress through an incomplete frame. Offsets count from the frame's first byte.
+	next      int // the offset of the element to read next
+	remaining int // how many elements there are from there on, as far as is known
+	searched  int // that element's header does not end before this offset
+	need      int // see Need
 }
 
 // Need returns how long the incomplete frame is known to be at least.
 func (s *Scanner) Need() int { return s.need }
 
-// Next returns the length of the frame at the start of buf, or 0 if it is
-// incomplete. The next call must then see the same bytes, with more after them.
+// Next returns the length of the frame at the start of buf, or 0 if it is incomplete. The next call
+// must then see the same bytes, with more after them.
 func (s *Scanner) Next(buf []byte) (int, error) {
-	at, owed := s.next, s.owed
+	at := s.next
+	remaining := s.remaining
 	if at == 0 {
-		owed, s.NestedPush = 1, false
+		remaining = 1
+		s.NestedPush = false
 	}
-	for owed > 0 {
+	for remaining > 0 {
 		n, end := shortHeader(buf, at)
 		if end == 0 {
-			if end = lineEnd(buf, max(at, s.searched)); end == 0 {
-				s.next, s.owed, s.searched = at, owed, len(buf)
-				return 0, nil
+			var err error
+			n, end, err = s.slowHeader(buf, at)
+			if err != nil {
+				return 0, err
 			}
-			if buf[at] == Error && end-at >= 3 && buf[end-2] != '\r' {
-				s.searched = end // some servers leave the newlines in a script's error
-				continue
-			}
-			if end-at < 3 || buf[end-2] != '\r' {
-				return 0, ErrMalformed
-			}
-			if hasLength(buf[at]) {
-				length, ok := ParseInt(buf[at+1 : end-2])
-				if !ok || length < -1 || length > math.MaxUint32 {
-					return 0, ErrMalformed
-				}
-				n = int(length)
+			if end == 0 {
+				return s.resumeAt(at, remaining)
 			}
 		}
 		s.searched = 0
 		switch buf[at] {
 		case Status, Error, Integer, Null, Double, Boolean, BigNumber:
+			// The header is all of it.
 		case Bulk, Verbatim, BlobError:
 			if n >= 0 {
-				if end += n + 2; end > len(buf) {
-					s.next, s.owed, s.need = at, owed, end
-					return 0, nil
-				}
+				end += n + len("\r\n")
+			}
+			if end > len(buf) {
+				s.need = end
+				return s.resumeAt(at, remaining)
 			}
 		case Array, Set:
-			owed += max(n, 0)
+			remaining += max(n, 0)
 		case Map:
-			owed += 2 * max(n, 0)
-		case Attribute: // precedes the element that it describes
-			owed += 2*max(n, 0) + 1
+			remaining += 2 * max(n, 0)
+		case Attribute:
+			remaining += 2*max(n, 0) + 1 // its pairs, and then the element that it describes
 		case Push:
 			counted, known := isCounted(buf, at, end)
 			if !known {
-				s.next, s.owed = at, owed
-				return 0, nil
+				return s.resumeAt(at, remaining)
 			}
-			owed += max(n, 0)
+			remaining += max(n, 0)
 			if !counted {
-				owed++
+				remaining++
 				s.NestedPush = true
 			}
 		default:
 			return 0, ErrMalformed
 		}
-		at, owed = end, owed-1
+		at = end
+		remaining--
 	}
-	s.next, s.need = 0, 0
+	s.next = 0
+	s.need = 0
 	return at, nil
 }
 
-// isCounted reports whether the push whose header lies between two offsets is a frame or an
-// element, and whether enough has arrived to tell. Inside a reply only the confirmation of a
-// subscription is, as the reply to a SUBSCRIBE that was queued in a transaction.
+// resumeAt records where the next call is to go on, and returns what Next does for an incomplete frame.
+func (s *Scanner) resumeAt(at, remaining int) (int, error) {
+	s.next = at
+	s.remaining = remaining
+	return 0, nil
+}
+
+// slowHeader reads any header at buf[at:]. It returns its length or count, if it has one, where -1 is
+// a null. end is the offset after the header, or 0 if that is incomplete.
+func (s *Scanner) slowHeader(buf []byte, at int) (n, end int, err error) {
+	const shortest = len("_\r\n")
+	end = max(at, s.searched)
+	for {
+		end = lineEnd(buf, end)
+		if end == 0 {
+			s.searched = len(buf)
+			return 0, 0, nil
+		}
+		if end-at < shortest {
+			return 0, 0, ErrMalformed
+		}
+		if buf[end-2] == '\r' {
+			break
+		}
+		// A newline alone does not end an error, since some servers leave them in a script's.
+		if buf[at] != Error {
+			return 0, 0, ErrMalformed
+		}
+	}
+	if !hasLength(buf[at]) {
+		return 0, end, nil
+	}
+	length, ok := ParseInt(buf[at+1 : end-2])
+	if !ok || length < -1 || length > math.MaxUint32 {
+		return 0, 0, ErrMalformed
+	}
+	return int(length), end, nil
+}
+
+// isCounted reports whether the push whose header is buf[at:body] is one of the elements that were
+// expected, and whether enough of it has arrived to tell. A push that is a whole frame is. Inside a
+// reply, only the confirmation of a subscription is: it answers a SUBSCRIBE in a transaction.
 func isCounted(buf []byte, at, body int) (counted, known bool) {
 	if at == 0 {
 		return true, true
 	}
-	length := lineEnd(buf, body)
-	if length == 0 || buf[body] != Bulk {
-		return false, length != 0
+	// Its first child is a bulk string that says what kind of push it is.
+	headerEnd := lineEnd(buf, body)
+	if headerEnd == 0 {
+		return false, false
 	}
-	word := lineEnd(buf, length)
-	return bytes.HasSuffix(buf[:word], []byte("subscribe\r\n")), word != 0
-}
-
-// lineEnd returns the offset after the first newline from the given one on, or
-// 0 if there is none.
-func lineEnd(buf []byte, from int) int {
-	if i := bytes.IndexByte(buf[from:], '\n'); i >= 0 {
-		return from + i + 1
+	if buf[body] != Bulk {
+		return false, true
 	}
-	return 0
-}
-
-func hasLength(kind byte) bool { return isBlob(kind) || isAggregate(kind) }
-
-func isBlob(kind byte) bool { return kind == Bulk || kind == Verbatim || kind == BlobError }
-
-func isAggregate(kind byte) bool {
-	return kind == Array || kind == Map || kind == Set || kind == Push || kind == Attribute
+	wordEnd := lineEnd(buf, headerEnd)
+	return bytes.HasSuffix(buf[:wordEnd], []byte("subscribe\r\n")), wordEnd != 0
 }
