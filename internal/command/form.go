@@ -8,9 +8,9 @@ import (
 	"github.com/nearside/nearside/internal/resp"
 )
 
-// form is the options of a command that were reviewed for the line. There replies are
-// matched to requests by position, and an option that a later server adds may block,
-// set state or be answered twice.
+// form is the options of a command that were reviewed for the shared connection. A call with
+// any other stays off it. There replies are matched to requests by position, and an option
+// that a later server adds may block, set state or be answered twice.
 //
 // A row gives them as words, in any order, each with the values that follow it:
 //
@@ -49,15 +49,24 @@ const (
 	allTheRest
 )
 
+// valuesBySuffix has what may follow an option's colon, other than a number. See form.
+var valuesBySuffix = map[string]values{
+	"":       0,
+	"#":      countedItems,
+	"##":     countedPairs,
+	"#+1":    countedAndOne,
+	"digest": oneDigest,
+	"~":      oneThreshold,
+	"*":      allTheRest,
+}
+
 const anyNumber = "number"
 
+// parseOptions reads form's notation. It panics on a mistake in the table, as the program starts.
 func parseOptions(words string) (options []option) {
-	named := map[string]values{
-		"": 0, "#": countedItems, "##": countedPairs, "#+1": countedAndOne, "digest": oneDigest, "~": oneThreshold, "*": allTheRest,
-	}
 	for _, field := range strings.Fields(words) {
 		word, suffix, _ := strings.Cut(field, ":")
-		v, ok := named[suffix]
+		v, ok := valuesBySuffix[suffix]
 		if !ok {
 			n, err := strconv.Atoi(suffix)
 			if err != nil {
@@ -75,7 +84,8 @@ func (f *form) accepts(args [][]byte) bool {
 	if len(args) <= f.from {
 		return true
 	}
-	rest, ok := args[f.from:], true
+	rest := args[f.from:]
+	ok := true
 	if f.width > 0 {
 		rest, ok = skipCounted(args[f.from-1:], f.width)
 	}
@@ -89,9 +99,11 @@ func (f *form) accepts(args [][]byte) bool {
 	return ok
 }
 
+// find returns the option that an argument names, or nil.
 func (f *form) find(arg []byte) *option {
 	for i := range f.options {
-		if o := &f.options[i]; sameWord(arg, o.word) || (o.word == anyNumber && isNumber(arg)) {
+		o := &f.options[i]
+		if sameWord(arg, o.word) || (o.word == anyNumber && isNumber(arg)) {
 			return o
 		}
 	}
@@ -137,11 +149,16 @@ func skipCounted(args [][]byte, width int) (rest [][]byte, ok bool) {
 // isNumber reports whether an argument begins as a number or a stream ID does, and
 // as no option's word does.
 func isNumber(arg []byte) bool {
-	return len(arg) > 0 && (strings.IndexByte("0123456789+-.*", arg[0]) >= 0 || sameWord(arg, "INF") || sameWord(arg, "INFINITY"))
+	if len(arg) == 0 {
+		return false
+	}
+	return strings.IndexByte("0123456789+-.*", arg[0]) >= 0 || sameWord(arg, "INF") || sameWord(arg, "INFINITY")
 }
 
 // isDigest reports whether an argument is as DIGEST gives it. Redis 8.8.0 answers
 // SET twice if it has GET and a digest of another length.
 func isDigest(arg []byte) bool {
-	return len(arg) == 16 && !slices.ContainsFunc(arg, func(c byte) bool { return strings.IndexByte("0123456789abcdefABCDEF", c) < 0 })
+	const digestLength = 16
+	isNotHex := func(c byte) bool { return strings.IndexByte("0123456789abcdefABCDEF", c) < 0 }
+	return len(arg) == digestLength && !slices.ContainsFunc(arg, isNotHex)
 }

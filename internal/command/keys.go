@@ -5,7 +5,7 @@ import (
 	"slices"
 )
 
-// keySpec appends a command's keys. It must take arguments that Redis would refuse.
+// keySpec appends a command's keys. It must not panic on arguments that Redis would refuse.
 type keySpec func(dst, args [][]byte) [][]byte
 
 var (
@@ -77,6 +77,7 @@ func streams(from int) keySpec {
 	}
 }
 
+// migrated is MIGRATE's one key, or if that is empty the keys behind KEYS.
 func migrated(dst, args [][]byte) [][]byte {
 	if len(args) > 3 && len(args[3]) > 0 {
 		return append(dst, args[3])
@@ -90,6 +91,7 @@ func compared(dst, args [][]byte) [][]byte {
 	return append(dst, rest[:min(2, len(rest))]...)
 }
 
+// following returns the arguments behind a word, which it seeks from the given argument on.
 func following(args [][]byte, from int, word string) [][]byte {
 	for i := from; i < len(args); i++ {
 		if sameWord(args[i], word) {
@@ -103,7 +105,8 @@ func hasWord(args [][]byte, word string) bool {
 	return slices.ContainsFunc(args, func(arg []byte) bool { return sameWord(arg, word) })
 }
 
-// mentions reports whether a short argument contains a word in any letter case.
+// mentions reports whether a short argument contains a word in any letter case. Longer arguments are
+// values, which may be huge, and are not searched.
 func mentions(args [][]byte, word string) bool {
 	return slices.ContainsFunc(args, func(arg []byte) bool {
 		return len(arg) <= len("requirepass") && bytes.Contains(bytes.ToUpper(arg), []byte(word))

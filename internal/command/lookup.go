@@ -12,9 +12,9 @@ var unknown = Spec{Name: "unknown", Arity: -1, Route: Private, Flags: Blocks, ch
 // index is a hash table of the rows by name, with open addressing. Unlike a map it
 // takes a name in any letter case without copying it.
 type index struct {
-	cells [2048]*Spec
-	byID  []*Spec
-	rows  []*Spec
+	cells [2048]*Spec // several times as many as there are rows, so a search soon meets an empty one
+	byID  []*Spec     // the cached commands; no command has the ID 0
+	rows  []*Spec     // in the table's order
 }
 
 var table = newIndex(slices.Concat(dataCommands(), connectionCommands(), serverCommands(), plainSubcommands()))
@@ -27,20 +27,24 @@ func newIndex(rows []Spec) *index {
 	for i := range rows {
 		s := &rows[i]
 		if s.Cache != Never {
-			s.ID, x.byID = uint8(len(x.byID)), append(x.byID, s)
+			s.ID = uint8(len(x.byID))
+			x.byID = append(x.byID, s)
 		}
 		x.rows = append(x.rows, s)
 		x.insert(s)
 	}
 	for _, s := range x.rows {
-		if name, _, isSub := strings.Cut(s.Name, " "); isSub {
-			container := x.find(hash(0, []byte(name)), []byte(name), nil)
-			if container == nil {
-				container = &Spec{Name: name} // its other subcommands are unknown
-				x.insert(container)
-			}
-			container.hasSubs = true
+		name, _, isSub := strings.Cut(s.Name, " ")
+		if !isSub {
+			continue
 		}
+		container := x.find(hash(0, []byte(name)), []byte(name), nil)
+		if container == nil {
+			// This is no row, and only leads to the subcommands. Lookup knows it by its arity of 0.
+			container = &Spec{Name: name}
+			x.insert(container)
+		}
+		container.hasSubs = true
 	}
 	return x
 }
@@ -53,6 +57,7 @@ func (x *index) insert(s *Spec) {
 	x.cells[i%uint(len(x.cells))] = s
 }
 
+// hash extends the hash h by a word, whatever its letter case.
 func hash(h uint, word []byte) uint {
 	for _, c := range word {
 		h = h*37 + uint(c|0x20)
@@ -60,19 +65,38 @@ func hash(h uint, word []byte) uint {
 	return h
 }
 
-// find returns the row of a command, or with sub that of its subcommand, or nil.
+// find returns the row of a command, or with sub that of its subcommand, or nil. h is the hash of the
+// row's whole name.
 func (x *index) find(h uint, name, sub []byte) *Spec {
 	for ; ; h++ {
 		s := x.cells[h%uint(len(x.cells))]
-		switch n := len(name); {
+		switch {
 		case s == nil:
 			return nil
 		case sub == nil && sameWord(name, s.Name):
 			return s
-		case sub != nil && len(s.Name) > n && s.Name[n] == ' ' && sameWord(name, s.Name[:n]) && sameWord(sub, s.Name[n+1:]):
+		case sub != nil && namesSubcommand(name, sub, s.Name):
 			return s
 		}
 	}
+}
+
+// findSubcommand returns the row of a subcommand, or nil. nameHash is the hash of the command's name.
+func (x *index) findSubcommand(nameHash uint, name, sub []byte) *Spec {
+	if len(sub) == 0 || len(sub) > maxName {
+		return nil
+	}
+	h := hash(nameHash, []byte{' '})
+	return x.find(hash(h, sub), name, sub)
+}
+
+// namesSubcommand reports whether two arguments spell a row's name, such as "CLIENT SETNAME".
+func namesSubcommand(name, sub []byte, rowName string) bool {
+	space := len(name)
+	if space >= len(rowName) || rowName[space] != ' ' {
+		return false
+	}
+	return sameWord(name, rowName[:space]) && sameWord(sub, rowName[space+1:])
 }
 
 // sameWord compares an argument in any letter case with an upper-case word. A space
@@ -104,13 +128,16 @@ func Lookup(args [][]byte) *Spec {
 	}
 	h := hash(0, name)
 	s := table.find(h, name, nil)
-	if s != nil && s.hasSubs && len(args) > 1 && len(args[1]) > 0 && len(args[1]) <= maxName {
-		if sub := table.find(hash(hash(h, []byte{' '}), args[1]), name, args[1]); sub != nil {
+	if s == nil {
+		return &unknown
+	}
+	if s.hasSubs && len(args) > 1 {
+		if sub := table.findSubcommand(h, name, args[1]); sub != nil {
 			return sub
 		}
 	}
-	if s == nil || s.Arity == 0 {
-		return &unknown
+	if s.Arity == 0 {
+		return &unknown // only its subcommands have rows, and this is none of them
 	}
 	return s
 }

@@ -21,9 +21,10 @@ func TestEveryRowIsFoundInAnyLetterCase(t *testing.T) {
 	}
 }
 
-func TestWhatTheTableLacksGoesPrivately(t *testing.T) {
+func TestWhatTheTableLacksGetsADedicatedConnection(t *testing.T) {
 	for _, args := range [][][]byte{
-		words("JSON.GET k"), words("CLIENT NOVELTY"), words("OBJECT"), words("SENTINEL MASTERS"), words("GETT k"), words(strings.Repeat("x", 100)),
+		words("JSON.GET k"), words("CLIENT NOVELTY"), words("OBJECT"), words("SENTINEL MASTERS"),
+		words("GETT k"), words(strings.Repeat("x", 100)),
 		{[]byte("CLIENT SETNAME"), []byte("x")}, {[]byte("GET\x00")}, {{}}, {[]byte("CLIENT"), {}},
 	} {
 		if got := Lookup(args); got.Known() || got.Route != Private {

@@ -17,8 +17,8 @@ const (
 	trimming    = "MAXLEN:~ MINID:~ LIMIT:1 " + references
 )
 
-// dataCommands are the commands on keys. A row that puts a command on the line
-// needs a case in the differential test. Arities are the newest Redis's.
+// dataCommands are the commands on keys. A row that puts a command on the shared
+// connection needs a case in the differential test. Arities are the newest Redis's.
 //
 // A read that is not cached is random, walks with a cursor, depends on the clock, or
 // can change without an invalidation.
@@ -53,7 +53,7 @@ func dataCommands() []Spec {
 		write("RESTORE", -4).small().options(4, "REPLACE ABSTTL IDLETIME:1 FREQ:1"),
 		write("SORT", -2).on(optionalStore(2)).options(2, sorting+" STORE:1"),
 		blocking("MIGRATE", -6, migrated).changing(itsKeys),
-		private("RESTORE-ASKING", -4).on(oneKey).changing(itsKeys),
+		dedicated("RESTORE-ASKING", -4).on(oneKey).changing(itsKeys),
 
 		// The whole database.
 		read("KEYS", 2).keyless().spread(AllJoin),
@@ -63,7 +63,7 @@ func dataCommands() []Spec {
 		write("FLUSHDB", -1).keyless().spread(AllSame).changing(anyKeys).small().options(1, "ASYNC SYNC"),
 		write("FLUSHALL", -1).keyless().spread(AllSame).changing(anyKeys).small().options(1, "ASYNC SYNC"),
 		write("SWAPDB", 3).keyless().flag(SwapsDB).changing(anyKeys).small(),
-		private("CLUSTERSCAN", -2).on(oneKey), // its cursor names a slot, as a key does
+		dedicated("CLUSTERSCAN", -2).on(oneKey), // its cursor names a slot, as a key does
 
 		// Strings. INCRBYFLOAT's reply can have thousands of digits.
 		cached("GET", 2),
@@ -73,7 +73,8 @@ func dataCommands() []Spec {
 		cached("SUBSTR", 4),
 		cached("LCS", -3).as(ManyKeys).on(twoKeys).options(3, "LEN IDX MINMATCHLEN:1 WITHMATCHLEN"),
 		cached("DIGEST", 2).small(),
-		write("SET", -3).replacing().flag(Blind|Overwrites).smallWithout("GET").options(3, expiry+" NX XX GET KEEPTTL "+comparisons),
+		write("SET", -3).replacing().flag(Blind|Overwrites).smallWithout("GET").
+			options(3, expiry+" NX XX GET KEEPTTL "+comparisons),
 		write("SETNX", 3).small(),
 		write("SETEX", 4).replacing().flag(Blind | Overwrites).small(),
 		write("PSETEX", 4).replacing().flag(Blind | Overwrites).small(),
@@ -93,7 +94,7 @@ func dataCommands() []Spec {
 		write("DECRBY", 3).flag(Overwrites).small(),
 		write("INCRBYFLOAT", 3),
 		write("INCREX", -2).options(2, expiry+" PERSIST ENX BYINT:1 BYFLOAT:1 LBOUND:1 UBOUND:1 SATURATE"),
-		private("STRALGO", -2).on(compared),
+		dedicated("STRALGO", -2).on(compared),
 
 		// Bits and HyperLogLogs. PFCOUNT rewrites its key.
 		cached("GETBIT", 3).small(),
@@ -106,7 +107,7 @@ func dataCommands() []Spec {
 		write("PFADD", -2).small(),
 		write("PFCOUNT", -2).on(allKeys).small().flag(Tracked),
 		write("PFMERGE", -2).on(allKeys).small(),
-		private("PFDEBUG", 3).on(secondKey).changing(itsKeys),
+		dedicated("PFDEBUG", 3).on(secondKey).changing(itsKeys),
 		admin("PFSELFTEST", 1),
 
 		// Hashes. HLEN counts an expired field until Redis reclaims it, and says so.
@@ -252,12 +253,12 @@ func dataCommands() []Spec {
 		write("XGROUP DESTROY", 4).on(secondKey).small(),
 		write("XGROUP CREATECONSUMER", 5).on(secondKey).small(),
 		write("XGROUP DELCONSUMER", 5).on(secondKey).small(),
-		private("XGROUP", -2).on(secondKey).changing(itsKeys),
-		private("XINFO", -2).on(secondKey),
-		private("XINFO STREAM", -3).on(secondKey),
-		private("XINFO GROUPS", 3).on(secondKey),
-		private("XINFO CONSUMERS", 4).on(secondKey),
-		private("XPENDING", -3).on(oneKey),
+		dedicated("XGROUP", -2).on(secondKey).changing(itsKeys),
+		dedicated("XINFO", -2).on(secondKey),
+		dedicated("XINFO STREAM", -3).on(secondKey),
+		dedicated("XINFO GROUPS", 3).on(secondKey),
+		dedicated("XINFO CONSUMERS", 4).on(secondKey),
+		dedicated("XPENDING", -3).on(oneKey),
 		blocking("XREAD", -4, streams(1)).onlyWith("BLOCK"),
 		blocking("XREADGROUP", -7, streams(4)).popping(blockMillis).onlyWith("BLOCK"),
 

@@ -11,10 +11,10 @@ import (
 type timeoutPlace uint8
 
 const (
-	noPop        timeoutPlace = iota
-	lastSeconds               // the last argument, in seconds
-	firstSeconds              // the first
-	blockMillis               // behind XREADGROUP's BLOCK, in milliseconds
+	noPop        timeoutPlace = iota // the command is no blocking pop
+	lastSeconds                      // the last argument, in seconds
+	firstSeconds                     // the first argument, in seconds
+	blockMillis                      // behind XREADGROUP's BLOCK, in milliseconds
 )
 
 // longestTimeout keeps a deadline from overflowing.
@@ -64,7 +64,7 @@ func (s *Spec) timeoutUnit() time.Duration {
 	return time.Second
 }
 
-// timeoutIndex returns 0 if there is no timeout.
+// timeoutIndex returns which argument is the timeout, or 0 if none is.
 func (s *Spec) timeoutIndex(args [][]byte) int {
 	switch {
 	case s.timeout == noPop || !s.Fits(len(args)):
@@ -74,7 +74,8 @@ func (s *Spec) timeoutIndex(args [][]byte) int {
 	case s.timeout == firstSeconds:
 		return 1
 	}
-	// The options follow GROUP and its two names, and end at STREAMS. The last BLOCK counts.
+	// It is XREADGROUP. Its options end at STREAMS, and the last BLOCK counts. GROUP is followed by two
+	// names, which may be any words.
 	at := 0
 	for i := 1; i+1 < len(args) && !bytes.EqualFold(args[i], []byte("STREAMS")); i++ {
 		switch {
