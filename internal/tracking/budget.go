@@ -6,30 +6,31 @@ import (
 	"github.com/nearside/nearside/localcache"
 )
 
-// While INFO is refused, a first read is tracked until either of these is reached.
+// While the table cannot be measured, a key is tracked at its first read until either of these is reached.
 const (
-	blindKeys = 2048
-	// blindBytes bounds the keys that are not known to exist. Each process may leave so
-	// much behind for good.
-	blindBytes = 32 << 10
+	maxKeysWithoutInfo = 2048
+	// maxUnprovenBytes bounds the keys that are not known to exist. An absent key may never be written,
+	// so each process may leave so much in the table for good.
+	maxUnprovenBytes = 32 << 10
 )
 
-// knowledge is what a budget has to go by.
+// knowledge is what a budget knows of the table. Measured and Blind set it, from any state.
 type knowledge uint8
 
 const (
-	unasked  knowledge = iota // INFO has yet to answer, and nothing is admitted
-	measured                  // by INFO's figures
-	blind                     // nobody may run INFO, or it does not describe the table
+	unasked      knowledge = iota // INFO has yet to answer, and nothing is admitted
+	measured                      // INFO has given the table's figures
+	unmeasurable                  // no user may run INFO, or it does not describe the table
 )
 
-// Admission is what becomes of a read whose keys are not tracked yet. They are listed from the most generous on.
+// Admission is what becomes of a read whose keys are not tracked yet. The values run from the most
+// generous to the least, so that the greatest among a read's keys counts.
 type Admission uint8
 
 // The admissions.
 const (
 	Track           Admission = iota // it is tracked, and cached
-	ForwardAndCount                  // it goes untracked, and Found is told which of its keys exist
+	ForwardAndCount                  // it goes untracked, and the caller tells Found which of its keys exist
 	Forward                          // it goes untracked
 )
 
@@ -39,19 +40,20 @@ const (
 // present, since an absent one may never be written and so never leave. The fuller the
 // table, the more often it must have been, which keeps the last room for the hottest keys.
 //
-// The zero Budget is ready.
+// The zero Budget is ready. It is not safe for concurrent use. Each share that its methods take is
+// tracking-share: the part of Redis's memory that the table may fill.
 type Budget struct {
 	knowledge knowledge
-	table     Table
+	table     Table // as of the latest INFO
 
-	unmeasured    float64 // bytes admitted that the table's figures do not cover
-	beingMeasured float64 // those of them that the INFO which is out will cover
+	unmeasuredBytes float64 // admitted since the table's figures were taken
+	beingMeasured   float64 // the part of those that the INFO in flight will cover
 
 	// The keys that this proxy has had tracked, and has not seen invalidated. A key that is
 	// tracked twice counts twice, which errs on the safe side.
 	ownKeys      int64
 	ownNameBytes int64
-	// unprovenBytes is what those take that were admitted without INFO, and not found present.
+	// unprovenBytes is the cost of the keys that were admitted without INFO, and are not known to exist.
 	unprovenBytes float64
 	// recentNameSize is the mean length of the names that have lately missed. It stands for
 	// the names of other proxies and earlier processes.
@@ -61,18 +63,18 @@ type Budget struct {
 }
 
 // Asking notes that INFO is on its way.
-func (b *Budget) Asking() { b.beingMeasured = b.unmeasured }
+func (b *Budget) Asking() { b.beingMeasured = b.unmeasuredBytes }
 
 // Measured takes in the answer to that INFO.
 func (b *Budget) Measured(t Table) {
 	b.knowledge = measured
 	b.table = t
-	b.unmeasured -= b.beingMeasured
+	b.unmeasuredBytes -= b.beingMeasured
 	b.beingMeasured = 0
 }
 
 // Blind notes that the table cannot be measured.
-func (b *Budget) Blind() { b.knowledge = blind }
+func (b *Budget) Blind() { b.knowledge = unmeasurable }
 
 // Usage returns the table's size as of the latest INFO, and whether that is known.
 func (b *Budget) Usage(share float64) (Usage, bool) {
@@ -99,11 +101,11 @@ func (b *Budget) nameSize() float64 {
 // WantsInfo reports whether reads will soon be refused for want of newer figures.
 func (b *Budget) WantsInfo(share float64) bool {
 	u, known := b.Usage(share)
-	return known && b.unmeasured > 0 && b.unmeasured > u.allowance()/4
+	return known && b.unmeasuredBytes > 0 && b.unmeasuredBytes > u.allowance()/4
 }
 
-// Admit judges the keys that a read would add to the table. It takes all or none, since
-// the read is a hit only if all of them are cached.
+// Admit decides on the keys that a read would add to the table, and counts them if they are to be
+// tracked. It takes all or none, since the read can hit only if all of them are cached.
 func (b *Budget) Admit(keys []localcache.Key, share float64) Admission {
 	admission := Track
 	price := 0.0
@@ -116,11 +118,11 @@ func (b *Budget) Admit(keys []localcache.Key, share float64) Admission {
 		return admission
 	}
 	u, known := b.Usage(share)
-	if known && len(keys) > 0 && b.unmeasured+price > u.allowance() {
-		return Forward
+	if known && len(keys) > 0 && b.unmeasuredBytes+price > u.allowance() {
+		return Forward // until the next INFO shows what the other proxies have added
 	}
-	b.unmeasured += price
-	if b.knowledge == blind {
+	b.unmeasuredBytes += price
+	if b.knowledge == unmeasurable {
 		b.unprovenBytes += price
 	}
 	for _, key := range keys {
@@ -129,22 +131,24 @@ func (b *Budget) Admit(keys []localcache.Key, share float64) Admission {
 	return Track
 }
 
+// noteName moves recentNameSize towards the length of a name that has missed.
 func (b *Budget) noteName(name []byte) {
-	const memory = 256 // names
+	const window = 256 // the mean is over about this many names
 	if b.recentNameSize == 0 {
 		b.recentNameSize = float64(len(name))
 	}
-	b.recentNameSize += (float64(len(name)) - b.recentNameSize) / memory
+	b.recentNameSize += (float64(len(name)) - b.recentNameSize) / window
 }
 
-// judge takes one key, with the price of the read's keys so far.
+// judge returns the admission for one key of a read. price is the cost of the read's keys up to and
+// including this one, in bytes.
 func (b *Budget) judge(key localcache.Key, price, share float64) Admission {
 	fullness := tightFrom
 	switch b.knowledge {
 	case unasked:
 		return Forward
-	case blind:
-		if b.ownKeys < blindKeys && b.unprovenBytes+price <= blindBytes {
+	case unmeasurable:
+		if b.ownKeys < maxKeysWithoutInfo && b.unprovenBytes+price <= maxUnprovenBytes {
 			return Track
 		}
 	case measured:
@@ -165,7 +169,8 @@ func (b *Budget) judge(key localcache.Key, price, share float64) Admission {
 	return Track
 }
 
-// readsNeeded is 1 at half of the budget, 4 at three quarters, and 25 at nine tenths.
+// readsNeeded returns how often a key must have been found present before it is tracked. That is once
+// at half of the budget, 4 times at three quarters, and 25 times at nine tenths.
 func readsNeeded(fullness float64) uint16 {
 	scarcity := (1 - tightFrom) / (1 - fullness)
 	return uint16(min(scarcity*scarcity, math.MaxUint16))

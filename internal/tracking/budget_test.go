@@ -55,7 +55,7 @@ func TestNothingIsTrackedBeforeInfoHasAnsweredAndLittleWithoutIt(t *testing.T) {
 		t.Errorf("before INFO the admission is %d", got)
 	}
 	b.Blind()
-	for i := range 10 * blindKeys {
+	for i := range 10 * maxKeysWithoutInfo {
 		b.Admit(named(fmt.Sprint(i)), share)
 	}
 	b.Found(named("k")[0])
@@ -66,7 +66,7 @@ func TestNothingIsTrackedBeforeInfoHasAnsweredAndLittleWithoutIt(t *testing.T) {
 	for i := 0; b.Admit(named(fmt.Sprint(i)), share) == Track; i++ {
 		b.Proven(named(fmt.Sprint(i)))
 	}
-	if b.ownKeys != blindKeys {
+	if b.ownKeys != maxKeysWithoutInfo {
 		t.Errorf("%d present keys are tracked at their first read", b.ownKeys)
 	}
 }

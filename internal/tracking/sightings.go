@@ -5,11 +5,11 @@ import "math"
 // sightings counts how often keys were found present, in fixed memory. Keys that share a
 // cell wear each other's count down, so the one that is read most keeps it.
 type sightings struct {
-	cells *[1 << 16]sighting // nil until the budget is tight
+	cells *[1 << 16]sighting // nil until the first key is added
 }
 
 type sighting struct {
-	tag   uint16 // of the key's hash
+	tag   uint16 // some bits of the hash of the key that holds the cell
 	count uint16
 }
 
@@ -35,7 +35,9 @@ func (s *sightings) add(hash uint64) {
 	cell, tag := s.cell(hash)
 	switch {
 	case cell.tag == tag:
-		cell.count = min(cell.count, math.MaxUint16-1) + 1
+		if cell.count < math.MaxUint16 {
+			cell.count++
+		}
 	case cell.count > 1:
 		cell.count--
 	default:

@@ -21,7 +21,7 @@ import (
 // measured on Redis 6.2, 7.0 and 8.8 and on Valkey 9.1.
 const (
 	keyCost  = 64
-	itemCost = 72 // an item is one connection's interest in one key
+	itemCost = 72 // for each connection that tracks a key
 	// nameCost is for each byte of a key's name, with the allocator's rounding.
 	nameCost = 1.3
 )
@@ -32,7 +32,7 @@ const (
 	// UsualNameSize stands for the length of names that have not been seen.
 	UsualNameSize = 32
 
-	// tightFrom is the fullness from which a first read is no longer tracked.
+	// tightFrom is the fullness from which a key must be found present before it is tracked.
 	tightFrom = 0.5
 	// spentFrom is the fullness from which so few keys are admitted that users are told.
 	spentFrom = 0.9
@@ -43,11 +43,12 @@ const (
 
 // Table is what Redis says of its tracking table and its memory. It covers all proxies.
 type Table struct {
-	Keys    int64
-	Items   int64
+	Keys    int64 // in the table
+	Items   int64 // each is one connection's interest in one key
 	Clients int64 // connections that track
 	MaxKeys int64 // tracking-table-max-keys; 0 is no limit
 
+	// These are in bytes.
 	MaxMemory    int64 // 0 is no limit
 	UsedMemory   int64
 	SystemMemory int64
@@ -100,20 +101,23 @@ func (t Table) memory() int64 {
 
 // Usage is a table's size against its budget.
 type Usage struct {
-	Bytes  int64
-	Budget int64
+	Bytes  int64 // the table's estimated size
+	Budget int64 // the size that it may reach, in bytes
 	// Share is Bytes as a share of Redis's maxmemory, or without one of its machine's memory.
 	Share float64
-	// Fullness is 1 when the budget is gone. It leaves out what Redis itself bounds.
+	// Fullness is the part of the budget that is used, so 1 when it is gone. Until the budget is nearly
+	// spent, it leaves out the keys if keysAreBounded, and counts only their further items.
 	Fullness float64
 
-	table   Table
-	cramped bool // the budget is less than its share, because Redis is nearly full
+	table       Table
+	lowOnMemory bool // the budget is less than its share, because Redis is nearly full
 }
 
+// cost returns the bytes that one key takes in the table, with its first item.
 func cost(nameSize float64) float64 { return keyCost + itemCost + nameCost*nameSize }
 
 // Usage estimates the table's size from the mean length of its names, which INFO does not give.
+// share is tracking-share: the part of Redis's memory that the table may take.
 func (t Table) Usage(share, nameSize float64) Usage {
 	// Each key has one item. The others are of further proxies, or left by closed connections.
 	extraItems := float64(max(t.Items-t.Keys, 0)) * itemCost
@@ -121,8 +125,9 @@ func (t Table) Usage(share, nameSize float64) Usage {
 	budget := share * float64(t.memory())
 	u := Usage{Bytes: int64(bytes), Share: bytes / float64(t.memory()), table: t}
 	if t.MaxMemory > 0 && !t.Evicts {
+		// A full Redis that cannot evict refuses writes, so the table must never take its last room.
 		room := max(highWater*float64(t.MaxMemory)-float64(t.UsedMemory), 0)
-		u.cramped = bytes+room < budget
+		u.lowOnMemory = bytes+room < budget
 		budget = min(budget, bytes+room)
 	}
 	u.Budget = int64(budget)
@@ -150,8 +155,8 @@ func (u Usage) Spent() bool {
 	return u.Fullness >= spentFrom || u.allowance() < cost(UsualNameSize)
 }
 
-// allowance returns what one proxy may add before it asks INFO again. The others spend
-// too, and more may have started since.
+// allowance returns how many bytes one proxy may add before it asks INFO again. That is a small part of
+// what is left, because the other proxies add keys too, and more of them may have started since.
 func (u Usage) allowance() float64 {
 	const leastParts, partsPerClient = 32, 4
 	return float64(u.Budget-u.Bytes) / float64(max(leastParts, partsPerClient*u.table.Clients))
@@ -161,12 +166,14 @@ func (u Usage) allowance() float64 {
 // limit, although the budget has room for a higher one.
 func (u Usage) NearMaxKeys() bool {
 	t := u.table
-	return t.MaxKeys > 0 && t.Keys >= t.MaxKeys-t.MaxKeys/5 && u.Bytes < u.Budget/4
+	nearLimit := t.MaxKeys > 0 && t.Keys >= t.MaxKeys-t.MaxKeys/5
+	budgetHasRoom := u.Bytes < u.Budget/4
+	return nearLimit && budgetHasRoom
 }
 
 // Remedy names the one setting on Redis that mends a budget which is tight or spent.
 func (u Usage) Remedy() string {
-	if u.cramped {
+	if u.lowOnMemory {
 		return "Redis is nearly full and cannot evict, so raise its maxmemory"
 	}
 	// Half of the budget is left for the items of further connections.
