@@ -1,63 +1,85 @@
 // Package glob matches names against Redis's patterns: *, ?, [a-z], [^a] and \.
-// A match takes at most the product of the two lengths, whatever the pattern.
+// A match takes time at most the product of the two lengths, whatever the pattern.
 package glob
 
 // Match reports whether the pattern matches all of name.
+//
+// A star first takes nothing. When the rest of the pattern then fails, the star takes one more byte
+// and the rest is tried again. Only the latest star ever has to do that, since it can take whatever an
+// earlier one could.
 func Match[P string | []byte](pattern P, name []byte) bool {
-	// Only the latest star ever has to take more of the name.
-	p, n, afterStar, starTook := 0, 0, -1, 0
-	for n < len(name) {
-		if p < len(pattern) && pattern[p] == '*' {
-			if p++; p == len(pattern) {
+	var (
+		inPattern, inName int // the offsets that have been matched up to
+
+		afterStar = -1 // the offset in the pattern behind the latest star, if there was one
+		starEnd   int  // the offset in the name up to which that star has taken
+	)
+	for inName < len(name) {
+		if inPattern < len(pattern) && pattern[inPattern] == '*' {
+			inPattern++
+			if inPattern == len(pattern) {
 				return true
 			}
-			afterStar, starTook = p, n
-		} else if next, ok := matchOne(pattern, p, name[n]); ok {
-			p, n = next, n+1
-		} else if afterStar >= 0 {
-			starTook++
-			p, n = afterStar, starTook
-		} else {
+			afterStar = inPattern
+			starEnd = inName
+			continue
+		}
+		next, matches := matchOne(pattern, inPattern, name[inName])
+		switch {
+		case matches:
+			inPattern = next
+			inName++
+		case afterStar >= 0:
+			starEnd++
+			inPattern = afterStar
+			inName = starEnd
+		default:
 			return false
 		}
 	}
-	for p < len(pattern) && pattern[p] == '*' {
-		p++
+	for inPattern < len(pattern) && pattern[inPattern] == '*' {
+		inPattern++
 	}
-	return p == len(pattern)
+	return inPattern == len(pattern)
 }
 
-// matchOne matches one byte against the element at p, and returns where that ends.
-func matchOne[P string | []byte](pattern P, p int, c byte) (next int, ok bool) {
+// matchOne matches one byte against the element at pattern[at:], which is no star. It also returns
+// the offset behind that element.
+func matchOne[P string | []byte](pattern P, at int, c byte) (next int, matches bool) {
 	switch {
-	case p == len(pattern):
-		return p, false
-	case pattern[p] == '?':
-		return p + 1, true
-	case pattern[p] == '[':
-		return matchClass(pattern, p+1, c)
-	case pattern[p] == '\\' && p+1 < len(pattern):
-		p++
+	case at == len(pattern):
+		return at, false
+	case pattern[at] == '?':
+		return at + 1, true
+	case pattern[at] == '[':
+		return matchClass(pattern, at+1, c)
+	case pattern[at] == '\\' && at+1 < len(pattern):
+		at++
 	}
-	return p + 1, pattern[p] == c
+	return at + 1, pattern[at] == c
 }
 
-// matchClass takes a class without its closing bracket to run to the end, as Redis does.
-func matchClass[P string | []byte](pattern P, p int, c byte) (next int, ok bool) {
-	negated := p < len(pattern) && pattern[p] == '^'
+// matchClass is matchOne for a class whose contents start at pattern[at:]. As in Redis, a class
+// without its closing bracket runs to the end, and a range may be written backwards.
+func matchClass[P string | []byte](pattern P, at int, c byte) (next int, matches bool) {
+	negated := at < len(pattern) && pattern[at] == '^'
 	if negated {
-		p++
+		at++
 	}
-	for ; p < len(pattern) && pattern[p] != ']'; p++ {
-		low, high := pattern[p], pattern[p]
-		if low == '\\' && p+1 < len(pattern) {
-			p++
-			low, high = pattern[p], pattern[p]
-		} else if p+2 < len(pattern) && pattern[p+1] == '-' {
-			p += 2
-			low, high = min(low, pattern[p]), max(low, pattern[p])
+	listed := false
+	for ; at < len(pattern) && pattern[at] != ']'; at++ {
+		first := pattern[at]
+		switch {
+		case first == '\\' && at+1 < len(pattern):
+			at++
+			first = pattern[at]
+		case at+2 < len(pattern) && pattern[at+1] == '-':
+			at += 2
 		}
-		ok = ok || (low <= c && c <= high)
+		last := pattern[at] // the same as first, unless it is a range
+		if min(first, last) <= c && c <= max(first, last) {
+			listed = true
+		}
 	}
-	return min(p+1, len(pattern)), ok != negated
+	return min(at+1, len(pattern)), listed != negated
 }
