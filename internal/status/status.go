@@ -10,7 +10,7 @@ type Snapshot struct {
 	Uptime   time.Duration
 	Ready    bool   // Redis is reachable and the proxy is not shutting down
 	Topology string // "standalone", "sentinel", "cluster", or "unknown" before first contact
-	// Degraded says why some line forwards without caching; empty if none does.
+	// Degraded says why some shared connection forwards without caching; empty if none does.
 	Degraded string
 
 	Hits          uint64 // reads answered from the cache
@@ -18,12 +18,13 @@ type Snapshot struct {
 	ShadowHits    uint64 // reads that shadow mode would have answered
 	SelfChecks    uint64 // hits compared with Redis in the background
 	Mismatches    uint64 // comparisons in which the cache differed from Redis
-	Writes        uint64 // commands sent on a line that may change data
+	Writes        uint64 // commands that may change data, sent on a shared connection
 	Invalidations uint64 // keys that Redis announced as changed
 	StaleHits     uint64 // reads answered under stale-if-error, which are not among Hits
 	Refills       uint64 // keys read again ahead of need: after a write or an invalidation, or before max-age
-	Uncached      [Reasons]uint64
-	Flushes       [Causes]uint64
+
+	Uncached [Reasons]uint64 // reads that were not cached, by Reason
+	Flushes  [Causes]uint64  // the times that a cache partition was emptied, by Cause
 
 	RoundTrips       uint64        // the times that a client sent requests and waited; a pipeline is one
 	SavedRoundTrips  uint64        // those that did not wait for Redis at all
@@ -47,7 +48,7 @@ type Snapshot struct {
 	// Trouble says why no node is known, and what to do; empty if one is.
 	Trouble string
 	Nodes   []Node
-	Latency Histogram // round trips on the lines, sampled
+	Latency Histogram // round trips on the shared connections, sampled
 }
 
 // Node is one Redis server that the proxy talks to.
@@ -56,10 +57,10 @@ type Node struct {
 	Up       bool
 	Error    string // why it is down
 	State    State
-	Lines    int
-	Privates int
+	Lines    int           // shared connections
+	Privates int           // dedicated connections, each in use by one client
 	Spares   int           // pooled connections for handshakes and housekeeping
-	LeaseAge time.Duration // of the oldest lease among its caching lines
+	LeaseAge time.Duration // of the oldest lease among its shared connections that cache
 	Tracking TrackingTable
 }
 
@@ -79,7 +80,7 @@ const (
 	ReasonCommand    Reason = iota // the command is never cached
 	ReasonRule                     // a rule excludes the key
 	ReasonBypass                   // the mode is bypass
-	ReasonPrivate                  // the client was on a private connection
+	ReasonPrivate                  // the client was on a dedicated connection
 	ReasonNoTracking               // Redis refuses what caching needs
 	ReasonTooLarge                 // the reply exceeds max-reply-size
 	ReasonError                    // Redis answered with an error
@@ -90,26 +91,40 @@ const (
 	Reasons
 )
 
-func (r Reason) String() string {
-	return [Reasons]string{"command", "rule", "bypass", "private", "no_tracking", "too_large", "error", "changed", "churn", "tracking_budget", "absent"}[r]
+var reasonLabels = [Reasons]string{
+	ReasonCommand:    "command",
+	ReasonRule:       "rule",
+	ReasonBypass:     "bypass",
+	ReasonPrivate:    "private",
+	ReasonNoTracking: "no_tracking",
+	ReasonTooLarge:   "too_large",
+	ReasonError:      "error",
+	ReasonChanged:    "changed",
+	ReasonChurn:      "churn",
+	ReasonBudget:     "tracking_budget",
+	ReasonAbsent:     "absent",
 }
 
-// Cause is why a line's part of the cache was emptied.
+// String returns the reason's label in the metrics.
+func (r Reason) String() string { return reasonLabels[r] }
+
+// Cause is why a cache partition, which holds one shared connection's entries, was emptied.
 type Cause uint8
 
 // The causes, and their number.
 const (
 	CauseUpstream   Cause = iota // FLUSHDB, FLUSHALL or a full resync
-	CauseDisconnect              // the line closed
-	CauseSwapDB
-	CauseACL
-	CauseTopology // a slot moved
-	CauseConfig   // settings changed under which entries were stored
-	CauseCommand  // NEARSIDE FLUSH
-	CauseMismatch // a sample or a self-check differed from Redis
+	CauseDisconnect              // the shared connection closed
+	CauseSwapDB                  // SWAPDB has run, or may have
+	CauseACL                     // the user's grants have changed
+	CauseTopology                // a slot moved
+	CauseConfig                  // settings changed under which entries were stored
+	CauseCommand                 // NEARSIDE FLUSH
+	CauseMismatch                // a sample or a self-check differed from Redis
 	Causes
 )
 
+// String returns the cause's label in the metrics.
 func (c Cause) String() string {
 	return [Causes]string{"upstream", "disconnect", "swapdb", "acl", "topology", "config", "command", "mismatch"}[c]
 }
@@ -119,15 +134,16 @@ type State uint8
 
 // The states.
 const (
-	StateServing State = iota
-	StateUnreachable
-	StateLoading // it answers LOADING
-	StateBusy    // it answers BUSY
-	StateSilent  // requests have waited for over a second: it is frozen, paused or cut off
-	StateDenied  // it refuses the credentials under upstream
-	StateFull    // it is at maxclients, or the proxy is out of descriptors
+	StateServing     State = iota // it answers as usual
+	StateUnreachable              // no connection to it can be made
+	StateLoading                  // it answers LOADING
+	StateBusy                     // it answers BUSY
+	StateSilent                   // requests have waited for over a second: it is frozen, paused or cut off
+	StateDenied                   // it refuses the credentials under upstream
+	StateFull                     // it is at maxclients, or the proxy is out of descriptors
 )
 
+// String returns the state's name, as users see it.
 func (s State) String() string {
 	return [...]string{"serving", "unreachable", "loading", "busy", "silent", "denied", "full"}[s]
 }
@@ -137,17 +153,18 @@ type Need uint8
 
 // The needs, and their number.
 const (
-	NeedMiss Need = iota // a read that could have been cached
-	NeedWrite
-	NeedTransaction // MULTI, WATCH, or a read inside or under them
-	NeedBlocking    // a blocking command, pub/sub, or other state of the connection
-	NeedHandshake   // a login, SELECT and their like
-	NeedCommand     // a command that is never cached
-	NeedExcluded    // a read under bypass, a rule or strict, or without tracking
-	NeedOrder       // a cached read that waited for its connection to catch up with a reply on another
+	NeedMiss        Need = iota // a read that could have been cached
+	NeedWrite                   // a command that may change data
+	NeedTransaction             // MULTI, WATCH, or a read inside or under them
+	NeedBlocking                // a blocking command, pub/sub, or other state of the connection
+	NeedHandshake               // a login, SELECT and their like
+	NeedCommand                 // a command that is never cached
+	NeedExcluded                // a read under bypass, a rule or strict, or without tracking
+	NeedOrder                   // a cached read that waited for its connection to catch up with a reply on another
 	Needs
 )
 
+// String returns the need's label in the metrics.
 func (n Need) String() string {
 	return [Needs]string{"miss", "write", "transaction", "blocking", "handshake", "command", "excluded", "order"}[n]
 }
