@@ -20,7 +20,8 @@ func (c *Cache) adapt() {
 	c.pool.Forecast = nil
 	var gate *admission
 	if adaptive {
-		c.pool.Forecast, gate = new(policy.Forecast), new(admission)
+		c.pool.Forecast = new(policy.Forecast)
+		gate = new(admission)
 	}
 	c.admission.Store(gate)
 	for i := range c.shards {

@@ -90,7 +90,8 @@ func New(cfg Config) *Cache {
 func (c *Cache) Configure(cfg Config) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.limit, c.policy = cfg.MaxMemory, cfg.Policy
+	c.limit = cfg.MaxMemory
+	c.policy = cfg.Policy
 	if c.limit <= 0 {
 		c.limit = math.MaxInt64
 	}

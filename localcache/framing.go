@@ -12,15 +12,18 @@ type storedReply struct {
 
 const longestBulkHeader = len("$9999\r\n") // a record's reply is shorter than splitSize
 
+// store leaves out a reply's framing, if appendTo would give back exactly those bytes.
 func store(reply []byte) storedReply {
 	start := bytes.IndexByte(reply[:min(len(reply), longestBulkHeader)], '\n') + 1
-	if end := len(reply) - len("\r\n"); start > 0 && start <= end && end-start < splitSize && string(reply[end:]) == "\r\n" {
+	end := len(reply) - len("\r\n")
+	hasBody := start > 0 && start <= end
+	if hasBody && end-start < splitSize && string(reply[end:]) == "\r\n" {
 		var header [longestBulkHeader]byte
 		if bytes.Equal(reply[:start], appendBulkHeader(header[:0], uint(end-start))) {
-			return storedReply{reply[start:end], true}
+			return storedReply{data: reply[start:end], unframed: true}
 		}
 	}
-	return storedReply{reply, false}
+	return storedReply{data: reply}
 }
 
 // appendTo gives back the very bytes that were stored.

@@ -122,7 +122,8 @@ func (s *shard) rehome(i uint32) {
 func (s *shard) pushHome(r ref) {
 	l := s.link(r)
 	bucket := s.index.bucketOf(l.hash)
-	l.next, *bucket = *bucket, r
+	l.next = *bucket
+	*bucket = r
 }
 
 // indexHash folds in the owner of a name, so that equal names of many

@@ -61,8 +61,8 @@ type patrol struct {
 	slab  slabID
 	slots uint32 // still to visit in that slab
 
-	owed float64 // visits that the pace calls for
-	paid time.Duration
+	due     float64       // visits that the pace calls for, and that have not been made
+	pacedAt time.Duration // the moment up to which due has been worked out
 }
 
 // Maintain does one short slice of shrinking to a lowered limit, freeing what
@@ -83,7 +83,8 @@ func (c *Cache) Maintain(now time.Duration) (more bool) {
 
 func (c *Cache) maintain(now time.Duration) (more bool) {
 	c.patrol.pace(c.entries(), now)
-	expiring, patrolling := true, true
+	expiring := true
+	patrolling := true
 	for budget := sliceWork; budget > 0; {
 		// Each task has a turn in each pass, so that none starves another.
 		if expiring {
@@ -94,7 +95,7 @@ func (c *Cache) maintain(now time.Duration) (more bool) {
 		if patrolling {
 			swept := c.walk(patrolRound, now)
 			budget -= swept.work
-			patrolling = swept.fruitful() || swept.visited > 0 && c.patrol.owed >= 1
+			patrolling = swept.fruitful() || swept.visited > 0 && c.patrol.due >= 1
 		}
 		done := c.freeOrphans() + c.seekFlushed(now).work
 		if done == 0 && c.used.Load() > c.limit {
@@ -172,11 +173,11 @@ func (c *Cache) sweep(s *shard, r ref, now time.Duration) work {
 
 // pace adds the visits that have fallen due since the last call.
 func (p *patrol) pace(entries int64, now time.Duration) {
-	if now > p.paid {
-		p.owed += float64(entries) * float64(now-p.paid) / float64(patrolLap)
-		p.paid = now
+	if now > p.pacedAt {
+		p.due += float64(entries) * float64(now-p.pacedAt) / float64(patrolLap)
+		p.pacedAt = now
 	}
-	p.owed = min(p.owed, float64(entries))
+	p.due = min(p.due, float64(entries))
 }
 
 // walk takes the patrol past n entries. It stops sooner after a whole lap, or
@@ -189,8 +190,10 @@ func (c *Cache) walk(n int, now time.Duration) (swept round) {
 		s := &c.shards[p.shard]
 		s.mu.Lock()
 		for p.slab < firstPiece && goOn() {
-			if p.slots = min(p.slots, s.slabs.counts[p.slab]); p.slots == 0 {
-				p.slab, p.slots = p.slab+1, math.MaxUint32
+			p.slots = min(p.slots, s.slabs.counts[p.slab])
+			if p.slots == 0 {
+				p.slab++
+				p.slots = math.MaxUint32 // all that the next slab has
 				continue
 			}
 			p.slots--
@@ -203,9 +206,10 @@ func (c *Cache) walk(n int, now time.Duration) (swept round) {
 		}
 		s.mu.Unlock()
 		if p.slab == firstPiece {
-			p.shard, p.slab = (p.shard+1)%shardCount, firstPersistent
+			p.shard = (p.shard + 1) % shardCount
+			p.slab = firstPersistent
 		}
 	}
-	p.owed = max(p.owed-float64(swept.visited), 0)
+	p.due = max(p.due-float64(swept.visited), 0)
 	return swept
 }

@@ -77,7 +77,9 @@ func (p *pagePool) close() {
 	for _, region := range p.regions {
 		_ = unix.Munmap(region) // fails only for what Mmap did not return
 	}
-	p.regions, p.warm, p.cold = nil, nil, nil
+	p.regions = nil
+	p.warm = nil
+	p.cold = nil
 }
 
 func pop[T any](stack *[]T) T {

@@ -50,8 +50,8 @@ func (p *Part) lock(key Key) *shard {
 	return s
 }
 
-// Get appends a reply to dst. It counts as an access for the policy and marks
-// the entry as hit. An empty variant matches any live entry and appends
+// Get appends a reply to dst. It counts as an access for the policy and as
+// one of the entry's hits. An empty variant matches any live entry and appends
 // nothing. A miss returns dst unchanged.
 func (p *Part) Get(dst []byte, key Key, variant []byte, now time.Duration) (out []byte, life Life, ok bool) {
 	s := p.lock(key)
@@ -60,7 +60,8 @@ func (p *Part) Get(dst []byte, key Key, variant []byte, now time.Duration) (out 
 	if e == nil {
 		return dst, Life{}, false
 	}
-	if dst, ok = s.appendReply(dst, e, variant); !ok {
+	dst, ok = s.appendReply(dst, e, variant)
+	if !ok {
 		return dst, Life{}, false
 	}
 	s.touch(e, now)
@@ -73,7 +74,7 @@ func (p *Part) Get(dst []byte, key Key, variant []byte, now time.Duration) (out 
 	return dst, e.life(), true
 }
 
-// Has is Get without the copy, the access and the mark.
+// Has is Get without the copy. It counts as no access and no hit.
 func (p *Part) Has(key Key, variant []byte, now time.Duration) (Life, bool) {
 	s := p.lock(key)
 	defer s.mu.Unlock()

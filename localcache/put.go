@@ -84,14 +84,24 @@ func (w *write) plan(e *entry) layout {
 			l.life = old
 		}
 		l.life.Deadline = min(e.deadline, w.life.Deadline)
-		l.variant, l.reply, l.hasList = e.variant(), e.reply(), e.hasList()
+		l.variant = e.variant()
+		l.reply = e.reply()
+		l.hasList = e.hasList()
 	}
 	if len(w.variant) > 0 {
 		l.addRun = true
-		if vacant := len(l.variant) == 0 && !l.hasList; vacant || bytes.Equal(l.variant, w.variant) {
-			l.variant, l.reply, l.rebuild = nil, storedReply{}, true
-			if reply := store(w.reply); wideHeader+len(w.key.Name)+len(w.variant)+len(reply.data) <= splitSize {
-				l.variant, l.reply, l.addRun = w.variant, reply, false
+		vacant := len(l.variant) == 0 && !l.hasList
+		if vacant || bytes.Equal(l.variant, w.variant) {
+			// The new reply goes in the entry's own record if it fits. Either way the old one leaves.
+			l.rebuild = true
+			reply := store(w.reply)
+			if wideHeader+len(w.key.Name)+len(w.variant)+len(reply.data) <= splitSize {
+				l.variant = w.variant
+				l.reply = reply
+				l.addRun = false
+			} else {
+				l.variant = nil
+				l.reply = storedReply{}
 			}
 		}
 	}
@@ -101,7 +111,8 @@ func (w *write) plan(e *entry) layout {
 		l.cost = newRunCost(len(w.variant), len(w.reply))
 	}
 	size := narrowHeader
-	if l.wide = l.hasList || !fitsNarrow(w.key.Name, l.variant, l.life); l.wide {
+	l.wide = l.hasList || !fitsNarrow(w.key.Name, l.variant, l.life)
+	if l.wide {
 		size = wideNameOffset(l.hasList) + len(l.variant)
 	}
 	l.rebuild = l.rebuild || l.wide != e.isWide()
@@ -124,7 +135,8 @@ func (s *shard) tryPut(w *write) (kept bool, lacking int64) {
 	if e != nil {
 		growth -= r.slab().cost() + indexCost
 		if l.addRun {
-			if l.oldRun = s.findRun(e, w.variant); l.oldRun != 0 {
+			l.oldRun = s.findRun(e, w.variant)
+			if l.oldRun != 0 {
 				growth -= s.runCost(l.oldRun)
 			}
 		}

@@ -142,9 +142,11 @@ func (e *entry) nameEnd() int {
 }
 
 func (e *entry) name() []byte {
-	offset, n := narrowHeader, int(e.narrowLen)
+	offset := narrowHeader
+	n := int(e.narrowLen)
 	if e.isWide() {
-		offset, n = wideNameOffset(e.hasList()), int(uint16(e.packed))
+		offset = wideNameOffset(e.hasList())
+		n = int(uint16(e.packed))
 	}
 	return bytesAt(unsafe.Pointer(e), offset, n)
 }
@@ -205,7 +207,12 @@ func (e *entry) expiry() time.Duration {
 }
 
 func (e *entry) life() Life {
-	return Life{Deadline: e.deadline, Expiry: e.expiry(), Absent: e.flags&flagAbsent != 0, Exact: e.flags&flagExact != 0}
+	return Life{
+		Deadline: e.deadline,
+		Expiry:   e.expiry(),
+		Absent:   e.flags&flagAbsent != 0,
+		Exact:    e.flags&flagExact != 0,
+	}
 }
 
 // setLife needs a wide entry, unless the life fits a narrow one.
@@ -221,7 +228,8 @@ func (e *entry) setLife(life Life) {
 
 // setContent lays out all but the life and the list itself.
 func (e *entry) setContent(name []byte, l *layout) {
-	e.flags = flags(len(l.reply.data)) | flagIf(l.reply.unframed, flagUnframed) | flagIf(l.wide, flagWide) | flagIf(l.hasList, flagList)
+	e.flags = flags(len(l.reply.data)) | flagIf(l.reply.unframed, flagUnframed) |
+		flagIf(l.wide, flagWide) | flagIf(l.hasList, flagList)
 	if l.wide {
 		e.packed = uint32(len(name)) | uint32(len(l.variant))<<16
 	} else {

@@ -61,7 +61,8 @@ func (s *shard) findRun(e *entry, variant []byte) ref {
 // and in which slab.
 func nextPiece(variantLen, remaining int) (dataLen int, id slabID) {
 	dataLen = min(remaining, max(splitSize-pieceHeader-variantLen, 0))
-	return dataLen, slabFor(kindPiece, (pieceHeader+variantLen+dataLen+7)&^7) // every other class, to leave fewer pages part full
+	// Rounding up to 8 bytes uses every other size class, which leaves fewer pages part full.
+	return dataLen, slabFor(kindPiece, (pieceHeader+variantLen+dataLen+7)&^7)
 }
 
 // newRunCost is what addRun would add to the used memory.
@@ -70,7 +71,8 @@ func newRunCost(variantLen, replyLen int) int64 {
 	for variantLen+replyLen > 0 {
 		n, id := nextPiece(variantLen, replyLen)
 		cost += id.cost()
-		variantLen, replyLen = 0, replyLen-n
+		variantLen = 0 // only the first piece holds the variant
+		replyLen -= n
 	}
 	return cost
 }
@@ -89,7 +91,8 @@ func (s *shard) addRun(owner ref, variant, reply []byte) {
 	l := s.entry(owner).list()
 	l.cost += newRunCost(len(variant), len(reply))
 	l.replies++
-	before, rest := owner, l.first
+	before := owner
+	rest := l.first
 	for len(variant)+len(reply) > 0 {
 		n, id := nextPiece(len(variant), len(reply))
 		r := s.alloc(id)
@@ -102,7 +105,9 @@ func (s *shard) addRun(owner ref, variant, reply []byte) {
 			s.addToIndex(r)
 		}
 		*s.successorOf(before) = r
-		before, variant, reply = r, nil, reply[n:]
+		before = r
+		variant = nil
+		reply = reply[n:]
 	}
 	if rest != 0 {
 		s.piece(rest).before = before

@@ -132,7 +132,9 @@ func (s *shard) redirect(from, to ref) {
 func (s *shard) forgetAll() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.index, s.slabs, s.orphans = index{}, slabs{}, nil
+	s.index = index{}
+	s.slabs = slabs{}
+	s.orphans = nil
 	s.hasOrphans.Store(false)
 	for k := range s.counts {
 		s.counts[k].Store(0)

@@ -59,7 +59,8 @@ const (
 var geometry = func() (table [256]struct{ size, perPage uint32 }) {
 	for id := firstPersistent; id < slabCount; id++ {
 		size := classSizes[(id-1)%classCount]
-		table[id].size, table[id].perPage = size, pageSize/size
+		table[id].size = size
+		table[id].perPage = pageSize / size
 	}
 	return table
 }()
