@@ -32,7 +32,8 @@ func (h History) Remember(hash uint32, s Stamp) History {
 // Recall takes the stamp of a new entry. If the key is remembered, it returns
 // the stamp of one that has come back, and the history without it.
 func (h History) Recall(hash uint32, s Stamp) (History, Stamp) {
-	trace, other := h&traceMask, h>>traceBits
+	trace := h & traceMask
+	other := h >> traceBits
 	if trace>>usesBits != fingerprint(hash) {
 		trace, other = other, trace
 	}

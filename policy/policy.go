@@ -78,7 +78,12 @@ func (n Name) String() string {
 
 // volatile reports whether the policy evicts only keys that have a TTL.
 func (n Name) volatile() bool {
-	return n == VolatileLRU || n == VolatileLFU || n == VolatileRandom || n == VolatileTTL || n == VolatileLRM
+	switch n {
+	case VolatileLRU, VolatileLFU, VolatileRandom, VolatileTTL, VolatileLRM:
+		return true
+	default:
+		return false
+	}
 }
 
 // ByModification reports whether the policy goes by when an entry was last
