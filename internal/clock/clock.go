@@ -33,14 +33,14 @@ func Now() time.Duration {
 // clock adds the time spent suspended to a monotonic clock that leaves it out.
 type clock struct {
 	awake      func() time.Duration // stands still during a suspension
-	continuous func() time.Duration // does not
-	firstLead  time.Duration        // of continuous over awake, at the start
+	continuous func() time.Duration // runs on during a suspension, but takes a system call
+	firstLead  time.Duration        // how far continuous was ahead of awake at the start
 
 	// These are written under mu, suspended first. So whoever finds wallLead
 	// up to date finds suspended up to date too.
 	mu        sync.Mutex
-	suspended atomic.Int64 // in all; it never falls
-	wallLead  atomic.Int64 // of the wall clock over awake, when suspended was last measured
+	suspended atomic.Int64 // the total time spent suspended; it never falls
+	wallLead  atomic.Int64 // how far the wall clock was ahead of awake when suspended was last measured
 }
 
 func newClock(awake, continuous func() time.Duration) *clock {
@@ -49,7 +49,8 @@ func newClock(awake, continuous func() time.Duration) *clock {
 	return c
 }
 
-// moment returns the moment of a reading of the awake clock and the wall clock.
+// moment turns one reading of the awake clock and the wall clock into a moment. If the two have moved
+// against each other, the host may have been suspended, and it measures that first.
 func (c *clock) moment(awake, wall time.Duration) time.Duration {
 	wallLead := wall - awake
 	moved := wallLead - time.Duration(c.wallLead.Load())
@@ -59,6 +60,7 @@ func (c *clock) moment(awake, wall time.Duration) time.Duration {
 	return awake + time.Duration(c.suspended.Load())
 }
 
+// measure brings the total time spent suspended up to date.
 func (c *clock) measure(wallLead time.Duration) {
 	c.mu.Lock()
 	defer c.mu.Unlock()

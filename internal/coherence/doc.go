@@ -10,7 +10,7 @@
 //	  │
 //	TurnFor ── cached ──────▶ the caller waits, perhaps for a barrier, and asks Hit again
 //	  │
-//	Fill ───────────────────▶ Redis answers, and the reply is stored if it may be
+//	Fill ───────────────────▶ Redis answers, and the reply may be stored
 //
 // The package guarantees that a read which passes the hit test keeps the promises, provided
 // that the caller tells each partition what its connection has received, in wire order.

@@ -1,4 +1,5 @@
-// Package hashslot maps keys to Redis Cluster's slots.
+// Package hashslot maps keys to Redis Cluster's slots, exactly as Redis does: by the CRC-16 of the
+// key, or of its hash tag. Which node owns a slot is left to package topology.
 package hashslot
 
 import (
@@ -15,6 +16,9 @@ const (
 	Mixed = -2
 )
 
+// polynomial is that of CRC-16/XMODEM.
+const polynomial = 0x1021
+
 // tables holds the CRC-16/XMODEM of each byte followed by 0 to 7 zero bytes, so that
 // eight bytes can be taken in one step.
 var tables = func() (t [8][256]uint16) {
@@ -22,7 +26,7 @@ var tables = func() (t [8][256]uint16) {
 		crc := uint16(i) << 8
 		for zeros := range t {
 			for range 8 {
-				crc = crc<<1 ^ 0x1021*(crc>>15)
+				crc = crc<<1 ^ polynomial*(crc>>15)
 			}
 			t[zeros][i] = crc
 		}
@@ -30,7 +34,8 @@ var tables = func() (t [8][256]uint16) {
 	return t
 }()
 
-// Of returns a key's slot, which its hash tag decides if it has one.
+// Of returns a key's slot. If there is anything between the key's first { and the next }, that hash
+// tag alone decides it.
 func Of(key []byte) int {
 	if open := bytes.IndexByte(key, '{'); open >= 0 {
 		if length := bytes.IndexByte(key[open+1:], '}'); length > 0 {
@@ -48,7 +53,7 @@ func Of(key []byte) int {
 	return int(crc % Count)
 }
 
-// Join returns the slot of a command that touches both.
+// Join returns the slot of a command whose keys lie in both. Either may be None or Mixed.
 func Join(a, b int) int {
 	switch {
 	case a == None:
@@ -68,11 +73,12 @@ func OfAll(keys [][]byte) int {
 	return slot
 }
 
-// Tag returns a hash tag, braces included, whose slot is wanted. One must be.
+// Tag returns a hash tag, braces included, whose slot is wanted. It never returns if no slot is.
 func Tag(wanted func(slot int) bool) string {
 	var digits []byte
 	for i := int64(0); ; i++ {
-		if digits = strconv.AppendInt(digits[:0], i, 36); wanted(Of(digits)) {
+		digits = strconv.AppendInt(digits[:0], i, 36)
+		if wanted(Of(digits)) {
 			return "{" + string(digits) + "}"
 		}
 	}

@@ -10,14 +10,14 @@ const Many = 32
 
 const (
 	buckets = 512
-	ways    = 4
+	ways    = 4 // entries in each bucket
 )
 
 // Learner counts the different keys that share each part, in a table of 160 KB.
 // It may count too few, and so hide a part, but never too many. It is not safe
 // for concurrent use, and a copy learns apart from the original.
 type Learner struct {
-	needed int
+	needed int // how many different keys must share a part for it to be shown
 	table  [buckets][ways]entry
 }
 
@@ -35,7 +35,7 @@ func NewLearner(keys int) *Learner {
 	return &Learner{needed: min(max(keys, 1), Many)}
 }
 
-// Learn notes that a key is in use. It allocates nothing, and the key is only lent.
+// Learn notes that a key is in use. It allocates nothing, and keeps no part of the key.
 func (l *Learner) Learn(key []byte) {
 	fingerprint := uint16(hash(0, key[:min(len(key), MaxBytes)]))
 	eachPart(key, func(p part) {

@@ -8,6 +8,9 @@
 //
 // Every pattern is a Redis glob that matches its key. The package reads no clock,
 // takes no lock and keeps no name. Which keys to learn from is left to the caller.
+//
+// These patterns are for people to read. Package coherence groups keys in a way of its own to choose
+// its samples, and says there why.
 package keypattern
 
 import "bytes"

@@ -5,7 +5,8 @@ package prefetch
 
 import "unsafe"
 
-// Line starts to load a cache line, and does not wait for it. No address faults.
+// Line starts to load the processor's cache line that holds an address, and does not wait for it.
+// It is only a hint, so an address that is not mapped does no harm.
 //
 //go:noescape
 func Line(p unsafe.Pointer)
