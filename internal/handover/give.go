@@ -99,7 +99,7 @@ func (s *Successor) sendClients(ctx context.Context, proxy bridge.Parts) (moved,
 				full = true
 				return false
 			}
-			detached := proxy.Driver.DetachAll(conns...)
+			detached := proxy.Driver.Detach(conns...)
 			if detached != nil {
 				m.Clients, sockets = append(m.Clients, state), append(sockets, detached...)
 			}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"os"
 	"strings"
 	"sync"
 	"testing"
@@ -19,9 +20,9 @@ import (
 
 const beyondKernel = 12 << 20 // more bytes than a loopback socket buffers
 
-func TestWritesAndGiftsArriveInOrder(t *testing.T) {
+func TestWritesAndGivenBytesArriveInOrder(t *testing.T) {
 	want := digits(beyondKernel)
-	onEveryLink(t, func(r rig) {
+	onEveryTransport(t, func(r rig) {
 		client, s := r.connect(echo)
 		for rest, i := want, 1; len(rest) > 0; i++ {
 			piece := rest[:min(len(rest), i*i*i%100_003)]
@@ -42,21 +43,23 @@ func TestWritesAndGiftsArriveInOrder(t *testing.T) {
 }
 
 func TestWhatAnswerLeavesGoesToReceive(t *testing.T) {
-	onEveryLink(t, func(r rig) {
+	onEveryTransport(t, func(r rig) {
 		client, s := r.connect(echo)
 		r.send(client, "qqq12")
 		r.expect(client, "QQQ12")
 		if !s.peer.Trusted || s.LocalAddr() == nil || s.RemoteAddr() == nil {
 			r.Errorf("a local client is %+v, from %v to %v", s.peer, s.RemoteAddr(), s.LocalAddr())
 		}
-		if r.kind == "tcp" && (s.RemoteAddr().String() != client.LocalAddr().String() || s.LocalAddr().String() != client.RemoteAddr().String()) {
+		sameRemote := s.RemoteAddr().String() == client.LocalAddr().String()
+		sameLocal := s.LocalAddr().String() == client.RemoteAddr().String()
+		if r.kind == "tcp" && (!sameRemote || !sameLocal) {
 			r.Errorf("the client at %v is seen from %v to %v", client.LocalAddr(), s.RemoteAddr(), s.LocalAddr())
 		}
 	})
 }
 
 func TestCallbacksRunOneAtATime(t *testing.T) {
-	onEveryLink(t, func(r rig) {
+	onEveryTransport(t, func(r rig) {
 		const clients, requests = 6, 200
 		count := 0
 		var all sync.WaitGroup
@@ -82,7 +85,7 @@ func TestCallbacksRunOneAtATime(t *testing.T) {
 
 func TestBackPressureBoundsTheBacklog(t *testing.T) {
 	want := digits(beyondKernel)
-	onEveryLink(t, func(r rig) {
+	onEveryTransport(t, func(r rig) {
 		most := 0
 		client, s := r.connect(func(s *script, p []byte) {
 			s.Write(p)
@@ -118,12 +121,12 @@ func TestAPeerThatHasFinishedWritingStillGetsReplies(t *testing.T) {
 		}
 		r.Do(func() { s.Write([]byte("2")); s.Close() })
 		r.expectLast(client, "12")
-		r.eventually("release", func() bool { return len(r.all()) == 0 })
+		r.eventually("release", func() bool { return r.openConns() == 0 })
 	}, "tcp", "unix", "tls")
 }
 
 func TestAFailedWriteEndsTheConnectionOnceMore(t *testing.T) {
-	onEveryLink(t, func(r rig) {
+	onEveryTransport(t, func(r rig) {
 		client, s := r.connect(echo)
 		r.send(client, "1")
 		r.expect(client, "1")
@@ -133,19 +136,21 @@ func TestAFailedWriteEndsTheConnectionOnceMore(t *testing.T) {
 			r.Do(func() { s.Write([]byte("2")) })
 			return len(s.ended) > 0
 		})
-		if second := <-s.ended; !errors.Is(first, io.EOF) || errors.Is(second, io.EOF) || len(r.all()) > 0 {
-			r.Errorf("ended with %v, then %v, leaving %d connections", first, second, len(r.all()))
+		second := <-s.ended
+		if !errors.Is(first, io.EOF) || errors.Is(second, io.EOF) || r.openConns() > 0 {
+			r.Errorf("ended with %v, then %v, leaving %d connections", first, second, r.openConns())
 		}
 	})
 }
 
 func TestCloseWriteLeavesTheOtherDirectionOpen(t *testing.T) {
-	onEveryLink(t, func(r rig) {
+	onEveryTransport(t, func(r rig) {
 		got := make(chan string, 1)
 		client, s := r.connect(func(_ *script, p []byte) { got <- string(p) })
 		r.Do(func() { s.Write([]byte("1")); s.CloseWrite() })
 		r.expectLast(client, "1")
-		if r.send(client, "2"); next(r, got) != "2" {
+		r.send(client, "2")
+		if next(r, got) != "2" {
 			r.Error("the input changed")
 		}
 	})
@@ -153,28 +158,29 @@ func TestCloseWriteLeavesTheOtherDirectionOpen(t *testing.T) {
 
 func TestUnreadInputDoesNotCostTheLastReply(t *testing.T) {
 	want := digits(1 << 20)
-	onEveryLink(t, func(r rig) {
+	onEveryTransport(t, func(r rig) {
 		client, s := r.connect(func(s *script, _ []byte) { s.SetReading(false); s.Give(want); s.Close() })
 		r.send(client, string(digits(beyondKernel)))
 		r.expectLast(client, string(want))
 		r.check(client.Close())
-		if r.eventually("release", func() bool { return len(r.all()) == 0 }); len(s.ended) > 0 {
+		r.eventually("release", func() bool { return r.openConns() == 0 })
+		if len(s.ended) > 0 {
 			r.Error("the handler was called after Close")
 		}
 	})
 }
 
 func TestCloseGivesUpOnAPeerThatDoesNotRead(t *testing.T) {
-	onEveryLink(t, func(r rig) {
-		r.patience = 10 * time.Millisecond
+	onEveryTransport(t, func(r rig) {
+		r.closeTimeout = 10 * time.Millisecond
 		_, s := r.connect(echo)
 		r.Do(func() { s.Give(digits(beyondKernel)); s.Close() })
-		r.eventually("release", func() bool { return len(r.all()) == 0 })
+		r.eventually("release", func() bool { return r.openConns() == 0 })
 	})
 }
 
 func TestAbortDropsTheBacklog(t *testing.T) {
-	onEveryLink(t, func(r rig) {
+	onEveryTransport(t, func(r rig) {
 		client, s := r.connect(echo)
 		r.Do(func() { s.Give(digits(beyondKernel)); s.Abort() })
 		// A write that was under way may take the first bytes.
@@ -185,13 +191,14 @@ func TestAbortDropsTheBacklog(t *testing.T) {
 }
 
 func TestAPanicEndsOnlyItsConnectionAndIsLoggedWithoutItsValue(t *testing.T) {
-	onEveryLink(t, func(r rig) {
+	onEveryTransport(t, func(r rig) {
 		core, logs := observer.New(zap.ErrorLevel)
 		r.Do(func() { r.log = zap.New(core) })
 		neighbour, _ := r.connect(echo)
 		for _, request := range []string{"!", "1"} { // in Answer, then in Receive
 			client, s := r.connect(func(*script, []byte) { panic("secret") })
-			if r.send(client, request); !errors.Is(next(r, s.ended), wire.ErrPanic) {
+			r.send(client, request)
+			if !errors.Is(next(r, s.ended), wire.ErrPanic) {
 				r.Error("the handler was not told")
 			}
 			r.expectLast(client, "")
@@ -239,46 +246,69 @@ func TestAConnectionMovesBetweenDriversWithoutLosingAByte(t *testing.T) {
 		for piece := range bytes.Lines(bytes.ReplaceAll(want[:20_000], []byte("00"), []byte("\n"))) {
 			go func() { _, _ = client.Write(piece) }()
 			accepted := make(chan *script, 1)
-			r.eventually("Detach", func() (ok bool) {
-				var adopt func() error
-				from.Do(func() {
-					f, detached := from.Detach(s.Conn)
-					ok, adopt = detached, func() error { return to.Adopt(f, acceptor(echo, accepted)) }
-				})
-				if ok {
-					r.check(adopt())
-				}
-				return ok
+			var files []*os.File
+			r.eventually("Detach", func() bool {
+				from.Do(func() { files = from.Detach(s.Conn) })
+				return files != nil
 			})
+			r.check(to.Adopt(files[0], acceptor(echo, accepted)))
 			r.expect(client, string(piece))
 			if len(s.ended) > 0 {
 				r.Fatal(<-s.ended)
 			}
-			s, from, to = <-accepted, to, from
+			s = <-accepted
+			from, to = to, from
 		}
 	}, "tcp", "unix")
 }
 
 func TestDetachRefusesWhatCannotMove(t *testing.T) {
-	onEveryLink(t, func(r rig) {
-		client, _ := r.connect(func(s *script, p []byte) {
-			if r.kind == "tcp" || r.kind == "unix" {
-				s.Write([]byte("-")) // a backlog
-			}
-			if _, ok := r.Detach(s.Conn); ok {
-				r.Error("detached")
-			}
-			s.Write(p)
-		})
+	onEveryTransport(t, func(r rig) {
+		backlog := map[string]string{"tcp": "-", "unix": "-"}[r.kind] // the others can never move
+		client, s := r.connect(echo)
 		for range 2 {
+			r.Do(func() {
+				s.Write([]byte(backlog))
+				if r.Detach(s.Conn) != nil {
+					r.Error("detached")
+				}
+			})
 			r.send(client, "1")
-			r.expect(client, map[string]string{"tcp": "-", "unix": "-"}[r.kind]+"1")
+			r.expect(client, backlog+"1")
 		}
 	})
 }
 
+func TestDetachRefusesWhileInputIsOnItsWayToTheHandler(t *testing.T) {
+	onBothDrivers(t, func(r rig) {
+		client, _ := r.connect(func(s *script, p []byte) {
+			if r.Detach(s.Conn) != nil {
+				r.Error("detached")
+			}
+			s.Write(p)
+		})
+		r.send(client, "1")
+		r.expect(client, "1")
+	})
+}
+
+func TestASocketCarriesOnIfTheOneToBeDetachedWithItCannotMove(t *testing.T) {
+	onBothDrivers(t, func(r rig) {
+		client, movable := r.connect(echo)
+		_, busy := r.connect(echo)
+		r.Do(func() {
+			busy.Write([]byte("a backlog"))
+			if r.Detach(movable.Conn, busy.Conn) != nil {
+				r.Error("detached")
+			}
+		})
+		r.send(client, "1")
+		r.expect(client, "1")
+	})
+}
+
 func TestClosingTheDriverSendsLastRepliesAndEndsEveryone(t *testing.T) {
-	onEveryLink(t, func(r rig) {
+	onEveryTransport(t, func(r rig) {
 		idle, _ := r.connect(echo)
 		leaving, s := r.connect(echo)
 		var read sync.WaitGroup

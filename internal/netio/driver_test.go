@@ -28,9 +28,11 @@ func TestTimersFireInOrderAndNeverEarly(t *testing.T) {
 		r.Do(func() {
 			var stopped wire.Timer
 			after := func(ms int, f func()) wire.Timer {
-				delay, start := time.Duration(ms)*time.Millisecond, r.Now()
+				delay := time.Duration(ms) * time.Millisecond
+				start := r.Now()
 				return r.After(delay, func() {
-					if order = append(order, ms); r.Now() < start+delay {
+					order = append(order, ms)
+					if r.Now() < start+delay {
 						r.Errorf("the timer of %v was early", delay)
 					}
 					f()
@@ -41,7 +43,8 @@ func TestTimersFireInOrderAndNeverEarly(t *testing.T) {
 			after(3, func() { stopped.Stop() })
 			after(9, func() { close(done) })
 		})
-		if next(r, done); !slices.Equal(order, []int{1, 3, 9}) {
+		next(r, done)
+		if !slices.Equal(order, []int{1, 3, 9}) {
 			r.Errorf("fired %v", order)
 		}
 	})
@@ -50,7 +53,8 @@ func TestTimersFireInOrderAndNeverEarly(t *testing.T) {
 func (r rig) dialled(to wire.Target, receive func(*script, []byte)) *script {
 	s := &script{receive: receive, ended: make(chan error, 2)}
 	r.Do(func() {
-		if s.Conn = r.Dial(to, s); s.LocalAddr() != nil {
+		s.Conn = r.Dial(to, s)
+		if s.LocalAddr() != nil {
 			r.Error("an address before the connection")
 		}
 		s.Write([]byte("q"))
@@ -78,7 +82,8 @@ func TestADialErrorKeepsItsCause(t *testing.T) {
 		}
 		silent, err := Listen("tcp", "127.0.0.1:0", 0)
 		r.check(err)
-		to.Addr, to.Timeout = silent.Addr().String(), 10*time.Millisecond
+		to.Addr = silent.Addr().String()
+		to.Timeout = 10 * time.Millisecond
 		if err := next(r, r.dialled(to, nil).ended); !errors.Is(err, config.ErrNoHandshake) {
 			r.Errorf("no handshake: %v", err)
 		}
@@ -95,7 +100,16 @@ func TestOnlyALocalOrVerifiedClientIsTrusted(t *testing.T) {
 		accepted := make(chan *script, 1)
 		for _, verified := range []bool{false, true} {
 			far := &net.TCPAddr{IP: net.IPv4(192, 0, 2, 1)} // only a label: nothing is dialled
-			if r.admit(&turn{d: r.Driver}, far, far, wire.Peer{Trusted: verified}, acceptor(echo, accepted)); next(r, accepted).peer.Trusted != verified {
+			near, _ := net.Pipe()
+			w := worker{driver: r.Driver}
+			r.admit(&w, newClient{
+				endpoint: newNetEndpoint(&conn{driver: r.Driver}, near, nil),
+				local:    far,
+				remote:   far,
+				peer:     wire.Peer{Trusted: verified},
+			}, acceptor(echo, accepted))
+			w.finish()
+			if next(r, accepted).peer.Trusted != verified {
 				r.Errorf("trust is wrong when verified is %v", verified)
 			}
 		}
@@ -139,7 +153,8 @@ func TestRunningOutOfDescriptorsPausesAccepting(t *testing.T) {
 		defer func() { _ = client.Close() }()
 		r.check(syscall.Setrlimit(syscall.RLIMIT_NOFILE, &syscall.Rlimit{Cur: 1, Max: limit.Max}))
 		addr, _ := net.ResolveTCPAddr("tcp", to.Addr)
-		_ = syscall.Connect(fd, &syscall.SockaddrInet4{Addr: [4]byte{127, 0, 0, 1}, Port: addr.Port}) // a signal only cuts the wait short
+		// An error means that a signal has cut the wait short, and the connection goes ahead all the same.
+		_ = syscall.Connect(fd, &syscall.SockaddrInet4{Addr: [4]byte{127, 0, 0, 1}, Port: addr.Port})
 
 		if err := next(r, r.dialled(to, nil).ended); !errors.Is(err, syscall.EMFILE) {
 			r.Errorf("a dial failed with %v", err)
@@ -165,11 +180,14 @@ func TestCloseLeavesNoGoroutineOrDescriptor(t *testing.T) {
 	first, err := Listen("tcp", "127.0.0.1:0", 0) // starts Go's own poller
 	r.check(err)
 	r.check(first.Close())
-	goroutines, before := runtime.NumGoroutine(), descriptors()
-	onEveryLink(t, func(r rig) {
+	goroutines := runtime.NumGoroutine()
+	before := descriptors()
+	onEveryTransport(t, func(r rig) {
 		_, s := r.connect(echo)
 		r.Do(func() { s.Give(digits(beyondKernel)); s.SetReading(false); r.After(time.Hour, func() {}) })
 		r.dialled(r.serve(acceptor(echo, nil)), func(*script, []byte) {})
 	})
-	r.eventually("the end of them all", func() bool { return runtime.NumGoroutine() <= goroutines && descriptors() <= before })
+	r.eventually("the end of them all", func() bool {
+		return runtime.NumGoroutine() <= goroutines && descriptors() <= before
+	})
 }

@@ -54,8 +54,8 @@ type rig struct {
 	kind string // tcp, unix, tls or pipe
 }
 
-func onBothDrivers(t *testing.T, test func(rig)) { on(t, test, "tcp") }
-func onEveryLink(t *testing.T, test func(rig))   { on(t, test, "tcp", "unix", "tls", "pipe") }
+func onBothDrivers(t *testing.T, test func(rig))    { on(t, test, "tcp") }
+func onEveryTransport(t *testing.T, test func(rig)) { on(t, test, "tcp", "unix", "tls", "pipe") }
 
 func on(t *testing.T, test func(rig), kinds ...string) {
 	for _, driver := range []string{"default", "goroutines"} {
@@ -79,7 +79,7 @@ func (r rig) check(err error) {
 
 // tempDir has a name that is short enough for a Unix socket.
 func (r rig) tempDir() string {
-	dir, err := os.MkdirTemp("", "front")
+	dir, err := os.MkdirTemp("", "netio")
 	r.check(err)
 	r.Cleanup(func() { _ = os.RemoveAll(dir) })
 	return dir
@@ -156,7 +156,8 @@ func (r rig) expect(c net.Conn, want string) {
 	r.Helper()
 	got := make([]byte, len(want))
 	_, err := io.ReadFull(c, got)
-	if r.check(err); string(got) != want {
+	r.check(err)
+	if string(got) != want {
 		r.Fatalf("got %.40q, want %.40q", got, want)
 	}
 }
@@ -164,7 +165,8 @@ func (r rig) expect(c net.Conn, want string) {
 func (r rig) expectLast(c net.Conn, want string) {
 	r.Helper()
 	got, err := io.ReadAll(c)
-	if r.check(err); string(got) != want {
+	r.check(err)
+	if string(got) != want {
 		r.Fatalf("got %d bytes, %.40q; want %d, %.40q", len(got), got, len(want), want)
 	}
 }
@@ -176,6 +178,28 @@ func (r rig) eventually(what string, holds func() bool) {
 			r.Fatalf("never happened: %s", what)
 		}
 	}
+}
+
+// openConns returns how many connections have not been aborted.
+func (r rig) openConns() (n int) {
+	r.Do(func() { n = len(r.conns) })
+	return n
+}
+
+func (r rig) backlogOf(c wire.Conn) (n int) {
+	r.Do(func() { n = c.Backlog() })
+	return n
+}
+
+// inLoop calls f with a connection's endpoint, in the loop that owns it.
+func (r rig) inLoop(c wire.Conn, f func(*endpoint)) {
+	var e *endpoint
+	r.Do(func() { e = c.(*conn).endpoint })
+	w := worker{driver: r.Driver}
+	defer w.finish()
+	e.loop.enter(&w)
+	defer e.loop.leave(&w)
+	f(e)
 }
 
 func next[T any](r rig, from <-chan T) (v T) {

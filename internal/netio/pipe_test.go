@@ -10,7 +10,7 @@ import (
 
 func TestAnAnswerThroughAPipeAllocatesNothing(t *testing.T) {
 	on(t, func(r rig) {
-		r.newLaggard(nil, new(tally)) // so that there is a priority connection to check
+		r.newUnreadConn(nil, new(tally)) // so that there is a priority connection to check
 		client, _ := r.connect(echo)
 		request, reply := []byte("q"), make([]byte, 16)
 		allocs := testing.AllocsPerRun(1000, func() {
@@ -31,8 +31,9 @@ func TestAPipeTakesALongPipelineBeforeItIsRead(t *testing.T) {
 	on(t, func(r rig) {
 		client, s := r.connect(func(s *script, p []byte) { s.Write(p); s.SetReading(false); s.AwaitDrain() })
 		s.drained = func(s *script) { s.SetReading(true) }
-		if r.send(client, string(want)); s.Backlog() > readSize {
-			r.Errorf("a backlog of %d bytes", s.Backlog())
+		r.send(client, string(want))
+		if backlog := r.backlogOf(s); backlog > readSize {
+			r.Errorf("a backlog of %d bytes", backlog)
 		}
 		r.expect(client, string(want))
 	}, "pipe")
@@ -42,7 +43,8 @@ func TestAPipeRefusesInputPastItsLimit(t *testing.T) {
 	on(t, func(r rig) {
 		client, _ := r.connect(func(s *script, p []byte) { s.Write(p); s.SetReading(false) })
 		r.send(client, "1")
-		client.(*pipe).held.size.Add(pipeLimit - 1)
+		p := client.(*pipe)
+		p.change(func() { p.held.size += pipeLimit - 1 })
 		r.send(client, "2")
 		if _, err := client.Write([]byte("3")); !errors.Is(err, errPipeFull) {
 			r.Errorf("got %v", err)

@@ -2,11 +2,11 @@ package netio
 
 import (
 	"os"
-	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
 
+// queuedInputRequest is the ioctl that asks how many bytes a socket holds for reading.
 const queuedInputRequest = unix.SIOCINQ
 
 // poller says which of many descriptors are readable, at a cost that does not grow with their
@@ -14,7 +14,7 @@ const queuedInputRequest = unix.SIOCINQ
 type poller struct {
 	epoll  int               // open while there are events
 	events []unix.EpollEvent // one for each descriptor, so that one call reports them all
-	ready  []int
+	ready  []int             // the last result of readable
 }
 
 func (p *poller) add(fd int) error {
@@ -43,7 +43,7 @@ func (p *poller) remove(fd int) {
 
 // readable does not wait. The poller must not be empty, and the result is lent until the next call.
 func (p *poller) readable() ([]int, error) {
-	n, err := rawCall(unix.SYS_EPOLL_PWAIT, p.epoll, unsafe.Pointer(&p.events[0]), uintptr(len(p.events)), 0)
+	n, err := sysReadyEvents(p.epoll, p.events)
 	p.ready = p.ready[:0]
 	for _, event := range p.events[:n] {
 		p.ready = append(p.ready, int(event.Fd))

@@ -11,7 +11,7 @@ import (
 func TestARequestThatArrivesDuringARoundGoesBehindEarlierPriorityBytes(t *testing.T) {
 	r := onOneLoop(t)
 	seen := new(tally)
-	l := r.newLaggard(nil, seen)
+	l := r.newUnreadConn(nil, seen)
 	second := r.connectWitness(seen)
 	r.ask(second, "q", tally{})
 	first, _ := r.connect(func(s *script, p []byte) {
@@ -30,7 +30,7 @@ func TestARequestThatArrivesDuringARoundGoesBehindEarlierPriorityBytes(t *testin
 }
 
 func TestACloseBehindPriorityBytesGoesBeforeAClientsBytes(t *testing.T) {
-	besideALaggard(t, func(l *laggard, client net.Conn) {
+	besideAnUnreadConn(t, func(l *unreadConn, client net.Conn) {
 		var fd int32
 		l.Do(func() { fd = int32(l.conn.priority.fd) })
 		l.arrive(l.encode("1"))

@@ -48,9 +48,9 @@ func (r rig) connectWitness(seen *tally) net.Conn {
 	return r.dial(r.serve(accept))
 }
 
-// laggard is a priority connection whose link has stopped reading, as if its loop or its
+// unreadConn is a priority connection whose transport has stopped reading, as if its loop or its
 // goroutine never got a processor. So only a client can have its bytes delivered.
-type laggard struct {
+type unreadConn struct {
 	rig
 	conn      *conn
 	seen      *tally
@@ -76,12 +76,12 @@ func (s *recorder) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
-// newLaggard dials a server of its own, over TLS unless secure is nil.
-func (r rig) newLaggard(secure *tls.Config, seen *tally) *laggard {
+// newUnreadConn dials a server of its own, over TLS unless secure is nil.
+func (r rig) newUnreadConn(secure *tls.Config, seen *tally) *unreadConn {
 	listener, err := Listen("tcp", "127.0.0.1:0", 0)
 	r.check(err)
 	defer func() { _ = listener.Close() }()
-	l := &laggard{rig: r, seen: seen, stopped: make(chan struct{})}
+	l := &unreadConn{rig: r, seen: seen, stopped: make(chan struct{})}
 	to := wire.Target{Network: "tcp", Addr: listener.Addr().String(), TLS: secure, Priority: true}
 	r.Do(func() { l.conn = r.Dial(to, l).(*conn) })
 	socket, err := listener.Accept()
@@ -91,21 +91,22 @@ func (r rig) newLaggard(secure *tls.Config, seen *tally) *laggard {
 	if secure != nil {
 		l.server = tls.Server(l.socket, secure)
 	}
-	r.send(l.server, "the first bytes stop the link")
+	r.send(l.server, "the first bytes stop the transport")
 	next(r, l.stopped)
 	r.Do(func() {}) // which waits for that callback to end
 	return l
 }
 
-func (l *laggard) Drained()    {}
-func (l *laggard) Ended(error) { l.seen.ends++ }
+func (l *unreadConn) Drained()    {}
+func (l *unreadConn) Ended(error) { l.seen.ends++ }
 
-func (l *laggard) Receive(p []byte) {
+func (l *unreadConn) Receive(p []byte) {
 	select {
 	case <-l.stopped:
 		l.seen.bytes += len(p)
 	default:
-		l.conn.change(func() { l.conn.paused = true })
+		l.conn.input = inputPaused // as SetReading would, if it did not pass over a priority connection
+		l.conn.markChanged()
 		close(l.stopped)
 	}
 	if l.onReceive != nil {
@@ -114,7 +115,7 @@ func (l *laggard) Receive(p []byte) {
 }
 
 // encode returns what the server would put on the wire for a text.
-func (l *laggard) encode(text string) []byte {
+func (l *unreadConn) encode(text string) []byte {
 	l.socket.keeping = true
 	l.send(l.server, text)
 	encoded := l.socket.kept
@@ -123,32 +124,41 @@ func (l *laggard) encode(text string) []byte {
 }
 
 // arrive returns once the bytes are in the driver's socket.
-func (l *laggard) arrive(encoded []byte) {
-	want := l.conn.priority.queued() + len(encoded)
+func (l *unreadConn) arrive(encoded []byte) {
+	want := l.queued() + len(encoded)
 	l.send(l.socket, string(encoded))
-	l.eventually("the bytes' arrival", func() bool { return l.conn.priority.queued() == want })
+	l.eventually("the bytes' arrival", func() bool { return l.queued() == want })
 }
 
-func (l *laggard) reset() {
+// queued returns how many bytes the driver's socket holds. It is safe in a callback and outside one.
+func (l *unreadConn) queued() int {
+	l.priority.mu.Lock()
+	defer l.priority.mu.Unlock()
+	return l.conn.priority.queued()
+}
+
+func (l *unreadConn) reset() {
 	l.check(l.socket.Conn.(*net.TCPConn).SetLinger(0))
 	l.check(l.socket.Close())
 }
 
-func (l *laggard) awaitReadable() {
-	l.eventually("the end's arrival", func() bool { return slices.Contains(l.priority.appendReadable(nil), l.conn.priority) })
+func (l *unreadConn) awaitReadable() {
+	l.eventually("the end's arrival", func() bool {
+		return slices.Contains(l.priority.appendReadable(nil), l.conn.priority)
+	})
 }
 
-// besideALaggard runs a test for each driver and each kind of client, with and without TLS to the server.
-func besideALaggard(t *testing.T, test func(l *laggard, client net.Conn)) {
+// besideAnUnreadConn runs a test for each driver and each kind of client, with and without TLS to the server.
+func besideAnUnreadConn(t *testing.T, test func(l *unreadConn, client net.Conn)) {
 	for _, server := range []string{"plain", "tls"} {
 		t.Run(server, func(t *testing.T) {
-			onEveryLink(t, func(r rig) {
+			onEveryTransport(t, func(r rig) {
 				var secure *tls.Config
 				if server == "tls" {
 					secure = r.tlsConfig()
 				}
 				seen := new(tally)
-				test(r.newLaggard(secure, seen), r.connectWitness(seen))
+				test(r.newUnreadConn(secure, seen), r.connectWitness(seen))
 			})
 		})
 	}
@@ -162,7 +172,7 @@ func (r rig) ask(client net.Conn, request string, want tally) {
 }
 
 func TestPriorityBytesThatHaveArrivedGoBeforeAClients(t *testing.T) {
-	besideALaggard(t, func(l *laggard, client net.Conn) {
+	besideAnUnreadConn(t, func(l *unreadConn, client net.Conn) {
 		l.arrive(l.encode("1"))
 		l.ask(client, "q", tally{bytes: 1})
 		l.arrive(l.encode("2"))
@@ -173,7 +183,7 @@ func TestPriorityBytesThatHaveArrivedGoBeforeAClients(t *testing.T) {
 
 func TestMorePriorityBytesThanOneReadTakesGoBeforeAClients(t *testing.T) {
 	const size = 2*readSize + 1
-	besideALaggard(t, func(l *laggard, client net.Conn) {
+	besideAnUnreadConn(t, func(l *unreadConn, client net.Conn) {
 		l.check(setReceiveBuffer(l.conn.priority, 4*size))
 		l.arrive(l.encode(string(digits(size))))
 		l.ask(client, "q", tally{bytes: size})
@@ -186,7 +196,7 @@ func TestEveryPriorityConnectionGoesBeforeAClient(t *testing.T) {
 		seen := new(tally)
 		client := r.connectWitness(seen)
 		for range connections {
-			l := r.newLaggard(nil, seen)
+			l := r.newUnreadConn(nil, seen)
 			l.arrive([]byte("1"))
 		}
 		r.ask(client, "q", tally{bytes: connections})
@@ -194,7 +204,7 @@ func TestEveryPriorityConnectionGoesBeforeAClient(t *testing.T) {
 }
 
 func TestAPriorityConnectionsCloseGoesOnceBeforeAClientsBytes(t *testing.T) {
-	besideALaggard(t, func(l *laggard, client net.Conn) {
+	besideAnUnreadConn(t, func(l *unreadConn, client net.Conn) {
 		l.check(l.server.Close())
 		l.awaitReadable()
 		l.ask(client, "q", tally{ends: 1})
@@ -203,7 +213,7 @@ func TestAPriorityConnectionsCloseGoesOnceBeforeAClientsBytes(t *testing.T) {
 }
 
 func TestAPriorityConnectionsResetGoesBeforeAClientsBytes(t *testing.T) {
-	besideALaggard(t, func(l *laggard, client net.Conn) {
+	besideAnUnreadConn(t, func(l *unreadConn, client net.Conn) {
 		l.reset()
 		l.awaitReadable()
 		l.ask(client, "q", tally{ends: 1})
@@ -211,7 +221,7 @@ func TestAPriorityConnectionsResetGoesBeforeAClientsBytes(t *testing.T) {
 }
 
 func TestAPriorityConnectionsPanicGoesBeforeAClientsBytes(t *testing.T) {
-	besideALaggard(t, func(l *laggard, client net.Conn) {
+	besideAnUnreadConn(t, func(l *unreadConn, client net.Conn) {
 		l.Do(func() { l.onReceive = func() { panic("secret") } })
 		l.arrive(l.encode("1"))
 		l.ask(client, "q", tally{bytes: 1, ends: 1})
@@ -219,19 +229,46 @@ func TestAPriorityConnectionsPanicGoesBeforeAClientsBytes(t *testing.T) {
 }
 
 func TestAFailedWriteDoesNotHideAPriorityConnectionsLastBytesOrItsEnd(t *testing.T) {
-	besideALaggard(t, func(l *laggard, client net.Conn) {
+	besideAnUnreadConn(t, func(l *unreadConn, client net.Conn) {
 		l.arrive(l.encode("1"))
-		writer := turn{d: l.Driver}
-		defer writer.finish()
-		l.conn.fail(&writer, io.ErrClosedPipe)
+		l.inLoop(l.conn, func(e *endpoint) { e.transport = brokenTransport{e.transport} })
+		l.Do(func() { l.conn.Write([]byte("2")) })
+		l.eventually("the end", func() (ended bool) {
+			l.Do(func() { ended = l.seen.ends > 0 })
+			return ended
+		})
 		l.ask(client, "q", tally{bytes: 1, ends: 1})
 	})
 }
 
+// brokenTransport fails every send.
+type brokenTransport struct{ transport }
+
+func (brokenTransport) send([]byte) (int, error) { return 0, io.ErrClosedPipe }
+
+// A failed send uses up the socket's error, and is reported only with the calls of Soon.
+func TestAClientFindsAPriorityConnectionsEndWhileAFailedWriteIsUnreported(t *testing.T) {
+	besideAnUnreadConn(t, func(l *unreadConn, client net.Conn) {
+		l.reset()
+		l.awaitReadable()
+		writer := worker{driver: l.Driver}
+		defer writer.finish()
+		e := l.conn.endpoint
+		e.loop.enter(&writer)
+		_, err := sendNow(e.fd, []byte("1"))
+		e.recordSend(&writer, 0, err)
+		e.loop.leave(&writer)
+		if err == nil {
+			l.Fatal("the send succeeded")
+		}
+		l.ask(client, "q", tally{ends: 1})
+	})
+}
+
 func TestAClientDoesNotWaitForTheRestOfATLSRecord(t *testing.T) {
-	onEveryLink(t, func(r rig) {
+	onEveryTransport(t, func(r rig) {
 		seen := new(tally)
-		l := r.newLaggard(r.tlsConfig(), seen)
+		l := r.newUnreadConn(r.tlsConfig(), seen)
 		client := r.connectWitness(seen)
 		l.arrive(l.encode("1"))
 		record := l.encode("23")
@@ -245,7 +282,7 @@ func TestAClientDoesNotWaitForTheRestOfATLSRecord(t *testing.T) {
 }
 
 func TestAClientDoesNotWaitForAPriorityConnectionThatNeverRunsDry(t *testing.T) {
-	besideALaggard(t, func(l *laggard, client net.Conn) {
+	besideAnUnreadConn(t, func(l *unreadConn, client net.Conn) {
 		l.arrive(l.encode("1"))
 		l.Do(func() { l.onReceive = func() { l.arrive(l.encode("2")) } })
 		l.ask(client, "q", tally{bytes: 2}) // what had arrived, and one read more
@@ -254,12 +291,12 @@ func TestAClientDoesNotWaitForAPriorityConnectionThatNeverRunsDry(t *testing.T) 
 
 // crypto/tls answers a bad record with an alert, for which it needs the writer's lock.
 func TestAClientDoesNotWaitForAPriorityConnectionsStalledWriter(t *testing.T) {
-	onEveryLink(t, func(r rig) {
+	onEveryTransport(t, func(r rig) {
 		seen := new(tally)
-		l := r.newLaggard(r.tlsConfig(), seen)
+		l := r.newUnreadConn(r.tlsConfig(), seen)
 		client := r.connectWitness(seen)
 		r.Do(func() { l.conn.Give(digits(beyondKernel)) })
-		r.eventually("the start of the write", func() bool { return l.conn.Backlog() < beyondKernel })
+		r.eventually("the start of the write", func() bool { return r.backlogOf(l.conn) < beyondKernel })
 		l.arrive([]byte("no record"))
 		r.ask(client, "q", tally{ends: 1})
 	})

@@ -1,72 +1,81 @@
 package netio
 
-import (
-	"sync"
-	"sync/atomic"
-)
+import "sync"
 
 const (
-	chunkSize = 64 << 10 // small writes are gathered up to this many bytes
-	worthGift = 16 << 10 // fewer bytes are cheaper to copy than to send on their own
+	// chunkSize is how many bytes of small writes are gathered in one chunk.
+	chunkSize = 64 << 10
+	// worthOwnSend is the size below which bytes are cheaper to copy than to send on their own.
+	worthOwnSend = 16 << 10
+	// largestPooled is the most memory, in bytes, that a chunk may take back to the pool.
+	largestPooled = 4 * chunkSize
 )
 
 // chunk is a run of queued bytes. Chunks are pooled, so an empty queue holds none.
 type chunk struct {
 	next  *chunk
 	bytes []byte
-	given bool // the bytes are not ours to append to or reuse
+	given bool // the bytes came from Conn.Give, so they must not be appended to or reused
 }
 
-var chunks = sync.Pool{New: func() any { return new(chunk) }}
+var chunkPool = sync.Pool{New: func() any { return new(chunk) }}
 
-func newChunk() *chunk { return chunks.Get().(*chunk) }
+// newChunk returns an empty chunk.
+func newChunk() *chunk { return chunkPool.Get().(*chunk) }
 
-func (k *chunk) recycle() {
-	if !k.given && cap(k.bytes) <= 4*chunkSize {
-		k.next, k.bytes = nil, k.bytes[:0]
-		chunks.Put(k)
+// recycle gives up a chunk that nothing refers to any more.
+func (c *chunk) recycle() {
+	if c.given || cap(c.bytes) > largestPooled {
+		return
 	}
+	c.next = nil
+	c.bytes = c.bytes[:0]
+	chunkPool.Put(c)
 }
 
-// queue is bytes in order. Its owner locks it, except to read size.
+// queue is bytes in order. The zero value is empty. It is not safe for concurrent use.
 type queue struct {
 	head, tail *chunk
-	taken      int // of head
-	size       atomic.Int64
+	taken      int // how many of head's bytes have left
+	size       int // how many bytes have not
 }
 
+// write adds a copy of p, which must not be empty.
 func (q *queue) write(p []byte) {
 	if q.tail == nil || q.tail.given || len(q.tail.bytes)+len(p) > chunkSize {
 		q.push(newChunk())
 	}
 	q.tail.bytes = append(q.tail.bytes, p...)
-	q.size.Add(int64(len(p)))
+	q.size += len(p)
 }
 
-// absorb takes over k. A few bytes join the tail, so that they share its system call.
-func (q *queue) absorb(k *chunk) {
-	switch {
-	case len(k.bytes) == 0:
-	case q.tail != nil && len(k.bytes) < worthGift:
-		q.write(k.bytes)
-	default:
-		q.push(k)
-		return
-	}
-	k.recycle()
-}
-
-func (q *queue) push(k *chunk) {
+// push adds a chunk, and takes it over.
+func (q *queue) push(c *chunk) {
 	if q.tail == nil {
-		q.head = k
+		q.head = c
 	} else {
-		q.tail.next = k
+		q.tail.next = c
 	}
-	q.tail = k
-	q.size.Add(int64(len(k.bytes)))
+	q.tail = c
+	q.size += len(c.bytes)
 }
 
-// front returns the first bytes, which stay valid without the lock until take.
+// absorbAll takes over the chunks of another queue, from which nothing has been taken. If
+// its first is small, that joins the tail, so that the two share a system call.
+func (q *queue) absorbAll(other queue) {
+	next := other.head
+	if next != nil && q.tail != nil && len(next.bytes) < worthOwnSend {
+		first := next
+		next = first.next
+		q.write(first.bytes)
+		first.recycle()
+	}
+	for ; next != nil; next = next.next {
+		q.push(next)
+	}
+}
+
+// front returns the first bytes. They stay valid until take, whatever is added or dropped.
 func (q *queue) front() []byte {
 	if q.head == nil {
 		return nil
@@ -74,23 +83,24 @@ func (q *queue) front() []byte {
 	return q.head.bytes[q.taken:]
 }
 
-// take removes n bytes of what front returned, unless drop has come between.
+// take removes n bytes of what front returned. It does nothing if drop has come between.
 func (q *queue) take(n int) {
-	k := q.head
-	if k == nil {
+	head := q.head
+	if head == nil {
 		return
 	}
-	q.size.Add(-int64(n))
-	if q.taken += n; q.taken == len(k.bytes) {
-		if q.head, q.taken = k.next, 0; q.head == nil {
-			q.tail = nil
-		}
-		k.recycle()
+	q.size -= n
+	q.taken += n
+	if q.taken < len(head.bytes) {
+		return
 	}
+	q.head = head.next
+	q.taken = 0
+	if q.head == nil {
+		q.tail = nil
+	}
+	head.recycle()
 }
 
 // drop empties the queue. It recycles nothing, since the front may be in use.
-func (q *queue) drop() {
-	q.head, q.tail, q.taken = nil, nil, 0
-	q.size.Store(0)
-}
+func (q *queue) drop() { *q = queue{} }

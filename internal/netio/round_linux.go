@@ -1,45 +1,73 @@
 package netio
 
-// round holds what a loop has read from its clients and not yet handed over. All of them are
-// read first, so that one check of the priority connections comes after every read.
+// round holds what an epoll loop has found ready and has yet to deliver. All the clients are read
+// before any is delivered, so that one check of the priority connections comes after every read.
 type round struct {
-	input [2 * readSize]byte
-	used  int // of input
-	reads []clientRead
+	calls []func(*worker) // for the alarm, the listeners and the priority connections
+	reads []heldRead
+
+	input          [2 * readSize]byte
+	used           int  // how many bytes of input the reads take
+	hasClientBytes bool // some of those are a client's
 }
 
-// clientRead is the outcome of one read, and the events that led to it.
-type clientRead struct {
-	from   *socket
-	events uint32
-	bytes  []byte // in round.input
-	err    error
+// heldRead is the outcome of one read. Its conn's gate is claimed until it is delivered.
+type heldRead struct {
+	conn  *conn
+	bytes []byte // in round.input
+	err   error
 }
 
-// space returns room for one read. It may hand over the earlier ones to make it.
-func (r *round) space(t *turn) []byte {
-	if len(r.input)-r.used < readSize {
-		r.handOver(t)
+// addCall has deliver call f.
+func (r *round) addCall(f func(*worker)) {
+	r.calls = append(r.calls, f)
+}
+
+// hasRoom reports whether the round can hold another read.
+func (r *round) hasRoom() bool {
+	return len(r.input)-r.used >= readSize
+}
+
+// read reads a conn's socket once, unless that is being detached. The round must have room.
+func (r *round) read(c *conn, fd int) {
+	claimed := c.gate.tryBeginRead()
+	if !claimed {
+		return
 	}
-	return r.input[r.used:][:readSize]
+	space := r.input[r.used:][:readSize]
+	n, err := readNow(fd, space)
+	r.reads = append(r.reads, heldRead{conn: c, bytes: space[:n], err: err})
+	r.used += n
+	if n > 0 && c.peer == clientPeer {
+		r.hasClientBytes = true
+	}
 }
 
-// hold keeps a read, whose bytes are at the start of the last space, until handOver.
-func (r *round) hold(read clientRead) {
-	r.reads = append(r.reads, read)
-	r.used += len(read.bytes)
-}
+// deliver empties the round. It is called outside the loop. What Redis has sent goes first, and
+// the clients' bytes go behind all that has arrived on the priority connections.
+func (r *round) deliver(w *worker) {
+	for _, call := range r.calls {
+		call(w)
+	}
+	r.deliverFrom(w, serverPeer)
+	if r.hasClientBytes {
+		w.readPriorityFirst()
+	}
+	r.deliverFrom(w, clientPeer)
 
-// handOver gives the clients' bytes to their handlers, behind those of the priority connections.
-func (r *round) handOver(t *turn) {
-	if r.used > 0 {
-		t.catchUp()
-	}
-	for _, read := range r.reads {
-		read.from.c.deliver(t, read.bytes, read.err)
-		read.from.resumeWriting(t, read.events)
-	}
+	clear(r.calls)
 	clear(r.reads)
+	r.calls = r.calls[:0]
 	r.reads = r.reads[:0]
 	r.used = 0
+	r.hasClientBytes = false
+}
+
+func (r *round) deliverFrom(w *worker, peer peerKind) {
+	for _, read := range r.reads {
+		if read.conn.peer == peer {
+			w.deliver(read.conn, read.bytes, read.err)
+			read.conn.gate.free()
+		}
+	}
 }

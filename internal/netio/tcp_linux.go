@@ -3,32 +3,19 @@ package netio
 import (
 	"errors"
 	"math"
-	"net"
 	"os"
-	"syscall"
 
 	"golang.org/x/sys/unix"
 )
 
-// setListening has a TCP socket start or stop listening, for every process that has it.
-func setListening(l net.Listener, on bool) error {
-	socket, ok := l.(syscall.Conn)
-	if !ok {
-		return errors.ErrUnsupported
-	}
-	change := stopListening
-	if on {
-		change = startListening
-	}
-	return withDescriptor(socket, change)
-}
-
+// stopListening has a TCP socket refuse connections and keep its port, for every process that has it.
 func stopListening(fd int) error {
 	own, err := unix.Getsockname(fd)
 	if err != nil {
 		return os.NewSyscallError("getsockname", err)
 	}
-	if err := unix.Shutdown(fd, unix.SHUT_RD); err != nil && !errors.Is(err, unix.ENOTCONN) {
+	err = unix.Shutdown(fd, unix.SHUT_RD)
+	if err != nil && !errors.Is(err, unix.ENOTCONN) { // which says that it has stopped already
 		return os.NewSyscallError("shutdown", err)
 	}
 	// Shutdown releases a port that the kernel chose, so bind it again. For a fixed port this fails harmlessly.
@@ -38,9 +25,12 @@ func stopListening(fd int) error {
 	return nil
 }
 
+// startListening undoes stopListening.
 func startListening(fd int) error {
-	_ = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_REUSEADDR, 1)   // or closed clients' sockets would be in the way
-	return os.NewSyscallError("listen", unix.Listen(fd, math.MaxInt32)) // the kernel lowers that to its own limit
+	// Without this, the sockets of closed clients would be in the way.
+	_ = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_REUSEADDR, 1)
+	err := unix.Listen(fd, math.MaxInt32) // the kernel lowers that to its own limit
+	return os.NewSyscallError("listen", err)
 }
 
 // acknowledged reports whether the peer's host answers the packets of a socket.

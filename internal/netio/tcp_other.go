@@ -2,12 +2,10 @@
 
 package netio
 
-import (
-	"errors"
-	"net"
-)
+import "errors"
 
 // Only Linux lets a socket stop listening and start again, or says what it has retransmitted.
 
-func setListening(net.Listener, bool) error { return errors.ErrUnsupported }
-func acknowledged(int) bool                 { return false }
+func stopListening(int) error  { return errors.ErrUnsupported }
+func startListening(int) error { return errors.ErrUnsupported }
+func acknowledged(int) bool    { return false }

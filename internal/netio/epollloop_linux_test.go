@@ -19,13 +19,6 @@ func onOneLoop(t *testing.T) rig {
 	return rig{t, d, "tcp"}
 }
 
-func socketOf(s *script) *socket {
-	c := s.Conn.(*conn)
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return c.link.(*socket)
-}
-
 func TestIdleClientsCostNoGoroutine(t *testing.T) {
 	r := onOneLoop(t)
 	to := r.serve(acceptor(echo, nil))
@@ -41,7 +34,8 @@ func TestIdleClientsCostNoGoroutine(t *testing.T) {
 func TestSoonRunsAfterEveryClientThatWasReady(t *testing.T) {
 	r := onOneLoop(t)
 	const clients = 10
-	received, batch := 0, make(chan int, clients)
+	received := 0
+	batch := make(chan int, clients)
 	var all []*script
 	for range clients {
 		client, s := r.connect(func(*script, []byte) { received++; r.Soon(func() { batch <- received }) })
@@ -78,11 +72,9 @@ func TestAPausedSocketThatHangsUpStopsWakingItsLoop(t *testing.T) {
 	r.Do(func() { s.SetReading(false) })
 	r.check(client.(*net.TCPConn).SetLinger(0))
 	r.check(client.Close())
-	socket := socketOf(s)
-	r.eventually("leaving epoll", func() bool {
-		socket.mu.RLock()
-		defer socket.mu.RUnlock()
-		return socket.events == 0
+	r.eventually("leaving epoll", func() (left bool) {
+		r.inLoop(s.Conn, func(e *endpoint) { left = e.transport.(*epollSocket).watch.events == 0 })
+		return left
 	})
 	r.Do(func() { s.SetReading(true) })
 	if err := next(r, s.ended); !errors.Is(err, unix.ECONNRESET) {
@@ -95,13 +87,19 @@ func TestAnAcceptedSocketHasTheOptionsAndAddressThatNetWouldGiveIt(t *testing.T)
 	client, s := r.connect(echo)
 	r.send(client, "1")
 	r.expect(client, "1")
-	fd := int(socketOf(s).fd)
-	for _, option := range [][3]int{{unix.IPPROTO_TCP, unix.TCP_NODELAY, 1}, {unix.SOL_SOCKET, unix.SO_KEEPALIVE, 1}, {unix.IPPROTO_TCP, unix.TCP_KEEPIDLE, 15}} {
+	var fd int
+	r.inLoop(s.Conn, func(e *endpoint) { fd = e.fd })
+	options := [][3]int{
+		{unix.IPPROTO_TCP, unix.TCP_NODELAY, 1},
+		{unix.SOL_SOCKET, unix.SO_KEEPALIVE, 1},
+		{unix.IPPROTO_TCP, unix.TCP_KEEPIDLE, 15},
+	}
+	for _, option := range options {
 		if got, err := unix.GetsockoptInt(fd, option[0], option[1]); got != option[2] {
 			t.Errorf("option %v is %d: %v", option, got, err)
 		}
 	}
-	wildcard := listener{addr: &net.TCPAddr{IP: net.IPv6unspecified}}
+	wildcard := epollListener{addr: &net.TCPAddr{IP: net.IPv6unspecified}}
 	if got := wildcard.localAddr(fd); got.String() != client.RemoteAddr().String() {
 		t.Errorf("the local address is %v", got)
 	}
