@@ -3,8 +3,6 @@ package main
 import (
 	"context"
 	"errors"
-	"fmt"
-	"net"
 	"os"
 	"syscall"
 	"time"
@@ -15,102 +13,83 @@ import (
 	"github.com/nearside/nearside/internal/handover"
 )
 
-// beginUpgrade starts a new process in the background.
-func (s *service) beginUpgrade(ctx context.Context) {
-	s.log.Info("starting the binary now on disk")
-	outcome := make(chan *handover.Successor, 1)
-	s.attempt = outcome
-	s.reloaded = false
+const (
+	// findRedisTimeout is how long a new process looks for Redis before it takes the clients.
+	findRedisTimeout = 2 * time.Second
+	// rebindTimeout is how long a new process that has died gets to let go of the addresses.
+	rebindTimeout = time.Second
+)
+
+// upgrade is a new process that is starting in the background, while this one serves.
+type upgrade struct {
+	done      chan struct{}       // is closed once the new process is ready or has failed
+	successor *handover.Successor // is set before that; nil after a failure
+	// mustReload says that SIGHUP has come meanwhile, maybe after the new process read the file.
+	mustReload bool
+}
+
+// beginUpgrade starts the binary now on disk.
+func beginUpgrade(ctx context.Context, process *handover.Process, log *zap.Logger) *upgrade {
+	log.Info("starting the binary now on disk")
+	u := &upgrade{done: make(chan struct{})}
 	go func() {
-		successor, err := s.process.Upgrade(ctx)
-		outcome <- successor
+		successor, err := process.Upgrade(ctx)
+		u.successor = successor
+		close(u.done)
 		if err != nil {
-			s.log.Error("the upgrade failed, and this process carries on", zap.Error(err))
-		} else {
-			s.log.Info("the new process is ready", zap.Int("pid", successor.PID))
+			log.Error("the upgrade failed, and this process carries on", zap.Error(err))
+			return
 		}
+		log.Info("the new process is ready", zap.Int("pid", successor.PID))
 	}()
+	return u
 }
 
-// cancelUpgrade stops a new process that is ready. Process.Close, which must come first, has
-// stopped one that was not.
-func (s *service) cancelUpgrade() {
-	if s.attempt != nil {
-		s.successor = <-s.attempt
-	}
-	if s.successor != nil {
-		s.successor.Dismiss()
+// cancel stops a new process that is ready. Process.Close, which must come first, has stopped one
+// that was not.
+func (u *upgrade) cancel() {
+	<-u.done
+	if u.successor != nil {
+		u.successor.Stop()
 	}
 }
 
-// forwardSignals passes on what would otherwise end with this process.
-func (s *service) forwardSignals(to *handover.Successor, until <-chan struct{}) {
+// awaitRedis gives a new process a moment to find Redis, so that the clients which move to it do
+// not have to wait for that.
+func awaitRedis(parts bridge.Parts) {
+	deadline := time.Now().Add(findRedisTimeout)
+	for !hasFoundRedis(parts) && time.Now().Before(deadline) {
+		time.Sleep(time.Millisecond)
+	}
+}
+
+func hasFoundRedis(parts bridge.Parts) (found bool) {
+	parts.Driver.Do(func() {
+		found = parts.Frontend.Status().Ready && parts.Frontend.Router().Topology() != nil
+	})
+	return found
+}
+
+// forwardSignals passes SIGHUP and SIGUSR2 on to the new process, until stop is closed.
+func forwardSignals(to *handover.Successor, reloads, upgrades <-chan os.Signal, stop <-chan struct{}) {
 	for {
 		select {
-		case <-s.reloads:
+		case <-reloads:
 			to.Signal(syscall.SIGHUP)
-		case <-s.upgrades:
+		case <-upgrades:
 			to.Signal(syscall.SIGUSR2)
-		case <-until:
+		case <-stop:
 			return
 		}
 	}
 }
 
-func (s *service) handOver(ctx context.Context) error {
-	to := s.successor
-	s.notify(fmt.Sprint("MAINPID=", to.PID))
-	if s.reloaded {
-		to.Signal(syscall.SIGHUP)
-	}
-	failed := make(chan struct{})
-	go s.forwardSignals(to, failed)
-	s.closeAdmin()
-	ctx, cancel := context.WithTimeout(ctx, s.srv.Config().ShutdownTimeout)
-	defer cancel()
-	moved, left, err := to.Give(ctx, bridge.PartsOf(s.srv))
-	if err != nil {
-		close(failed)
-		return fmt.Errorf("the hand-over broke off: %w", err)
-	}
-	s.log.Info("the new process has taken over", zap.Int("pid", to.PID), zap.Int("moved", moved), zap.Int("closing", left))
-	return nil
-}
-
-// carryOn has this process serve again, if its hand-over has failed by the death of the new
-// one. It reports whether it does. The clients that had moved have to reconnect.
-func (s *service) carryOn(ctx context.Context, failure error) bool {
-	if !errors.Is(failure, handover.ErrDied) || ctx.Err() != nil {
-		return false
-	}
-	s.successor = nil
-	if err := retryBind(s.srv.Start); err != nil {
-		s.log.Error("this process cannot listen again", zap.Error(err))
-		return false
-	}
-	parts := bridge.PartsOf(s.srv)
-	parts.Driver.Do(func() { parts.Frontend.Pause(false) })
-	if address := s.srv.Config().Admin.Listen; address != "" {
-		err := retryBind(func() error {
-			web, err := net.Listen("tcp", address)
-			if err == nil {
-				s.serveAdmin(web)
-			}
-			return err
-		})
-		if err != nil {
-			s.log.Error("the admin port cannot be opened again", zap.Error(err))
-		}
-	}
-	s.notify(fmt.Sprint("MAINPID=", os.Getpid()))
-	s.log.Error("the upgrade failed, and this process carries on; it cannot hand over again, so restart it to upgrade", zap.Error(failure))
-	return true
-}
-
-// retryBind binds again for a moment, since a dying process closes its sockets one by one.
+// retryBind calls bind again while the address is in use, since a dying process closes its sockets
+// one by one.
 func retryBind(bind func() error) error {
 	err := bind()
-	for end := time.Now().Add(time.Second); errors.Is(err, syscall.EADDRINUSE) && time.Now().Before(end); {
+	deadline := time.Now().Add(rebindTimeout)
+	for errors.Is(err, syscall.EADDRINUSE) && time.Now().Before(deadline) {
 		time.Sleep(10 * time.Millisecond)
 		err = bind()
 	}

@@ -6,36 +6,42 @@ import (
 	"time"
 )
 
-// lookEvery is how often the config file is read under reload-on-change.
-const lookEvery = 500 * time.Millisecond
+// pollInterval is how often the config file is read under reload-on-change.
+const pollInterval = 500 * time.Millisecond
 
-// watchedFile compares a file's content, which is all that tells of a change when it
-// arrives as a ConfigMap's does: by a swap of a symbolic link further up the path.
+// watchedFile finds changes in a file by comparing its content. Nothing else tells of a change
+// that arrives as a ConfigMap's does: by a swap of a symbolic link further up the path.
 type watchedFile struct {
-	path          string
-	applied, seen []byte
+	path     string
+	applied  []byte // the content that was last loaded; nil if the file cannot be watched
+	lastSeen []byte // the content at the last poll
 }
 
 // watchFile must come before the file is loaded, or a change between the two would be missed.
 func watchFile(path string) *watchedFile {
 	f := &watchedFile{path: path}
-	if info, err := os.Stat(path); err == nil && info.Mode().IsRegular() { // a pipe can be read only once
+	info, err := os.Stat(path)
+	if err == nil && info.Mode().IsRegular() { // a pipe can be read only once
 		f.applied, _ = os.ReadFile(path) // loading reports the error
 	}
 	return f
 }
 
-// changed reports a new content once it has been seen twice in a row, so that a file
-// which is being written is not taken for a shorter one. An empty file is never new.
-func (f *watchedFile) changed() bool {
+// poll reads the file, and returns true once for each new content.
+func (f *watchedFile) poll() (changed bool) {
 	if f.applied == nil {
 		return false
 	}
-	content, _ := os.ReadFile(f.path)
-	settled := len(content) > 0 && bytes.Equal(content, f.seen)
-	if f.seen = content; !settled || bytes.Equal(content, f.applied) {
+	previous := f.lastSeen
+	f.lastSeen, _ = os.ReadFile(f.path)
+	switch {
+	case len(f.lastSeen) == 0:
+		return false // it is missing, or is about to be written
+	case !bytes.Equal(f.lastSeen, previous):
+		return false // it may be half written, so it has to be seen twice in a row
+	case bytes.Equal(f.lastSeen, f.applied):
 		return false
 	}
-	f.applied = content
+	f.applied = f.lastSeen
 	return true
 }

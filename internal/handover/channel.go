@@ -9,101 +9,96 @@ import (
 	"io"
 	"net"
 	"os"
+	"strings"
 	"syscall"
-
-	"github.com/nearside/nearside/internal/clientstate"
 )
 
-// greeting is the line with which the old process begins. Its number is the version of
-// all that follows. A field whose zero value means what its absence did can be added
-// within a version; any other change to a message needs a new one.
-const greeting = "nearside hand-over 1\n"
+// channelName is the name under which tableflip passes the new process its end of the channel.
+const channelName = "hand-over"
 
-// maxSockets bounds the sockets of one message, below what the kernel allows.
-const maxSockets = 128
-
-// message is what follows the greeting, in gob, which unlike JSON keeps a password's
-// bytes. The new process sends one with its PID, and an empty one when it has taken in all
-// the clients or is asked to stop. The old one sends the rest.
-type message struct {
-	PID       int
-	NodeKeys  []string // the servers to which the new process can adopt connections
-	LastID    int64    // of the old process's clients
-	Overrides []override
-	Outage    bool // the old process has lost Redis
-	Confirms  bool // the new process will send its second message
-	Clients   []clientstate.Client
-	Sockets   int // how many came with it: in order, each client's and then its tether's
-}
-
-// override is a setting that NEARSIDE CONFIG SET has changed.
-type override struct{ Name, InFile, InForce string }
-
-// channel is one end of a socket pair. It has no name, so nothing else can reach it.
+// channel carries messages and sockets between the two processes. It is one end of a socket pair,
+// which has no address, so nothing else can reach it. One goroutine may send while another receives.
 type channel struct {
-	conn    *net.UnixConn
-	in      *bufio.Reader
-	decoder *gob.Decoder
-	arrived []*os.File // ahead of the messages that they belong to
-	out     bytes.Buffer
-	encoder *gob.Encoder
+	conn *net.UnixConn
+
+	in      *bufio.Reader // of the channel's own Read
+	decoder *gob.Decoder  // of in
+	// received is the sockets that have come ahead of the messages that they belong to.
+	received []*os.File
+
+	out     bytes.Buffer // the message that is being sent
+	encoder *gob.Encoder // into out
 }
 
-// newPair returns a channel that has been greeted, and its other end.
+// newPair returns a channel that has sent the version line, and its other end.
 func newPair() (*channel, *os.File, error) {
-	syscall.ForkLock.RLock()
-	fds, err := syscall.Socketpair(syscall.AF_UNIX, syscall.SOCK_STREAM, 0)
-	if err == nil {
-		syscall.CloseOnExec(fds[0])
-		syscall.CloseOnExec(fds[1])
-	}
-	syscall.ForkLock.RUnlock()
+	near, far, err := socketPair()
 	if err != nil {
-		return nil, nil, os.NewSyscallError("socketpair", err)
+		return nil, nil, err
 	}
-	near, far := os.NewFile(uintptr(fds[0]), channelName), os.NewFile(uintptr(fds[1]), channelName)
-	_, unsent := near.WriteString(greeting)
+	_, writeErr := near.WriteString(versionLine)
 	c, err := newChannel(near)
-	if err = errors.Join(unsent, err); err != nil {
+	err = errors.Join(writeErr, err)
+	if err != nil {
 		_ = far.Close()
 		return nil, nil, err
 	}
 	return c, far, nil
 }
 
-// newChannel closes f.
-func newChannel(f *os.File) (*channel, error) {
-	conn, err := net.FileConn(f)
-	if _ = f.Close(); err != nil {
+// socketPair returns two connected sockets that no child process inherits by chance.
+func socketPair() (near, far *os.File, err error) {
+	syscall.ForkLock.RLock()
+	defer syscall.ForkLock.RUnlock()
+	fds, err := syscall.Socketpair(syscall.AF_UNIX, syscall.SOCK_STREAM, 0)
+	if err != nil {
+		return nil, nil, os.NewSyscallError("socketpair", err)
+	}
+	syscall.CloseOnExec(fds[0])
+	syscall.CloseOnExec(fds[1])
+	return os.NewFile(uintptr(fds[0]), channelName), os.NewFile(uintptr(fds[1]), channelName), nil
+}
+
+// newChannel returns the channel at one end of a pair. It closes file.
+func newChannel(file *os.File) (*channel, error) {
+	conn, err := net.FileConn(file)
+	_ = file.Close()
+	if err != nil {
 		return nil, err
 	}
 	c := &channel{conn: conn.(*net.UnixConn)}
 	c.in = bufio.NewReader(c)
-	c.encoder, c.decoder = gob.NewEncoder(&c.out), gob.NewDecoder(c.in)
+	c.decoder = gob.NewDecoder(c.in)
+	c.encoder = gob.NewEncoder(&c.out)
 	return c, nil
 }
 
-func (c *channel) checkGreeting() error {
+// readVersion reads the version line, and fails unless it is this release's.
+func (c *channel) readVersion() error {
 	line, err := c.in.ReadSlice('\n')
-	if err == nil && string(line) != greeting {
-		err = fmt.Errorf("the running process offers %.40q, and this release reads only %q: restart instead",
-			line[:len(line)-1], greeting[:len(greeting)-1])
+	if err != nil {
+		return err
 	}
-	return err
+	if string(line) != versionLine {
+		return fmt.Errorf("the running process offers %.40q, and this release reads only %q: restart instead",
+			bytes.TrimSuffix(line, []byte("\n")), strings.TrimSuffix(versionLine, "\n"))
+	}
+	return nil
 }
 
 // Read implements io.Reader, and sets aside the sockets that come with the bytes.
 func (c *channel) Read(p []byte) (int, error) {
-	control := make([]byte, syscall.CmsgSpace(4*maxSockets))
-	n, size, flags, _, err := c.conn.ReadMsgUnix(p, control)
+	const descriptorSize = 4 // bytes
+	control := make([]byte, syscall.CmsgSpace(descriptorSize*maxSockets))
+	n, controlSize, flags, _, err := c.conn.ReadMsgUnix(p, control)
 	if err != nil {
 		return 0, err
 	}
-	parts, err := syscall.ParseSocketControlMessage(control[:size])
+	parts, err := syscall.ParseSocketControlMessage(control[:controlSize])
 	for _, part := range parts {
 		fds, _ := syscall.ParseUnixRights(&part) // nothing else is sent
 		for _, fd := range fds {
-			c.arrived = append(c.arrived, os.NewFile(uintptr(fd), "socket"))
+			c.received = append(c.received, os.NewFile(uintptr(fd), "socket"))
 		}
 	}
 	if flags&syscall.MSG_CTRUNC != 0 { // to go on would give one client another's login
@@ -112,50 +107,58 @@ func (c *channel) Read(p []byte) (int, error) {
 	return n, err
 }
 
-// send closes the sockets.
-func (c *channel) send(m message, sockets []*os.File) error {
+// send sends a message with its sockets. It closes them, whether or not it succeeds.
+func (c *channel) send(msg message, sockets []*os.File) error {
 	defer closeAll(sockets)
 	defer c.out.Reset()
-	m.Sockets = len(sockets)
-	if err := c.encoder.Encode(m); err != nil {
+	msg.Sockets = len(sockets)
+	err := c.encoder.Encode(msg)
+	if err != nil {
 		return err
+	}
+	encoded := c.out.Bytes()
+	n, _, err := c.conn.WriteMsgUnix(encoded, controlMessageFor(sockets), nil)
+	if err == nil && n < len(encoded) { // the sockets have left with the first bytes
+		_, err = c.conn.Write(encoded[n:])
+	}
+	return err
+}
+
+// controlMessageFor returns what passes sockets to another process, or nil if there are none.
+func controlMessageFor(sockets []*os.File) []byte {
+	if len(sockets) == 0 {
+		return nil
 	}
 	var fds []int
 	for _, socket := range sockets {
 		fds = append(fds, int(socket.Fd()))
 	}
-	var control []byte
-	if fds != nil {
-		control = syscall.UnixRights(fds...)
-	}
-	n, _, err := c.conn.WriteMsgUnix(c.out.Bytes(), control, nil)
-	if err == nil && n < c.out.Len() {
-		_, err = c.conn.Write(c.out.Bytes()[n:])
-	}
-	return err
+	return syscall.UnixRights(fds...)
 }
 
-func (c *channel) receive() (m message, sockets []*os.File, err error) {
-	if err := c.decoder.Decode(&m); err != nil {
-		return m, nil, err
+// receive waits for the next message. The caller takes over its sockets.
+func (c *channel) receive() (msg message, sockets []*os.File, err error) {
+	err = c.decoder.Decode(&msg)
+	if err != nil {
+		return msg, nil, err
 	}
-	needed := len(m.Clients)
-	for _, client := range m.Clients {
-		if client.Tether != nil {
-			needed++
-		}
+	needed := 0
+	for _, client := range msg.Clients {
+		needed += socketsOf(client)
 	}
-	if m.Sockets != needed || m.Sockets > len(c.arrived) {
-		return m, nil, errors.New("a client came without its socket")
+	if msg.Sockets != needed || needed > len(c.received) {
+		return msg, nil, errors.New("a client came without its socket")
 	}
-	sockets, c.arrived = c.arrived[:m.Sockets], c.arrived[m.Sockets:]
-	return m, sockets, nil
+	sockets = c.received[:needed]
+	c.received = c.received[needed:]
+	return msg, sockets, nil
 }
 
-// abandon is close for an end of which tableflip keeps a copy. The sockets that are still
-// on their way would stay open with that, and a read with no room for them closes them.
+// abandon is close for the new process's end, of which tableflip keeps a copy. The sockets that
+// are still on their way would stay open with that copy. A read that has no room for them closes them.
 func (c *channel) abandon() {
-	if c.conn.CloseRead() == nil { // so that nothing more comes, and no read waits
+	err := c.conn.CloseRead() // so that nothing more comes, and no read waits
+	if err == nil {
 		_, _ = io.Copy(io.Discard, c.conn)
 	}
 	c.close()
@@ -163,11 +166,11 @@ func (c *channel) abandon() {
 
 func (c *channel) close() {
 	_ = c.conn.Close()
-	closeAll(c.arrived)
+	closeAll(c.received)
 }
 
 func closeAll(files []*os.File) {
-	for _, f := range files {
-		_ = f.Close()
+	for _, file := range files {
+		_ = file.Close()
 	}
 }

@@ -32,18 +32,21 @@ func fieldsOf(t reflect.Type) string {
 // silently drop part of each client's login.
 func TestTheMessageDoesNotChangeUnnoticed(t *testing.T) {
 	const credentials = "{Auth bool, Named bool, Certificate bool, User string, Password string}"
-	const login = "{Credentials " + credentials + ", RESP3 bool, DB int, SelectedAs " + credentials + ", Name string, LibName string, LibVersion string}"
-	const want = "nearside hand-over 1\n{PID int, NodeKeys []string, LastID int64, Overrides []{Name string, InFile string, InForce string}, " +
+	const login = "{Credentials " + credentials + ", RESP3 bool, DB int, SelectedAs " + credentials +
+		", Name string, LibName string, LibVersion string}"
+	const want = "nearside hand-over 1\n{PID int, NodeKeys []string, LastID int64, " +
+		"Overrides []{Name string, InFile string, InForce string}, " +
 		"Outage bool, Confirms bool, " +
-		"Clients []{ID int64, Age int64, Trusted bool, Login " + login + ", Greeted bool, Locked bool, Lent bool, Wrote bool, Unparsed []uint8, " +
+		"Clients []{ID int64, Age int64, Trusted bool, Login " + login +
+		", Greeted bool, Locked bool, Lent bool, Wrote bool, Unparsed []uint8, " +
 		"Tether {Conn {Node string, Login " + login + ", ID int64, Ignored int, Unread []uint8, " +
 		"Process {Address string, RunID string, Peer string}}, Subscriptions []int64, Owed [][]uint8, " +
 		"Sliced bool, SliceLeft int64, TimeoutLeft int64, " +
 		"Tracking bool, Sticky bool, Irreplaceable bool, RanScript bool, Prefixed bool}, " +
 		"Confirmed bool, Unconfirmed []{Address string, RunID string, Peer string}, WrittenKey []uint8, " +
 		"Withheld []uint8, Events []string}, Sockets int}"
-	if got := greeting + fieldsOf(reflect.TypeFor[message]()); got != want {
-		t.Errorf("see whether the greeting needs a new version, since the message is now %s", got)
+	if got := versionLine + fieldsOf(reflect.TypeFor[message]()); got != want {
+		t.Errorf("see whether the version line needs a new version, since the message is now %s", got)
 	}
 }
 
@@ -55,32 +58,32 @@ func must(t *testing.T, err error) {
 }
 
 func TestAbandoningAChannelClosesTheSocketsOnTheirWay(t *testing.T) {
-	giver, kept, err := newPair()
+	oldEnd, kept, err := newPair()
 	must(t, err)
-	defer giver.close()
+	defer oldEnd.close()
 	defer closeAll([]*os.File{kept}) // as tableflip does, for as long as the process lives
 	fd, err := syscall.Dup(int(kept.Fd()))
 	must(t, err)
-	taker, err := newChannel(os.NewFile(uintptr(fd), channelName))
+	newEnd, err := newChannel(os.NewFile(uintptr(fd), channelName))
 	must(t, err)
 	var clients []*channel
 	for range 3 {
 		client, socket, err := newPair()
 		must(t, err)
 		defer client.close()
-		_, err = socket.Read(make([]byte, len(greeting)))
+		_, err = socket.Read(make([]byte, len(versionLine)))
 		must(t, err)
-		must(t, giver.send(message{}, []*os.File{socket}))
+		must(t, oldEnd.send(message{}, []*os.File{socket}))
 		clients = append(clients, client)
 	}
-	taker.abandon()
+	newEnd.abandon()
 	for i, client := range clients {
 		must(t, client.conn.SetReadDeadline(time.Now().Add(10*time.Second)))
 		if _, err := client.conn.Read(make([]byte, 1)); !errors.Is(err, io.EOF) {
 			t.Fatalf("client %d was not closed: %v", i, err)
 		}
 	}
-	if giver.send(message{}, nil) == nil {
+	if oldEnd.send(message{}, nil) == nil {
 		t.Error("the old process can still send")
 	}
 }

@@ -1,53 +1,67 @@
-// Package handover replaces a running proxy with the binary now on disk, and keeps
-// its listeners and its clients. tableflip starts the new process and passes the
-// listeners; the clients follow over a socket pair.
+// Package handover replaces a running proxy with the binary now on disk, and keeps its listeners
+// and its clients. tableflip starts the new process and passes the listeners. The clients follow
+// over a socket pair.
 //
-//	old                              new
-//	Upgrade: greets, starts it   →   Open: checks the version
-//	                                 Listen: inherits or binds
-//	                             ←   TakeOver: says that it is ready
-//	Give: stops hits and accepting
-//	sends the settings           →   accepts, and serves no hit
-//	sends each client when it can →  adopts it
-//	                             ←   confirms that it has them all
-//	exits                        →   serves hits
+//	old                                      new
+//	Upgrade: sends its version, starts it →  Open: checks the version
+//	                                         Listen: inherits or binds
+//	                                      ←  TakeOver: says that it is ready
+//	HandOver: stops hits and accepting
+//	sends the settings                    →  accepts, and serves no hit
+//	sends each client when it can move    →  adopts it
+//	                                      ←  confirms that it has them all
+//	exits                                 →  serves hits
 //
-// Until the new process is ready the old one has changed nothing, so it can carry on.
-// If the new one dies before it confirms, the old one listens again, for the clients that it has.
-// At no time does one process serve a hit while the other serves at all.
+// Until the new process is ready the old one has changed nothing, so it can carry on. If the new
+// one dies before it confirms, the old one can listen again, for the clients that it still has. At no
+// time does one process serve a hit while the other serves at all.
+//
+// The package leaves it to the proxy to say when a client can move and what its state is, and to
+// the command to handle signals and to exit.
 package handover
 
 import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"net"
 	"os"
+	"sync"
 	"time"
 
 	"github.com/cloudflare/tableflip"
 	"go.uber.org/zap"
 
+	"github.com/nearside/nearside/internal/bridge"
 	"github.com/nearside/nearside/internal/netio"
 )
 
-const (
-	channelName = "hand-over"
-	// startTimeout is how long a new process may take to be ready.
-	startTimeout = 30 * time.Second
+// startTimeout is how long a new process may take to be ready.
+const startTimeout = 30 * time.Second
+
+var (
+	errFirstProcess = errors.New(
+		"this is a container's first process, and the container would end with it: replace the container instead")
+	errFailedBefore = errors.New(
+		"a hand-over has failed, after which this process cannot hand over again: restart it instead")
 )
 
-// Process is this process's place among those that follow each other. A program has one.
+// Process is this process's part in upgrades: as the new one when it starts, and as the old one
+// later. A program has one.
 type Process struct {
 	log         *zap.Logger
 	pid         int
 	upgrader    *tableflip.Upgrader
-	predecessor *channel // nil in a process that no upgrade has started
-	confirm     func()   // tells the predecessor, once, that this process's end is no failure
+	predecessor *channel // to the old process; nil unless an upgrade has started this one
+	// confirm tells the old process, once, not to carry on if this one ends. It does nothing
+	// until TakeOver has said that this one is ready.
+	confirm func()
 }
 
-// Open fails if an upgrade has started this process, and its hand-over cannot be read.
+// Open returns the program's Process. It fails if an upgrade has started this process, and the old
+// one's hand-over cannot be read.
 func Open(log *zap.Logger) (*Process, error) {
 	upgrader, err := tableflip.New(tableflip.Options{UpgradeTimeout: startTimeout})
 	if err != nil {
@@ -57,20 +71,27 @@ func Open(log *zap.Logger) (*Process, error) {
 	if !upgrader.HasParent() {
 		return p, nil
 	}
-	f, err := upgrader.File(channelName)
-	if err == nil && f == nil {
-		err = errors.New("the running process has offered none")
-	}
-	if err == nil {
-		p.predecessor, err = newChannel(f)
-	}
-	if err == nil {
-		err = p.predecessor.checkGreeting()
-	}
+	p.predecessor, err = inheritChannel(upgrader)
 	if err != nil {
 		return nil, fmt.Errorf("cannot read the hand-over: %w", err)
 	}
 	return p, nil
+}
+
+// inheritChannel returns the channel to the old process, whose version it has checked.
+func inheritChannel(upgrader *tableflip.Upgrader) (*channel, error) {
+	file, err := upgrader.File(channelName)
+	if err != nil {
+		return nil, err
+	}
+	if file == nil {
+		return nil, errors.New("the running process has offered none")
+	}
+	c, err := newChannel(file)
+	if err != nil {
+		return nil, err
+	}
+	return c, c.readVersion()
 }
 
 // Listen returns the old process's listener for an address, or else binds it.
@@ -80,44 +101,110 @@ func (p *Process) Listen(network, addr string, mode fs.FileMode) (net.Listener, 
 	})
 }
 
-// Inherits reports whether an upgrade has started this process.
-func (p *Process) Inherits() bool { return p.predecessor != nil }
+// HasPredecessor reports whether an upgrade has started this process.
+func (p *Process) HasPredecessor() bool { return p.predecessor != nil }
+
+// TakeOver returns when the proxy may accept clients. After an upgrade, it goes on to adopt the old
+// process's in the background, and allows hits once that has gone. Whatever can fail must come
+// before it, since the old process cannot carry on afterwards.
+func (p *Process) TakeOver(proxy bridge.Parts) error {
+	if !p.HasPredecessor() {
+		return p.upgrader.Ready()
+	}
+	ready := message{PID: p.pid, Confirms: true}
+	proxy.Driver.Do(func() {
+		proxy.Frontend.Pause(true)
+		ready.NodeKeys = proxy.Frontend.NodeKeys()
+	})
+	err := p.predecessor.send(ready, nil)
+	if err != nil {
+		return err
+	}
+	err = p.upgrader.Ready()
+	if err != nil {
+		return err
+	}
+	p.confirm = sync.OnceFunc(func() {
+		_ = p.predecessor.send(message{}, nil) // the old process may have gone
+	})
+	// The first message has the old process's settings and its last id, which a new client needs.
+	imports := &importer{log: p.log, proxy: proxy, channel: p.predecessor}
+	firstErr := imports.importNext()
+	go p.finishTakeOver(proxy, imports, firstErr)
+	return nil
+}
+
+// finishTakeOver takes in the rest of the old process's messages, given the outcome of the first.
+// It then waits for that process to exit, and allows hits.
+func (p *Process) finishTakeOver(proxy bridge.Parts, imports *importer, err error) {
+	for err == nil {
+		err = imports.importNext()
+	}
+	if errors.Is(err, io.EOF) {
+		p.confirm()
+	} else {
+		p.log.Error("the hand-over broke off, and the clients that had yet to move will be closed", zap.Error(err))
+	}
+	p.predecessor.abandon()
+	_ = p.upgrader.WaitForParent(context.Background()) // an error also means that it has gone
+	proxy.Driver.Do(func() { proxy.Frontend.Pause(false) })
+	p.log.Info("the old process has gone, and hits are served again", zap.Int("clients", imports.adopted))
+}
 
 // Upgrade starts the binary now on disk, once the process before this one has gone, and
 // returns when it is ready. After an error nothing has changed.
 func (p *Process) Upgrade(ctx context.Context) (*Successor, error) {
 	if p.pid == 1 {
-		return nil, errors.New("this is a container's first process, and the container would end with it: replace the container instead")
+		return nil, errFirstProcess
 	}
 	select {
-	case <-p.upgrader.Exit():
-		return nil, errors.New("a hand-over has failed, after which this process cannot hand over again: restart it instead")
+	case <-p.upgrader.Exit(): // tableflip allows one successor that becomes ready
+		return nil, errFailedBefore
 	default:
 	}
-	if err := p.upgrader.WaitForParent(ctx); err != nil {
-		return nil, err
-	}
-	c, far, err := newPair()
+	err := p.upgrader.WaitForParent(ctx)
 	if err != nil {
 		return nil, err
 	}
-	err = p.upgrader.AddFile(channelName, far)
-	if _ = far.Close(); err == nil {
-		err = p.upgrader.Upgrade()
-	}
-	var ready message
-	if err == nil {
-		ready, _, err = c.receive()
-	}
-	var process *os.Process
-	if err == nil {
-		process, err = os.FindProcess(ready.PID)
-	}
+	near, far, err := newPair()
 	if err != nil {
-		c.close()
 		return nil, err
 	}
-	return &Successor{PID: ready.PID, process: process, nodeKeys: ready.NodeKeys, channel: c, confirms: ready.Confirms}, nil
+	successor, err := p.startSuccessor(near, far)
+	if err != nil {
+		near.close()
+		return nil, err
+	}
+	return successor, nil
+}
+
+// startSuccessor starts the new process with the far end of a channel, which it closes here, and
+// waits until that process is ready.
+func (p *Process) startSuccessor(near *channel, far *os.File) (*Successor, error) {
+	err := p.upgrader.AddFile(channelName, far)
+	_ = far.Close()
+	if err != nil {
+		return nil, err
+	}
+	err = p.upgrader.Upgrade()
+	if err != nil {
+		return nil, err
+	}
+	ready, _, err := near.receive()
+	if err != nil {
+		return nil, err
+	}
+	process, err := os.FindProcess(ready.PID)
+	if err != nil {
+		return nil, err
+	}
+	return &Successor{
+		PID:         ready.PID,
+		process:     process,
+		channel:     near,
+		nodeKeys:    ready.NodeKeys,
+		willConfirm: ready.Confirms,
+	}, nil
 }
 
 // Close ends an upgrade that is not yet ready, and closes the copies of the listeners

@@ -17,6 +17,8 @@ func newAdminSource(srv *proxy.Server) adminSource {
 	return adminSource{Server: srv, advisor: bridge.PartsOf(srv).Frontend.Advisor()}
 }
 
+// HotPatterns returns the n hottest key patterns.
 func (s adminSource) HotPatterns(n int) []advice.HotKey { return s.advisor.HotPatterns(n) }
 
+// AdviceInPatterns returns the advice, with key patterns in place of key names.
 func (s adminSource) AdviceInPatterns() advice.Report { return s.advisor.ReportInPatterns(s.Status()) }
