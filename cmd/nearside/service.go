@@ -176,7 +176,6 @@ func (s *service) listen(cfg *config.Config) (forClients []net.Listener, forAdmi
 }
 
 func (s *service) announceReady() {
-	// The package's postinst takes a status as the sign that SIGUSR2 is understood.
 	s.notifySystemd(daemon.SdNotifyReady + "\nSTATUS=Serving, version " + buildVersion())
 	s.log.Info("ready for clients",
 		zap.Stringers("listen", s.server.Addrs()),
