@@ -111,7 +111,7 @@ func (sc Scenario) shrink(start Start) Scenario {
 func (sc Scenario) simplifications() []func(*Scenario) {
 	all := []func(*Scenario){
 		func(s *Scenario) { s.Proxies, s.Clients = 1, max(s.Clients/s.Proxies, 1) },
-		func(s *Scenario) { s.Link.Pieces, s.Near.Pieces = 0, 0 },
+		func(s *Scenario) { s.Link.SplitChance, s.Near.SplitChance = 0, 0 },
 		func(s *Scenario) { s.Link.Window, s.Near.Window = 0, 0 },
 		func(s *Scenario) { s.Users = 1 },
 		func(s *Scenario) { s.Databases = 1 },

@@ -43,8 +43,8 @@ func NewScenario(seed uint64) Scenario {
 		setting: setting{
 			Seed:    seed,
 			Proxies: oneOf(rng, 1, 2, 2, 3),
-			Link:    world.Link{Delay: delay, Jitter: oneOf(rng, 0, delay/4, 4*delay), Pieces: oneOf(rng, 0, 0, 0.2, 0.6), Window: oneOf(rng, 0, 0, 256, 64<<10)},
-			Near:    world.Link{Delay: µs, Jitter: oneOf(rng, 0, 20*µs), Pieces: oneOf(rng, 0, 0, 0.3), Window: oneOf(rng, 0, 0, 16, 64<<10)},
+			Link:    world.Link{Delay: delay, Jitter: oneOf(rng, 0, delay/4, 4*delay), SplitChance: oneOf(rng, 0, 0, 0.2, 0.6), Window: oneOf(rng, 0, 0, 256, 64<<10)},
+			Near:    world.Link{Delay: µs, Jitter: oneOf(rng, 0, 20*µs), SplitChance: oneOf(rng, 0, 0, 0.3), Window: oneOf(rng, 0, 0, 16, 64<<10)},
 			Lag:     oneOf(rng, 0, 40*µs, ms),
 			Cache:   randomCache(rng),
 		},

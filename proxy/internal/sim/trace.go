@@ -19,7 +19,7 @@ func (t *trace) last(n int) string {
 // record starts a trace. It does not change the run.
 func (st *stage) record() {
 	st.trace = &trace{}
-	st.world.Watch = func(to *world.Conn, p []byte, end error) {
+	st.world.OnDelivery = func(to *world.Conn, p []byte, end error) {
 		what := check.Describe(p)
 		if end != nil {
 			what = "(" + end.Error() + ")"

@@ -9,33 +9,39 @@ import (
 	"github.com/nearside/nearside/internal/wire"
 )
 
-// Link describes the connections that a machine dials.
+// Link describes the connections that a machine dials, in both of their directions.
 type Link struct {
-	Delay, Jitter time.Duration // one way takes Delay, and up to Jitter more
-	Pieces        float64       // the chance that a write is split at some byte, and again
-	Window        int           // unread bytes past which a writer has a backlog; 0 is no limit
+	// Delay is the least time that one way takes, and Jitter the most that is added to it.
+	Delay, Jitter time.Duration
+	// SplitChance is the chance that a write arrives in two pieces. The second may be split again.
+	SplitChance float64
+	// Window is how many bytes may be unread before the writer has a backlog. Zero is no limit.
+	Window int
 }
 
-// Machine is one process, and its wire.Host.
+// Machine is one process, and its wire.Host. It runs one callback at a time. As with a real driver, what a
+// callback writes is sent only when that callback and the calls of Soon behind it have ended.
 type Machine struct {
 	Name string
 	Link Link
 	// IP is the last byte of the address that those who dial it see.
 	IP byte
-	// Lag is how late a timer or a call of Soon may be.
+	// Lag is how late a timer may be. A call of Soon may be an eighth of that late.
 	Lag time.Duration
 
-	world    *World
-	soon     []func()
-	turning  bool // the calls of Soon are on the agenda
-	written  []*Pipe
-	urgent   []*Conn // those that it has dialled with Priority; some are closed
-	exited   bool
-	refusing bool          // by SetAccepting
-	thaw     time.Duration // it is frozen until then
-	rejoin   time.Duration // what it has dialled is cut off until then
+	world      *World
+	soon       []func() // the calls that Soon has been asked for, oldest first
+	soonQueued bool     // the world has an event that will make those calls
+	unsent     []*Pipe  // those that have been written to since they last sent
+	priority   []*Conn  // those that it dialled with wire.Target.Priority; some may be closed
+	exited     bool
+	refusing   bool // SetAccepting has turned new connections off
+
+	frozenUntil      time.Duration
+	partitionedUntil time.Duration // nothing passes on the connections that it has dialled
 }
 
+// listener is the owner of an address.
 type listener struct {
 	machine *Machine
 	accept  wire.Acceptor
@@ -52,17 +58,19 @@ func (m *Machine) Listen(address string, accept wire.Acceptor) {
 	m.world.listeners[address] = listener{m, accept}
 }
 
-// Do makes a call from outside as one of the machine's callbacks.
+// Do runs f at once, as one of the machine's callbacks. It is how a test acts on a machine from outside.
 func (m *Machine) Do(f func()) {
 	f()
 	m.endCallback()
 }
 
 // Freeze stops the process for a time, though not its clock.
-func (m *Machine) Freeze(d time.Duration) { m.thaw = max(m.thaw, m.world.now+d) }
+func (m *Machine) Freeze(d time.Duration) { m.frozenUntil = max(m.frozenUntil, m.world.now+d) }
 
 // Partition silently holds up, for a time, the machine's dials and all that it has dialled.
-func (m *Machine) Partition(d time.Duration) { m.rejoin = max(m.rejoin, m.world.now+d) }
+func (m *Machine) Partition(d time.Duration) {
+	m.partitionedUntil = max(m.partitionedUntil, m.world.now+d)
+}
 
 // Now implements wire.Host.
 func (m *Machine) Now() time.Duration { return m.world.now }
@@ -73,15 +81,16 @@ func (m *Machine) SetAccepting(on bool) { m.refusing = !on }
 // Random implements wire.Host.
 func (m *Machine) Random() uint64 { return m.world.Rand.Uint64() }
 
+// timer is a wire.Timer. Its event stays in the queue when it is stopped, and then does nothing.
 type timer struct {
 	owner *Machine
-	call  func()
+	call  func() // nil once it is stopped
 }
 
 func (t *timer) Stop()             { t.call = nil }
 func (t *timer) machine() *Machine { return t.owner }
 
-func (t *timer) happen(int) {
+func (t *timer) handle(int) {
 	if t.call != nil && !t.owner.exited {
 		t.call()
 	}
@@ -90,7 +99,7 @@ func (t *timer) happen(int) {
 // After implements wire.Host.
 func (m *Machine) After(d time.Duration, f func()) wire.Timer {
 	t := &timer{m, f}
-	m.world.agenda.push(m.world.now+max(d, 0)+m.world.Between(0, m.Lag), t, 0)
+	m.world.queue.push(m.world.now+max(d, 0)+m.world.Between(0, m.Lag), t, 0)
 	return t
 }
 
@@ -107,60 +116,68 @@ func (m *Machine) Soon(f func()) {
 
 func (m *Machine) machine() *Machine { return m }
 
-// happen makes the calls of Soon.
-func (m *Machine) happen(int) {
-	for next := 0; next < len(m.soon) && !m.exited; { // a call may add more
-		next++
-		m.soon[next-1]()
+// handle makes the calls of Soon. It goes by index, since a call may add more or exit.
+func (m *Machine) handle(int) {
+	for i := 0; i < len(m.soon) && !m.exited; i++ {
+		m.soon[i]()
 	}
-	m.soon, m.turning = m.soon[:0], false
+	m.soon = m.soon[:0]
+	m.soonQueued = false
 }
 
 // endCallback sends what has been written, unless calls of Soon are to come first.
 func (m *Machine) endCallback() {
-	if len(m.soon) == 0 {
-		for _, p := range m.written {
-			p.send()
+	switch {
+	case len(m.soon) == 0:
+		for _, pipe := range m.unsent {
+			pipe.send()
 		}
-		m.written = m.written[:0]
-	} else if !m.turning {
-		m.turning = true
-		m.world.agenda.push(m.world.now+m.world.Between(0, m.Lag/8), m, 0)
+		m.unsent = m.unsent[:0]
+	case !m.soonQueued:
+		m.soonQueued = true
+		m.world.queue.push(m.world.now+m.world.Between(0, m.Lag/8), m, 0)
 	}
 }
 
 // Dial implements wire.Host. It takes one round trip.
-func (m *Machine) Dial(to wire.Target, h wire.Handler) wire.Conn {
+func (m *Machine) Dial(to wire.Target, handler wire.Handler) wire.Conn {
 	w := m.world
 	w.dials++
-	c := newPair(m, w.dials)
-	c.handler = h
-	w.conns = append(w.conns, c)
+	conn := newPair(m, w.dials)
+	conn.handler = handler
+	w.conns = append(w.conns, conn)
 	if to.Priority {
-		m.prioritize(c)
+		m.prioritize(conn)
 	}
-	fail := func(cause error) { c.fail(&net.OpError{Op: "dial", Net: to.Network, Err: cause}) }
 	if to.Timeout > 0 {
 		m.After(to.Timeout, func() {
-			if !c.connected {
-				fail(os.ErrDeadlineExceeded)
+			if !conn.connected {
+				conn.fail(dialError(to, os.ErrDeadlineExceeded))
 			}
 		})
 	}
-	var knock func()
-	knock = func() {
-		l := w.listeners[to.Addr]
-		switch {
-		case c.aborted:
-		case m.rejoin > w.now:
-			m.After(m.rejoin-w.now, knock)
-		case l.accept == nil || l.machine.refusing:
-			fail(syscall.ECONNREFUSED)
-		default:
-			c.connect(l.machine)
-			l.machine.Do(func() { c.peer.handler = l.accept(c.peer, wire.Peer{Trusted: true}) })
-		}
+	roundTrip := conn.Out().delay() + conn.In().delay()
+	w.queue.push(w.now+roundTrip, &timer{m, func() { m.finishDial(conn, to) }}, 0)
+	return conn
+}
+
+// finishDial connects to whoever listens at the target by now, or fails. It waits out a partition.
+func (m *Machine) finishDial(conn *Conn, to wire.Target) {
+	w := m.world
+	l := w.listeners[to.Addr]
+	switch {
+	case conn.state == aborted:
+		// The dial has timed out, or its handler has given up.
+	case m.partitionedUntil > w.now:
+		m.After(m.partitionedUntil-w.now, func() { m.finishDial(conn, to) })
+	case l.accept == nil || l.machine.refusing:
+		conn.fail(dialError(to, syscall.ECONNREFUSED))
+	default:
+		conn.connect(l.machine)
+		l.machine.Do(func() { conn.peer.handler = l.accept(conn.peer, wire.Peer{Trusted: true}) })
 	}
-	w.agenda.push(w.now+c.out.delay()+c.peer.out.delay(), &timer{m, knock}, 0)
-	return c
+}
+
+func dialError(to wire.Target, cause error) error {
+	return &net.OpError{Op: "dial", Net: to.Network, Err: cause}
 }

@@ -7,39 +7,46 @@ import (
 	"time"
 )
 
-// Pipe is one direction of a connection. Its offsets count from the first byte ever
-// written, and the end of the stream takes the place of one more byte.
+// Pipe is one direction of a connection.
+//
+// A byte is written by a handler, sent when that handler's callback ends, arrives after the link's delay, and
+// is read when it is delivered to the other handler. The pipe has an offset for each of these, counted from
+// the first byte ever written. The end of the stream takes the place of one more byte.
 type Pipe struct {
 	from, to *Conn
-	dialler  *Machine
+	dialler  *Machine // whose Link and partition apply
 
-	bytes []byte // from the offset base on
+	bytes []byte // what has been written, from the offset base on
 	base  int
-	end   error // what follows the bytes, if nothing more can be written
+	end   error // what follows the bytes: io.EOF or a reset; nil while more can be written
 
-	sent, arrived, read int
-	lastArrival         time.Duration
-	touched             bool // it is on its machine's list
+	sent, arrived, read int           // offsets, with read <= arrived <= sent
+	lastArrival         time.Duration // of the latest piece, which no later one may overtake
+	unsent              bool          // it is in its writer's Machine.unsent
 
-	held    bool
-	passed  int           // how far a held pipe may be read
-	stalled time.Duration // nothing is read until then
+	held         bool
+	passLimit    int // the offset up to which a held pipe may be read
+	stalledUntil time.Duration
 }
 
+// written returns the offset behind the last byte.
 func (p *Pipe) written() int { return p.base + len(p.bytes) }
 
-// Unread returns what has been written and not yet handed over. It is only lent.
+// Unread returns what has been written and not yet delivered. The slice is valid until the world's next step.
 func (p *Pipe) Unread() []byte { return p.bytes[min(p.read-p.base, len(p.bytes)):] }
 
-// Ending reports whether nothing is left to hand over but the end of the stream.
-func (p *Pipe) Ending() bool { return p.end != nil && p.read == p.written() && !p.to.closed }
+// Ending reports whether nothing is left to deliver but the end of the stream.
+func (p *Pipe) Ending() bool { return p.end != nil && p.read == p.written() && !p.to.isClosed() }
 
 // Hold stops the pipe until Release, apart from what Pass lets through.
-func (p *Pipe) Hold() { p.held, p.passed = true, p.read }
+func (p *Pipe) Hold() {
+	p.held = true
+	p.passLimit = p.read
+}
 
 // Pass lets the next n unread bytes through.
 func (p *Pipe) Pass(n int) {
-	p.passed = p.read + n
+	p.passLimit = p.read + n
 	p.wake(0)
 }
 
@@ -50,70 +57,85 @@ func (p *Pipe) Release() {
 }
 
 // Stall stops the pipe for a time.
-func (p *Pipe) Stall(d time.Duration) { p.stalled = max(p.stalled, p.dialler.world.now+d) }
+func (p *Pipe) Stall(d time.Duration) { p.stalledUntil = max(p.stalledUntil, p.dialler.world.now+d) }
 
+// delay draws the time that one piece takes.
 func (p *Pipe) delay() time.Duration {
 	link := &p.dialler.Link
 	return p.dialler.world.Between(link.Delay, link.Delay+link.Jitter)
 }
 
-func (p *Pipe) touch() {
-	if !p.touched {
-		p.touched = true
-		p.from.owner.written = append(p.from.owner.written, p)
+// markUnsent has the pipe send when its writer's callback ends.
+func (p *Pipe) markUnsent() {
+	if !p.unsent {
+		p.unsent = true
+		p.from.owner.unsent = append(p.from.owner.unsent, p)
 	}
 }
 
+// finish ends the stream behind what has been written, unless it has an end already.
 func (p *Pipe) finish(end error) {
 	if p.end == nil {
 		p.end = end
-		p.touch()
+		p.markUnsent()
 	}
 }
 
-// send puts what has been written under way.
+// send puts what has been written under way, whole or in pieces.
 func (p *Pipe) send() {
-	if p.touched = false; !p.from.connected {
+	p.unsent = false
+	if !p.from.connected {
 		return
 	}
-	w, all := p.dialler.world, p.written()
+	w := p.dialler.world
+	splitChance := p.dialler.Link.SplitChance
+	all := p.written()
 	if p.end != nil {
 		all++
 	}
-	for pieces := p.dialler.Link.Pieces; p.sent < all; {
-		if pieces > 0 && w.Rand.Float64() < pieces {
+	for p.sent < all {
+		if splitChance > 0 && w.Rand.Float64() < splitChance {
 			p.sent += 1 + w.Rand.IntN(all-p.sent)
 		} else {
 			p.sent = all
 		}
 		p.lastArrival = max(p.lastArrival, w.now+p.delay())
-		w.agenda.push(p.lastArrival, p, p.sent)
+		w.queue.push(p.lastArrival, p, p.sent)
 	}
 }
 
-func (p *Pipe) truncate(at int) {
-	if at < p.written() {
-		p.bytes = p.bytes[:at-p.base]
-		p.sent, p.arrived = min(p.sent, at), min(p.arrived, at)
+// truncate drops the bytes from an offset on.
+func (p *Pipe) truncate(offset int) {
+	if offset < p.written() {
+		p.bytes = p.bytes[:offset-p.base]
+		p.sent = min(p.sent, offset)
+		p.arrived = min(p.arrived, offset)
 	}
 }
 
 // reset ends the stream with an error, even if its reader has been told io.EOF.
 func (p *Pipe) reset(err error) {
-	if !p.broken() {
-		all := p.written()
-		p.end, p.sent, p.arrived, p.read = err, min(p.sent, all), min(p.arrived, all), min(p.read, all)
-		p.send()
-	}
-}
-
-func (p *Pipe) broken() bool { return p.end != nil && !errors.Is(p.end, io.EOF) }
-
-func (p *Pipe) cut(silence time.Duration) {
-	if p.broken() {
+	if p.isReset() {
 		return
 	}
-	if unread := len(p.Unread()); p.held {
+	p.end = err
+	// The offsets step back over an earlier end, so that the new one is sent and read.
+	written := p.written()
+	p.sent = min(p.sent, written)
+	p.arrived = min(p.arrived, written)
+	p.read = min(p.read, written)
+	p.send()
+}
+
+func (p *Pipe) isReset() bool { return p.end != nil && !errors.Is(p.end, io.EOF) }
+
+// cut is one direction of [Conn.Cut].
+func (p *Pipe) cut(silence time.Duration) {
+	if p.isReset() {
+		return
+	}
+	unread := len(p.Unread())
+	if p.held {
 		p.truncate(p.read)
 	} else if unread > 0 {
 		p.truncate(p.read + p.dialler.world.Rand.IntN(unread+1))
@@ -122,9 +144,10 @@ func (p *Pipe) cut(silence time.Duration) {
 	p.reset(syscall.ECONNRESET)
 }
 
+// wake queues another attempt to deliver what has already arrived.
 func (p *Pipe) wake(after time.Duration) {
 	if p.to.connected {
-		p.dialler.world.agenda.push(p.dialler.world.now+after, p, 0)
+		p.dialler.world.queue.push(p.dialler.world.now+after, p, 0)
 	}
 }
 
@@ -133,29 +156,33 @@ func (p *Pipe) machine() *Machine { return p.to.owner }
 // arrive notes that the stream has reached its host up to an offset.
 func (p *Pipe) arrive(offset int) { p.arrived = min(max(p.arrived, offset), p.sent) }
 
-// happen takes an arrival, and hands over what it may.
-func (p *Pipe) happen(offset int) {
+// handle takes an arrival, and delivers what it may. A machine reads its connections with priority ahead of
+// any that it has accepted.
+func (p *Pipe) handle(offset int) {
 	p.arrive(offset)
 	if !p.to.dialled {
-		p.to.owner.readUrgent()
+		p.to.owner.readPriority()
 	}
-	p.handOver()
+	p.deliver()
 }
 
-// isStopped reports whether a stall or a partition keeps the bytes on the network.
-func (p *Pipe) isStopped() bool { return max(p.stalled, p.dialler.rejoin) > p.dialler.world.now }
+// stoppedFor returns how much longer a stall or a partition keeps the bytes on the network, or 0.
+func (p *Pipe) stoppedFor() time.Duration {
+	until := max(p.stalledUntil, p.dialler.partitionedUntil)
+	return max(until-p.dialler.world.now, 0)
+}
 
-func (p *Pipe) handOver() {
-	w := p.dialler.world
+// deliver gives the reader the bytes that have arrived, or else the end of the stream.
+func (p *Pipe) deliver() {
 	limit := p.arrived
 	if p.held {
-		limit = min(limit, p.passed)
+		limit = min(limit, p.passLimit)
 	}
 	if limit <= p.read || p.to.paused {
 		return
 	}
-	if wait := max(p.stalled, p.dialler.rejoin) - w.now; wait > 0 {
-		p.wake(w.Between(wait, wait+p.dialler.Link.Jitter))
+	if wait := p.stoppedFor(); wait > 0 {
+		p.wake(p.dialler.world.Between(wait, wait+p.dialler.Link.Jitter))
 		return
 	}
 	if p.read == p.written() {
@@ -163,28 +190,43 @@ func (p *Pipe) handOver() {
 		p.deliverEnd()
 		return
 	}
-	if limit > p.written() {
+	if limit > p.written() { // the end has arrived too, and gets a callback of its own
 		limit--
 		p.wake(0)
 	}
-	w.lent = append(w.lent[:0], p.bytes[p.read-p.base:limit-p.base]...)
-	if p.read = limit; 2*(limit-p.base) >= len(p.bytes) {
-		p.bytes, p.base = p.bytes[:copy(p.bytes, p.bytes[limit-p.base:])], limit
-	}
-	if w.Watch != nil && !p.to.closed {
-		w.Watch(p.to, w.lent, nil)
+	p.deliverBytes(limit)
+}
+
+// deliverBytes gives the reader the bytes up to an offset.
+func (p *Pipe) deliverBytes(limit int) {
+	w := p.dialler.world
+	w.delivery = append(w.delivery[:0], p.bytes[p.read-p.base:limit-p.base]...)
+	p.read = limit
+	p.compact()
+	if w.OnDelivery != nil && !p.to.isClosed() {
+		w.OnDelivery(p.to, w.delivery, nil)
 	}
 	p.from.offerDrain()
-	p.to.receive(w.lent)
-	clear(w.lent) // so that a handler which keeps what was only lent is found out
+	p.to.receive(w.delivery)
+	clear(w.delivery) // so that a handler which keeps the borrowed bytes is found out
+}
+
+// compact drops the bytes that have been read, once they are half of the buffer.
+func (p *Pipe) compact() {
+	done := p.read - p.base
+	if 2*done >= len(p.bytes) {
+		kept := copy(p.bytes, p.bytes[done:])
+		p.bytes = p.bytes[:kept]
+		p.base = p.read
+	}
 }
 
 func (p *Pipe) deliverEnd() {
-	if p.to.closed {
+	if p.to.isClosed() {
 		return
 	}
-	if w := p.dialler.world; w.Watch != nil {
-		w.Watch(p.to, nil, p.end)
+	if w := p.dialler.world; w.OnDelivery != nil {
+		w.OnDelivery(p.to, nil, p.end)
 	}
 	if errors.Is(p.end, io.EOF) {
 		p.to.handler.Ended(io.EOF)

@@ -14,7 +14,7 @@ func (m *Machine) Successor() *Machine {
 	next := m.world.Machine(m.Name, m.Link)
 	next.IP = m.IP
 	next.Lag = m.Lag
-	next.rejoin = m.rejoin
+	next.partitionedUntil = m.partitionedUntil
 	return next
 }
 
@@ -38,14 +38,29 @@ func (m *Machine) Exit() {
 
 // Movable reports whether a driver could pass the socket to another process now.
 func (c *Conn) Movable() bool {
-	sawEnd := c.In().read > c.In().written()
-	return c.connected && !c.closed && !sawEnd && !c.out.touched && c.Backlog() == 0
+	switch {
+	case !c.connected || c.isClosed():
+		return false
+	case c.In().read > c.In().written():
+		return false // its handler has been told of the end of the stream
+	case c.out.unsent || c.Backlog() > 0:
+		return false // the old process still has bytes to write
+	}
+	return true
 }
 
-// Detach takes the socket away from its handler, for whom the Conn is then closed. The
-// peer notices nothing. The result is not read until it is adopted.
+// Detach takes the socket away from its handler, for whom the Conn is then closed. The peer notices nothing.
+// The result is not read until it is adopted.
 func (c *Conn) Detach() *Conn {
-	moved := &Conn{ID: c.ID, owner: c.owner, peer: c.peer, out: c.out, dialled: c.dialled, connected: true, paused: true}
+	moved := &Conn{
+		ID:        c.ID,
+		owner:     c.owner,
+		peer:      c.peer,
+		out:       c.out,
+		dialled:   c.dialled,
+		connected: true,
+		paused:    true,
+	}
 	moved.peer.peer = moved
 	moved.Out().from = moved
 	moved.In().to = moved
@@ -53,12 +68,12 @@ func (c *Conn) Detach() *Conn {
 	if c.dialled {
 		w.conns[slices.Index(w.conns, c)] = moved
 	}
-	// The old handler may still use its Conn, which now leads nowhere.
+	// The old handler may still use its Conn, so that is made to lead nowhere.
 	nowhere := newPair(c.owner, c.ID)
 	nowhere.out.end = net.ErrClosed
 	c.out = nowhere.out
 	c.peer = nowhere.peer
-	c.closed = true
+	c.state = closed
 	return moved
 }
 
