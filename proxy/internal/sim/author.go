@@ -46,7 +46,7 @@ func (a *author) send(c *client, words []string) {
 		a.request = resp.AppendBulk(a.request, word)
 		previous = word
 	}
-	if words[0] == "GET" || !a.truth.Unanswered(a.request) {
+	if words[0] == "GET" || !a.truth.IsPending(a.request) {
 		c.send(a.request)
 		a.operations++
 	}

@@ -84,7 +84,7 @@ func (c *cast) await(name, command string) {
 func (c *cast) connect(name string) *conn {
 	way := c.entrance
 	if name == "out" {
-		way = &entrance{c.s.world.Machine("out", world.Link{}), redisAddress, c.s.truth.Direct()}
+		way = &entrance{c.s.world.Machine("out", world.Link{}), redisAddress, c.s.truth.AddDirect()}
 	}
 	if old := c.clients[name]; old != nil {
 		old.client.conn.Machine().Do(old.client.close)

@@ -110,7 +110,7 @@ func TestEachViceIsBlamedOnItsPromise(t *testing.T) {
 		check.NoWriteTwice:     {vice{repeatIncrs: true}, func(*Scenario) {}},
 		check.NoNewAccess:      {vice{cacheFor: time.Second}, func(sc *Scenario) { sc.Features, sc.Writes = grants, 0.5 }},
 		check.SameBytes:        {vice{cacheFor: time.Second, ownWrites: true}, func(sc *Scenario) { sc.Databases = 2 }},
-		check.Served:           {vice{swallow: true}, func(*Scenario) {}},
+		check.Service:          {vice{swallow: true}, func(*Scenario) {}},
 	} {
 		blamed := false
 		for seed := uint64(0); seed < 2000 && !blamed; seed++ {

@@ -27,7 +27,7 @@ type client struct {
 func (st *stage) dial(e *entrance, heard func(resp.Reply)) *client {
 	c := &client{stage: st, heard: heard}
 	c.conn = e.clients.Dial(wire.Target{Network: "tcp", Addr: e.address}, c).(*world.Conn)
-	c.Session = e.judge.Session(fmt.Sprint("#", c.conn.ID))
+	c.Session = e.judge.NewSession(fmt.Sprint("#", c.conn.ID))
 	return c
 }
 
@@ -56,7 +56,7 @@ func (c *client) Receive(p []byte) {
 	for !c.closed {
 		n, err := c.scanner.Next(rest)
 		if err != nil {
-			c.stage.truth.Fail(check.SameBytes, "#%d got %q: %v", c.conn.ID, rest, err)
+			c.ReceivedMalformed(rest, err)
 		}
 		if n == 0 {
 			break

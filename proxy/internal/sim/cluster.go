@@ -33,7 +33,7 @@ func (st *stage) formCluster() {
 		members = append(members, model.Member{ID: nodeID(i), Address: srv.address})
 	}
 	model.FormCluster(servers, members)
-	st.truth.WatchCluster(servers)
+	st.truth.ObserveCluster(servers)
 	st.owners = map[int]int{}
 	st.direct.address = gatewayAddress
 	st.direct.clients.Listen(gatewayAddress, newGateway(st.direct.clients).Accept)
@@ -62,7 +62,7 @@ type migration struct {
 // beginMigration marks the slot of a key as being imported by another node.
 func (st *stage) beginMigration(key string, to int) *migration {
 	m := &migration{stage: st, slot: hashslot.Of([]byte(key)), from: st.ownerOf(key), to: to}
-	st.truth.Moving(m.slot)
+	st.truth.BeginSlotMove(m.slot)
 	m.setSlot(m.to, "IMPORTING", m.from)
 	return m
 }
@@ -103,7 +103,7 @@ func (m *migration) finish() {
 		srv.machine.Do(func() { srv.Hear(m.shards[m.to].Server) })
 	}
 	m.owners[m.slot] = m.to
-	m.truth.Moved(m.slot, m.to)
+	m.truth.EndSlotMove(m.slot, m.to)
 }
 
 // moveSlot moves the slot of one of the workload's keys, with a pause before each step.

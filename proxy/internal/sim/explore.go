@@ -142,7 +142,7 @@ func (p *play) perform(pl *player, text string) {
 	for pl.steps = pipelines(text); pl.ready(); {
 		pl.proceed()
 		if p.run(patience, func() bool { return pl.closed || pl.Waiting() == 0 }); !pl.closed && pl.Waiting() > 0 {
-			p.truth.Fail(check.Served, "no reply to %s", pl.Oldest())
+			p.truth.Fail(check.Service, "no reply to %s", pl.OldestWaiting())
 		}
 	}
 }
@@ -190,7 +190,7 @@ func (p *play) await() []move {
 			return []move{{make: func() {}}}
 		}
 		if !p.world.Step(limit) {
-			p.truth.Fail(check.Served, "a client waits, and nothing more can happen")
+			p.truth.Fail(check.Service, "a client waits, and nothing more can happen")
 			return nil
 		}
 	}
@@ -271,10 +271,10 @@ func (p *play) finish() {
 	}
 	p.run(patience, p.over)
 	p.world.Run(5 * time.Millisecond)
-	p.truth.Trip = time.Millisecond
+	p.truth.MaxRoundTrip = time.Millisecond
 	for _, pl := range p.players {
 		if !pl.done() {
-			p.truth.Fail(check.Served, "no reply to %s", pl.Oldest())
+			p.truth.Fail(check.Service, "no reply to %s", pl.OldestWaiting())
 		}
 		p.perform(pl, both)
 	}

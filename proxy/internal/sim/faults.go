@@ -205,7 +205,7 @@ func (s *saboteur) failover(d time.Duration) {
 	if s.Sentinel {
 		address = s.failOver(d)
 	}
-	s.truth.Depose(old.Server)
+	s.truth.NoteFailover(old.Server)
 	s.succeed(old, address)
 	old.machine.Do(old.Demote)
 	if slices.Contains(s.scenario.Faults, "busy") { // which refuses INFO, so that only the address tells servers apart
@@ -228,6 +228,6 @@ func (s *saboteur) retire() {
 		}
 	}
 	for _, n := range s.nodes {
-		n.judge.Told()
+		n.judge.LearnedOfFailover()
 	}
 }

@@ -38,7 +38,7 @@ type offender struct {
 }
 
 func (st *stage) dialOffender(n *node) *offender {
-	o := &offender{session: n.judge.Session("the offender")}
+	o := &offender{session: n.judge.NewSession("the offender")}
 	o.conn = n.clients.Dial(wire.Target{Addr: n.address}, o).(*world.Conn)
 	return o
 }

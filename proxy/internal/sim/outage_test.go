@@ -62,7 +62,7 @@ func TestLocalAnswersEndWhenRedisFallsSilent(t *testing.T) {
 // connections stay open.
 func (s *script) moveAddress() *server {
 	old := s.primary
-	s.truth.Depose(old.Server)
+	s.truth.NoteFailover(old.Server)
 	s.install(old.Successor, redisAddress)
 	return old
 }

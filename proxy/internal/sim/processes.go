@@ -84,7 +84,7 @@ func (st *stage) stop(n *node, gap time.Duration) {
 		st.shutDown(old, func() {
 			machine := old.machine.Successor()
 			machine.After(gap, func() {
-				n.judge.Changed()
+				n.judge.EndReplacement()
 				n.serve(st.launch(n, machine))
 				n.changing = false
 			})
@@ -121,7 +121,7 @@ func (h *handover) heir() hub  { return h.to.Proxy.(hub) }
 func (h *handover) begin() {
 	h.note(h.from.machine.Name + " begins to hand its clients over")
 	h.giver().Pause(true)
-	h.node.judge.Changing()
+	h.node.judge.BeginReplacement()
 	h.node.serve(h.to)
 	h.deadline = h.world.Now() + shutdownTimeout
 	h.offer()
@@ -161,7 +161,7 @@ func (h *handover) offer() {
 	h.shutDown(h.from, func() {
 		h.to.machine.After(0, func() {
 			h.heir().Pause(false)
-			h.node.judge.Changed()
+			h.node.judge.EndReplacement()
 			h.node.changing = false
 		})
 	})

@@ -33,7 +33,7 @@ func (sc Scenario) run(start Start, prepare func(*workload)) (o Outcome) {
 	prepare(w)
 	defer func() {
 		if cause := recover(); cause != nil {
-			st.truth.Fail(check.Served, "panic: %v\n%s", cause, debug.Stack())
+			st.truth.Fail(check.Service, "panic: %v\n%s", cause, debug.Stack())
 		}
 		o.Operations, o.Violation, o.trace = w.operations, st.truth.Violation, st.trace
 	}()
@@ -49,7 +49,7 @@ func (sc Scenario) run(start Start, prepare func(*workload)) (o Outcome) {
 	saboteur := newSaboteur(w)
 	st.truth.KeepsJobs = sc.hasOnly(disconnects)
 	if sc.hasOnly(harmless) {
-		st.truth.Trip = 2 * (sc.Link.Delay + sc.Link.Jitter + sc.Lag)
+		st.truth.MaxRoundTrip = 2 * (sc.Link.Delay + sc.Link.Jitter + sc.Lag)
 		operate(sc.Operations)
 		saboteur.stopped = true
 		o.Faults = saboteur.count
@@ -71,7 +71,7 @@ func (sc Scenario) run(start Start, prepare func(*workload)) (o Outcome) {
 	w.stopped = true
 	st.run(patience, w.isOver)
 	if c := w.busy(); c != nil {
-		st.truth.Fail(check.Served, "#%d still awaits the reply to %s", c.conn.ID, c.Oldest())
+		st.truth.Fail(check.Service, "#%d still awaits the reply to %s", c.conn.ID, c.OldestWaiting())
 	}
 	if sc.losesNoUpdate() {
 		w.checkCounters()

@@ -93,7 +93,7 @@ func (g *sentinels) watch(p *process, n *node) {
 			p.Follow(address)
 		}
 		if g.isKnownToMost() && !n.changing { // the node's other process may not have asked yet
-			n.judge.Told()
+			n.judge.LearnedOfFailover()
 		}
 		p.machine.After(g.world.Between(0, sentinelPoll), poll)
 	}

@@ -46,7 +46,7 @@ type setting struct {
 type stage struct {
 	setting
 	world *world.World
-	truth *check.Truth
+	truth *check.Checker
 	trace *trace // nil unless the run is being described
 
 	primary   *server     // on a Cluster, its first node
@@ -108,8 +108,8 @@ func newStage(s setting, start Start) *stage {
 	st := &stage{setting: s, world: world.New(s.Seed), start: start}
 	st.sentinels = &sentinels{stage: st}
 	st.install(model.New, redisAddress)
-	st.truth = check.Watch(st.primary.Server, st.world.Now, &cfg.Cache)
-	st.direct = &entrance{st.world.Machine("outside", s.Link), redisAddress, st.truth.Direct()}
+	st.truth = check.New(st.primary.Server, st.world.Now, &cfg.Cache)
+	st.direct = &entrance{st.world.Machine("outside", s.Link), redisAddress, st.truth.AddDirect()}
 	if s.Cluster {
 		st.formCluster()
 	}
@@ -123,7 +123,7 @@ func newStage(s setting, start Start) *stage {
 		name := fmt.Sprint("proxy", i+1)
 		machine := st.world.Machine(name, s.Link)
 		machine.Lag = s.Lag
-		n := &node{entrance: entrance{st.world.Machine("client", s.Near), name, st.truth.Proxy()}}
+		n := &node{entrance: entrance{st.world.Machine("client", s.Near), name, st.truth.AddProxy()}}
 		n.serve(st.launch(n, machine))
 		st.nodes = append(st.nodes, n)
 	}
@@ -158,7 +158,7 @@ func (st *stage) do(command string) { st.doOn(st.primary, command) }
 
 func (st *stage) doOn(srv *server, command string) {
 	st.note(srv.machine.Name + " runs " + command)
-	srv.machine.Do(func() { st.truth.Do(srv.Server, strings.Fields(command)...) })
+	srv.machine.Do(func() { st.truth.RunOutside(srv.Server, strings.Fields(command)...) })
 }
 
 // peek returns a string of database 0, from whichever primary has it.

@@ -30,6 +30,6 @@ func (st *stage) record() {
 
 func (st *stage) note(event string) {
 	if st.trace != nil && st.truth.Violation == nil {
-		st.trace.events = append(st.trace.events, fmt.Sprintf("%12v  %s", st.truth.Clock(st.world.Now()), event))
+		st.trace.events = append(st.trace.events, fmt.Sprintf("%12v  %s", st.truth.Elapsed(st.world.Now()), event))
 	}
 }
