@@ -47,6 +47,14 @@ func (r Reply) Info(name string) string {
 	return value
 }
 
+// Matches reports whether the reply's String is a text. A text that ends in "…" need only be its start.
+func (r Reply) Matches(text string) bool {
+	if prefix, isPrefix := strings.CutSuffix(text, "…"); isPrefix {
+		return strings.HasPrefix(r.String(), prefix)
+	}
+	return r.String() == text
+}
+
 // String is the reply for a person: nil, a text, -error or [elements].
 func (r Reply) String() string {
 	switch reply := resp.Reply(r); {

@@ -12,10 +12,10 @@ import (
 // Promise 4 across connections, databases, users and a Cluster's nodes. In each test a key
 // is cached, its invalidation is held up, and some other reply shows that Redis has moved on.
 
-func newClusterScript(t *testing.T, cache ...string) *script {
-	setting := scriptSetting(cache)
-	setting.Cluster = true
-	return newScriptIn(t, setting)
+func newClusterFixture(t *testing.T, cache ...string) *fixture {
+	s := fixtureSetup(cache...)
+	s.Cluster = true
+	return newFixtureWith(t, s)
 }
 
 // keyOn returns a key with that name in it, whose slot starts on a node.
@@ -23,10 +23,18 @@ func keyOn(node int, name string) string {
 	return hashslot.Tag(func(slot int) bool { return model.Home(slot, len(shardAddresses)) == node }) + name
 }
 
+// beginMigration has a node import the slot of a key, and its owner redirect the commands for keys that it lacks.
+func (f *fixture) beginMigration(key string, to int) {
+	m := newMigration(f.system, key, to)
+	for m.next != moveKeys {
+		m.takeStep()
+	}
+}
+
 // holdInvalidations holds the replies on all of a server's connections that track keys by now.
-func (s *script) holdInvalidations(srv *server) (held []*world.Pipe) {
-	s.sleep(time.Millisecond)
-	for _, c := range s.world.Conns() {
+func (f *fixture) holdInvalidations(srv *server) (held []*world.Pipe) {
+	f.sleep(time.Millisecond)
+	for _, c := range f.world.Conns() {
 		if srv.Tracks(c.Peer()) {
 			c.In().Hold()
 			held = append(held, c.In())
@@ -36,10 +44,10 @@ func (s *script) holdInvalidations(srv *server) (held []*world.Pipe) {
 }
 
 // wantOnceReleased sends a read while pipes are held, and takes its reply when they no longer are.
-func (c *conn) wantOnceReleased(held []*world.Pipe, read, want string) {
-	c.s.t.Helper()
+func (c *testClient) wantOnceReleased(held []*world.Pipe, read, want string) {
+	c.fixture.t.Helper()
 	c.send(read)
-	c.s.sleep(10 * time.Millisecond)
+	c.fixture.sleep(10 * time.Millisecond)
 	for _, pipe := range held {
 		pipe.Release()
 	}
@@ -47,12 +55,12 @@ func (c *conn) wantOnceReleased(held []*world.Pipe, read, want string) {
 }
 
 func TestAReadAfterWATCHOnAnotherConnectionIsNoOlder(t *testing.T) {
-	s := newScript(t)
-	reader := s.dial("SET k 1")
-	watcher := s.dial()
+	f := newFixture(t)
+	reader := f.dial("SET k 1")
+	watcher := f.dial()
 	reader.warm("GET k", "1")
-	held := s.holdInvalidations(s.primary)
-	s.do("INCR k")
+	held := f.holdInvalidations(f.primary)
+	f.runCommand("INCR k")
 	watcher.want("WATCH k", "OK")
 	reader.wantOnceReleased(held, "GET k", "2")
 }
@@ -68,12 +76,12 @@ func TestALockOnOneNodeOrdersTheDataOnAnother(t *testing.T) {
 		"WATCH " + lock:            "OK",
 	} {
 		t.Run(request, func(t *testing.T) {
-			s := newClusterScript(t)
-			reader := s.dial("SET " + data + " old")
-			locker := s.dial()
+			f := newClusterFixture(t)
+			reader := f.dial("SET " + data + " old")
+			locker := f.dial()
 			reader.warm("GET "+data, "old")
-			held := s.holdInvalidations(s.shards[1])
-			s.doOn(s.shards[1], "SET "+data+" new")
+			held := f.holdInvalidations(f.shards[1])
+			f.runCommandOn(f.shards[1], "SET "+data+" new")
 			locker.want(request, reply)
 			reader.wantOnceReleased(held, "GET "+data, "new")
 		})
@@ -81,15 +89,15 @@ func TestALockOnOneNodeOrdersTheDataOnAnother(t *testing.T) {
 }
 
 func TestAFlagInAnotherDatabaseOrOfAnotherUserOrdersItsData(t *testing.T) {
-	for _, greeting := range []string{"SELECT 1", "AUTH alice pw"} {
-		t.Run(greeting, func(t *testing.T) {
-			s := newScript(t)
-			reader := s.dial("SET k old")
+	for _, handshake := range []string{"SELECT 1", "AUTH alice pw"} {
+		t.Run(handshake, func(t *testing.T) {
+			f := newFixture(t)
+			reader := f.dial("SET k old")
 			reader.warm("GET k", "old")
-			held := s.holdInvalidations(s.primary)
-			s.do("SET k new")
-			newCast(s, s.direct).play(greeting + " | SET flag up")
-			s.dial(greeting).want("GET flag", "up")
+			held := f.holdInvalidations(f.primary)
+			f.runCommand("SET k new")
+			newClientGroup(f, f.direct).run(handshake + " | SET flag up")
+			f.dial(handshake).want("GET flag", "up")
 			reader.wantOnceReleased(held, "GET k", "new")
 		})
 	}
@@ -98,26 +106,26 @@ func TestAFlagInAnotherDatabaseOrOfAnotherUserOrdersItsData(t *testing.T) {
 func TestAnAbsentKeyIsNotServedOnceItsSlotMoves(t *testing.T) {
 	jobs := keyOn(0, "jobs")
 	data := keyOn(0, "data")
-	s := newClusterScript(t)
-	c := s.dial("RPUSH " + jobs + " first")
+	f := newClusterFixture(t)
+	c := f.dial("RPUSH " + jobs + " first")
 	for range 3 {
 		c.want("GET "+data, "nil")
 	}
-	s.beginMigration(data, 1).open()
+	f.beginMigration(data, 1)
 	// The data is written on the new node, and the job on the old one, where its queue still is.
-	newCast(s, s.direct).play("SET " + data + " new | RPUSH " + jobs + " second")
+	newClientGroup(f, f.direct).run("SET " + data + " new | RPUSH " + jobs + " second")
 	c.want("LPOP "+jobs, "first")
 	c.want("GET "+data, "new")
 }
 
 func TestAStrictReadSeesAKeyThatAppearsInAMovingSlotUnderOrderNone(t *testing.T) {
 	key := keyOn(0, "k")
-	s := newClusterScript(t, "order: none", "consistency: strict")
-	c := s.dial()
+	f := newClusterFixture(t, "order: none", "consistency: strict")
+	c := f.dial()
 	for range 3 {
 		c.want("GET "+key, "nil")
 	}
-	s.beginMigration(key, 1).open()
-	newCast(s, s.direct).play("SET " + key + " new")
+	f.beginMigration(key, 1)
+	newClientGroup(f, f.direct).run("SET " + key + " new")
 	c.want("GET "+key, "new")
 }

@@ -9,27 +9,46 @@ import (
 	"github.com/nearside/nearside/proxy/internal/sim/world"
 )
 
-// client is one connection of an application, whose every reply is judged.
-type client struct {
-	*check.Session
-	stage *stage
-	conn  *world.Conn
-	// heard is called for each frame, and with nil when the connection is over.
-	heard func(resp.Reply)
-
-	in         []byte
-	scanner    resp.Scanner
-	halfClosed bool
-	closed     bool
+// endpoint is a way for clients to reach Redis: through one proxy, or directly.
+type endpoint struct {
+	clients *world.Machine // on which those clients run
+	address string
+	checker *check.Proxy
 }
 
-// dial and a client's methods are for use in a callback of the entrance's machine.
-func (st *stage) dial(e *entrance, heard func(resp.Reply)) *client {
-	c := &client{stage: st, heard: heard}
+// dial connects a new client.
+func (e *endpoint) dial() *client {
+	c := &client{onFrame: func(resp.Reply) {}, onClose: func() {}}
 	c.conn = e.clients.Dial(wire.Target{Network: "tcp", Addr: e.address}, c).(*world.Conn)
-	c.Session = e.judge.NewSession(fmt.Sprint("#", c.conn.ID))
+	c.Session = e.checker.NewSession(fmt.Sprint("#", c.conn.ID))
 	return c
 }
+
+// client is one connection of an application, and its wire.Handler. Each of its replies is checked. Its
+// methods are for use in a callback of its machine.
+type client struct {
+	*check.Session
+	conn *world.Conn
+	// onFrame is called for each frame, after it has been checked. The frame is valid during the call.
+	onFrame func(resp.Reply)
+	// onClose is called once, whichever end has closed.
+	onClose func()
+
+	state   clientState
+	in      []byte // the start of a frame that has not arrived whole
+	scanner resp.Scanner
+}
+
+// clientState only moves forward, and may skip clientHalfClosed.
+type clientState uint8
+
+const (
+	clientOpen       clientState = iota
+	clientHalfClosed             // it sends no more, but takes its replies
+	clientClosed
+)
+
+func (c *client) isClosed() bool { return c.state == clientClosed }
 
 func (c *client) send(request []byte) {
 	c.Sent(request)
@@ -37,23 +56,24 @@ func (c *client) send(request []byte) {
 }
 
 func (c *client) halfClose() {
-	c.halfClosed = true
+	c.state = clientHalfClosed
 	c.conn.CloseWrite()
 }
 
 func (c *client) close() {
-	if !c.closed {
-		c.closed = true
-		c.Closed()
-		c.conn.Close()
-		c.heard(nil)
+	if c.isClosed() {
+		return
 	}
+	c.state = clientClosed
+	c.Closed()
+	c.conn.Close()
+	c.onClose()
 }
 
-func (c *client) Receive(p []byte) {
-	c.in = append(c.in, p...)
+func (c *client) Receive(data []byte) {
+	c.in = append(c.in, data...)
 	rest := c.in
-	for !c.closed {
+	for !c.isClosed() {
 		n, err := c.scanner.Next(rest)
 		if err != nil {
 			c.ReceivedMalformed(rest, err)
@@ -61,19 +81,23 @@ func (c *client) Receive(p []byte) {
 		if n == 0 {
 			break
 		}
-		usable := c.Received(rest[:n])
-		if c.heard(rest[:n]); !usable {
+		frame := rest[:n]
+		rest = rest[n:]
+		usable := c.Received(frame)
+		c.onFrame(frame)
+		if !usable {
 			c.close()
 		}
-		rest = rest[n:]
 	}
-	c.in = c.in[:copy(c.in, rest)]
+	kept := copy(c.in, rest)
+	c.in = c.in[:kept]
 }
 
 func (c *client) Drained() {}
 
 func (c *client) Ended(error) {
-	if !c.halfClosed || c.Waiting() > 0 {
+	expected := c.state == clientHalfClosed && c.Waiting() == 0
+	if !expected {
 		c.Disconnected()
 	}
 	c.close()

@@ -10,13 +10,13 @@ import (
 )
 
 // On a Cluster, a client's state is on one node's connection, and its next commands may
-// belong on another. Random runs found each of these.
+// belong on another.
 
 func TestCommandsBehindUNSUBSCRIBEGoToTheirOwnNodes(t *testing.T) {
 	first := keyOn(1, "k")
 	second := keyOn(2, "k")
-	s := newClusterScript(t)
-	c := s.dial("SET "+first+" 1", "SUBSCRIBE news")
+	f := newClusterFixture(t)
+	c := f.dial("SET "+first+" 1", "SUBSCRIBE news")
 	c.send("UNSUBSCRIBE news", "SET "+second+" 2", "PUBLISH news written", "MGET "+first+" "+second)
 	c.expect("[unsubscribe news 0]", "OK", "0", "[1 2]")
 }
@@ -24,24 +24,22 @@ func TestCommandsBehindUNSUBSCRIBEGoToTheirOwnNodes(t *testing.T) {
 func TestATransactionBehindAWatchedOneRunsWholeOnItsOwnNode(t *testing.T) {
 	watched := keyOn(1, "k")
 	other := keyOn(2, "k")
-	s := newClusterScript(t)
-	c := s.dial("SET "+other+" 1", "WATCH "+watched, "GET "+watched, "MULTI", "SET "+watched+" 1")
+	f := newClusterFixture(t)
+	c := f.dial("SET "+other+" 1", "WATCH "+watched, "GET "+watched, "MULTI", "SET "+watched+" 1")
 	var held []*world.Pipe
-	for _, conn := range s.world.Conns() {
-		if conn.Peer().Machine() == s.shards[1].machine {
-			conn.In().Hold()
-			held = append(held, conn.In())
-		}
+	for _, conn := range f.connsTo(f.shards[1]) {
+		conn.In().Hold()
+		held = append(held, conn.In())
 	}
 	c.send("EXEC")
-	s.sleep(time.Millisecond)
+	f.sleep(time.Millisecond)
 	for _, pipe := range held {
 		if bytes.HasPrefix(pipe.Unread(), []byte(resp.OK)) {
 			pipe.Pass(len(resp.OK)) // which leaves that connection inside MULTI
 		}
 	}
 	c.send("MULTI", "SET "+other+" 2", "GET "+other, "EXEC")
-	s.sleep(time.Millisecond)
+	f.sleep(time.Millisecond)
 	for _, pipe := range held {
 		pipe.Release()
 	}
@@ -50,17 +48,17 @@ func TestATransactionBehindAWatchedOneRunsWholeOnItsOwnNode(t *testing.T) {
 
 func TestATransactionOnANodeThatIsDownEndsInCLUSTERDOWN(t *testing.T) {
 	key := keyOn(1, "k")
-	s := newClusterScript(t)
-	c := s.dial("GET " + key)
-	s.shards[1].ClusterDown = true
+	f := newClusterFixture(t)
+	c := f.dial("GET " + key)
+	f.shards[1].ClusterDown = true
 	c.send("MULTI", "SET "+key+" 1", "EXEC")
 	c.expect("OK", "QUEUED", "-CLUSTERDOWN…")
 }
 
 func TestAClusterThatIsLostBeforeItsFirstPollGivesNoError(t *testing.T) {
-	s := newClusterScript(t)
-	c := s.dial("AUTH alice pw")
-	s.nodes[0].machine.Partition(10 * time.Second)
+	f := newClusterFixture(t)
+	c := f.dial("AUTH alice pw")
+	f.proxy.machine.Partition(10 * time.Second)
 	c.send("GET k")
 	c.expectClosed()
 }

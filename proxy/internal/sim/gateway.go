@@ -1,9 +1,9 @@
 package sim
 
-// A gateway is a Cluster's client library, for clients that know only one server. It caches
-// nothing, gives each client its own connection to each node, and runs one command at a
-// time. So it keeps every promise. Outsiders reach a Cluster through it, and the checker is
-// proved against it.
+// A gateway does what a Cluster's client library does, for clients that know only one server. It caches
+// nothing, gives each client its own connection to each node, and runs one command at a time. So it keeps
+// every promise. Direct clients reach a Cluster through it, and it is the correct proxy that the checker must
+// find no fault with.
 
 import (
 	"slices"
@@ -17,12 +17,13 @@ import (
 	"github.com/nearside/nearside/proxy/internal/sim/model"
 )
 
+// retryPause is how long a command waits after TRYAGAIN.
 const retryPause = time.Millisecond
 
-// gateway is a Proxy.
+// gateway is a Proxy for a Cluster.
 type gateway struct {
 	host  wire.Host
-	moved map[int]int // the node that MOVED has last named for a slot
+	moved map[int]int // by slot, the node that MOVED has last named
 }
 
 func newGateway(host wire.Host) *gateway { return &gateway{host: host, moved: map[int]int{}} }
@@ -37,6 +38,7 @@ type destination struct {
 	asking bool // ASKING has to go first
 }
 
+// ownerOf returns the node that is thought to have the keys' slot. A request without keys goes to the first.
 func (g *gateway) ownerOf(keys [][]byte) destination {
 	if len(keys) == 0 {
 		return destination{}
@@ -49,116 +51,119 @@ func (g *gateway) ownerOf(keys [][]byte) destination {
 	return destination{node: node}
 }
 
-// passage is one client's way through a gateway.
-type passage struct {
+// gatewaySession is one client of a gateway, and its wire.Handler.
+type gatewaySession struct {
 	*gateway
 	client wire.Conn
-	links  []*link // by node
+	nodes  []*redisConn // by index
 
-	in      []byte
-	parser  resp.Parser
-	running string // the name of the command that awaits its reply, if any
-	ended   bool   // the client sends no more
-	closed  bool
+	in         []byte // the requests that have yet to run
+	parser     resp.Parser
+	running    string // the name of the command that awaits its reply, or ""
+	inputEnded bool   // the client sends no more
+	closed     bool
 
 	resp3   bool
 	queued  [][]byte     // the requests from MULTI on; nil outside a transaction
 	watched *destination // where WATCH has run; nil if it has not
 }
 
+// Accept is a wire.Acceptor.
 func (g *gateway) Accept(client wire.Conn, _ wire.Peer) wire.Handler {
-	p := &passage{gateway: g, client: client}
+	s := &gatewaySession{gateway: g, client: client}
 	for _, address := range shardAddresses {
-		l := dialLink(g.host, address, 0)
-		l.onMessage = func(message resp.Reply) { client.Write(message) }
-		l.onEnd = func(error) { p.close() }
-		p.links = append(p.links, l)
+		conn := dialRedis(g.host, address, 0)
+		conn.onMessage = func(message resp.Reply) { client.Write(message) }
+		conn.onEnd = func(error) { s.close() }
+		s.nodes = append(s.nodes, conn)
 	}
-	return p
+	return s
 }
 
-func (p *passage) Receive(data []byte) {
-	p.in = append(p.in, data...)
-	p.proceed()
+func (s *gatewaySession) Receive(data []byte) {
+	s.in = append(s.in, data...)
+	s.runNext()
 }
 
-func (p *passage) Drained() {}
+func (s *gatewaySession) Drained() {}
 
-func (p *passage) Ended(error) {
-	p.ended = true
-	p.proceed()
+func (s *gatewaySession) Ended(error) {
+	s.inputEnded = true
+	s.runNext()
 }
 
-func (p *passage) close() {
-	p.closed = true
-	p.client.Close()
-	for _, l := range p.links {
-		l.close()
+func (s *gatewaySession) close() {
+	s.closed = true
+	s.client.Close()
+	for _, conn := range s.nodes {
+		conn.close()
 	}
 }
 
-// proceed starts the next command, unless one is running.
-func (p *passage) proceed() {
-	if p.ended && p.running == "BLPOP" {
-		p.close() // as Redis does, so that no job is popped for a client that has left
+// runNext starts the next command, unless one is running.
+func (s *gatewaySession) runNext() {
+	if s.inputEnded && s.running == "BLPOP" {
+		s.close() // as Redis does, so that no job is popped for a client that has left
 	}
-	if p.closed || p.running != "" {
+	if s.closed || s.running != "" {
 		return
 	}
-	n, _ := p.parser.Next(p.in) // the simulator's requests are well formed
+	n, _ := s.parser.Next(s.in) // the simulator's requests are well formed
 	if n == 0 {
-		if p.ended {
-			p.close()
+		if s.inputEnded {
+			s.close()
 		}
 		return
 	}
-	raw := p.in[:n:n]
-	p.in = p.in[n:]
+	raw := s.in[:n:n]
+	s.in = s.in[n:]
 	args := resp.Split(nil, raw)
-	p.running = string(args[0])
-	p.start(raw, args)
-	p.proceed()
+	s.running = string(args[0])
+	s.start(raw, args)
+	s.runNext()
 }
 
-func (p *passage) answer(reply resp.Reply) {
-	p.client.Write(reply)
-	p.running = ""
-	p.proceed()
+// answer ends the running command.
+func (s *gatewaySession) answer(reply resp.Reply) {
+	s.client.Write(reply)
+	s.running = ""
+	s.runNext()
 }
 
-func (p *passage) start(raw []byte, args [][]byte) {
-	switch name := p.running; {
+// start runs one command. A transaction is gathered here and sent whole at EXEC, when its node is known.
+func (s *gatewaySession) start(raw []byte, args [][]byte) {
+	switch name := s.running; {
 	case name == "EXEC":
-		p.exec(raw)
+		s.exec(raw)
 	case name == "DISCARD", name == "UNWATCH":
-		p.queued = nil
-		p.unwatch()
-	case p.queued != nil:
-		p.queued = append(p.queued, raw)
-		p.answer(resp.Reply("+QUEUED\r\n"))
+		s.queued = nil
+		s.unwatch()
+	case s.queued != nil:
+		s.queued = append(s.queued, raw)
+		s.answer(resp.Reply("+QUEUED\r\n"))
 	case name == "MULTI":
-		p.queued = [][]byte{raw}
-		p.answer(resp.Reply(resp.OK))
+		s.queued = [][]byte{raw}
+		s.answer(resp.Reply(resp.OK))
 	case name == "WATCH":
-		p.pursue([][]byte{raw}, args[1:], func(reply resp.Reply, at destination) {
-			p.watched = &at
-			p.answer(reply)
+		s.followRedirects([][]byte{raw}, args[1:], func(reply resp.Reply, at destination) {
+			s.watched = &at
+			s.answer(reply)
 		})
 	case slices.Contains([]string{"AUTH", "HELLO", "SELECT", "CLIENT"}, name):
-		p.greet(raw)
+		s.sendToAll(raw)
 	case name == "MGET":
-		p.mget(args[1:], map[string]resp.Reply{})
+		s.mget(args[1:], map[string]resp.Reply{})
 	default:
-		p.runParts(check.Parts(args), nil)
+		s.runParts(check.Parts(args), nil)
 	}
 }
 
-// try sends requests to one node, and passes on the first error or else the last reply.
-func (p *passage) try(requests [][]byte, at destination, done func(resp.Reply)) {
+// sendTo sends requests to one node, and passes on the first error or else the last reply.
+func (s *gatewaySession) sendTo(requests [][]byte, at destination, done func(resp.Reply)) {
 	if at.asking {
 		requests = slices.Concat([][]byte{resp.Command("ASKING")}, requests)
 	}
-	p.links[at.node].ask(requests, func(replies []resp.Reply) {
+	s.nodes[at.node].send(requests, func(replies []resp.Reply) {
 		if at.asking {
 			replies = replies[1:] // if ASKING is refused, a redirect follows
 		}
@@ -170,37 +175,38 @@ func (p *passage) try(requests [][]byte, at destination, done func(resp.Reply)) 
 	})
 }
 
-// pursue follows redirects until a node takes the requests.
-func (p *passage) pursue(requests, keys [][]byte, done func(resp.Reply, destination)) {
-	var visit func(destination)
-	visit = func(at destination) {
-		p.try(requests, at, func(reply resp.Reply) {
+// followRedirects sends requests to the node of their keys, and on from there until a node takes them.
+func (s *gatewaySession) followRedirects(requests, keys [][]byte, done func(resp.Reply, destination)) {
+	var try func(destination)
+	try = func(at destination) {
+		s.sendTo(requests, at, func(reply resp.Reply) {
 			switch {
 			case reply.HasCode("MOVED"):
-				p.moved[hashslot.Of(keys[0])] = redirectedTo(reply)
-				visit(p.ownerOf(keys))
+				s.moved[hashslot.Of(keys[0])] = redirectedTo(reply)
+				try(s.ownerOf(keys))
 			case reply.HasCode("ASK"):
-				visit(destination{node: redirectedTo(reply), asking: true})
+				try(destination{node: redirectedTo(reply), asking: true})
 			case reply.HasCode("TRYAGAIN"):
-				p.host.After(retryPause, func() { visit(p.ownerOf(keys)) })
+				s.host.After(retryPause, func() { try(s.ownerOf(keys)) })
 			default:
 				done(reply, at)
 			}
 		})
 	}
-	visit(p.ownerOf(keys))
+	try(s.ownerOf(keys))
 }
 
+// redirectedTo returns the node that a MOVED or an ASK names.
 func redirectedTo(redirect resp.Reply) int {
 	return slices.Index(shardAddresses, strings.Fields(string(redirect.Text()))[2])
 }
 
-// greet sends a handshake to all nodes, and answers with an error if any of them has.
-func (p *passage) greet(raw []byte) {
+// sendToAll sends a command that sets up a connection to all nodes. It answers with an error if any of them has.
+func (s *gatewaySession) sendToAll(raw []byte) {
 	var worst resp.Reply
-	awaited := len(p.links)
-	for node := range p.links {
-		p.try([][]byte{raw}, destination{node: node}, func(reply resp.Reply) {
+	awaited := len(s.nodes)
+	for node := range s.nodes {
+		s.sendTo([][]byte{raw}, destination{node: node}, func(reply resp.Reply) {
 			if worst == nil || reply.IsError() {
 				worst = reply
 			}
@@ -208,79 +214,82 @@ func (p *passage) greet(raw []byte) {
 			if awaited > 0 {
 				return
 			}
-			if p.running == "HELLO" && !worst.IsError() {
-				p.resp3 = worst[0] == resp.Map
+			if s.running == "HELLO" && !worst.IsError() {
+				s.resp3 = worst[0] == resp.Map
 			}
-			p.answer(worst)
+			s.answer(worst)
 		})
 	}
 }
 
-// runParts runs the parts of a command that have no reply yet.
-func (p *passage) runParts(parts [][][]byte, replies []resp.Reply) {
+// runParts runs, one at a time, the parts of a command that have no reply yet.
+func (s *gatewaySession) runParts(parts [][][]byte, replies []resp.Reply) {
 	if len(replies) == len(parts) {
-		p.answer(check.JoinReplies(replies))
+		s.answer(check.JoinReplies(replies))
 		return
 	}
 	args := parts[len(replies)]
-	p.pursue([][]byte{resp.AppendCommand(nil, args...)}, model.Keys(args), func(reply resp.Reply, _ destination) {
-		p.runParts(parts, append(replies, reply))
+	request := resp.AppendCommand(nil, args...)
+	s.followRedirects([][]byte{request}, model.Keys(args), func(reply resp.Reply, _ destination) {
+		s.runParts(parts, append(replies, reply))
 	})
 }
 
 // mget reads, a slot at a time, the keys that have no value yet.
-func (p *passage) mget(keys [][]byte, values map[string]resp.Reply) {
+func (s *gatewaySession) mget(keys [][]byte, values map[string]resp.Reply) {
 	next := slices.IndexFunc(keys, func(key []byte) bool { return values[string(key)] == nil })
 	if next < 0 {
 		reply := resp.AppendHeader(nil, resp.Array, len(keys))
 		for _, key := range keys {
 			reply = append(reply, values[string(key)]...)
 		}
-		p.answer(reply)
+		s.answer(reply)
 		return
 	}
 	slot := hashslot.Of(keys[next])
 	part := slices.DeleteFunc(slices.Clone(keys), func(key []byte) bool { return hashslot.Of(key) != slot })
 	request := resp.AppendCommand(nil, slices.Concat([][]byte{[]byte("MGET")}, part)...)
-	p.pursue([][]byte{request}, part, func(reply resp.Reply, _ destination) {
+	s.followRedirects([][]byte{request}, part, func(reply resp.Reply, _ destination) {
 		if reply.IsError() {
-			p.answer(reply)
+			s.answer(reply)
 			return
 		}
 		for i, key := range part {
 			values[string(key)] = reply.At(i)
 		}
-		p.mget(keys, values)
+		s.mget(keys, values)
 	})
 }
 
-func (p *passage) unwatch() {
+// unwatch answers DISCARD and UNWATCH. Only the WATCH has reached a node, so UNWATCH does for both.
+func (s *gatewaySession) unwatch() {
 	var at destination
-	if p.watched != nil {
-		at.node = p.watched.node
+	if s.watched != nil {
+		at.node = s.watched.node
 	}
-	p.watched = nil
-	p.try([][]byte{resp.Command("UNWATCH")}, at, p.answer)
+	s.watched = nil
+	s.sendTo([][]byte{resp.Command("UNWATCH")}, at, s.answer)
 }
 
-func (p *passage) exec(raw []byte) {
-	requests := slices.Concat(p.queued, [][]byte{raw})
-	watched := p.watched
-	p.queued = nil
-	p.watched = nil
+// exec sends a transaction to the node of its WATCH, or else to that of its first command's keys.
+func (s *gatewaySession) exec(raw []byte) {
+	requests := slices.Concat(s.queued, [][]byte{raw})
+	watched := s.watched
+	s.queued = nil
+	s.watched = nil
 	if watched == nil {
 		keys := model.Keys(resp.Split(nil, requests[1]))
-		p.pursue(requests, keys, func(reply resp.Reply, _ destination) { p.answer(reply) })
+		s.followRedirects(requests, keys, func(reply resp.Reply, _ destination) { s.answer(reply) })
 		return
 	}
-	p.try(requests, *watched, func(reply resp.Reply) {
+	s.sendTo(requests, *watched, func(reply resp.Reply) {
 		switch {
 		case !check.IsRedirect(reply):
-			p.answer(reply)
-		case p.resp3: // the watched keys have moved, which is as good as changed
-			p.answer(resp.Reply("_\r\n"))
+			s.answer(reply)
+		case s.resp3: // the watched keys have moved, which is as good as changed
+			s.answer(resp.Reply("_\r\n"))
 		default:
-			p.answer(resp.Reply("*-1\r\n"))
+			s.answer(resp.Reply("*-1\r\n"))
 		}
 	})
 }

@@ -2,10 +2,10 @@ package sim
 
 import "testing"
 
-func TestConcurrentMissesShareOneFetch(t *testing.T) {
-	s := newScript(t)
-	clients := []*conn{s.dial("SET k v"), s.dial("PING"), s.dial("PING"), s.dial("PING")}
-	replies := s.line().In()
+func TestConcurrentMissesShareOneFill(t *testing.T) {
+	f := newFixture(t)
+	clients := []*testClient{f.dial("SET k v"), f.dial("PING"), f.dial("PING"), f.dial("PING")}
+	replies := f.sharedConn().In()
 	replies.Hold()
 	for _, c := range clients {
 		c.send("GET k")
@@ -15,20 +15,21 @@ func TestConcurrentMissesShareOneFetch(t *testing.T) {
 	for _, c := range clients {
 		c.expect("v")
 	}
-	if gets := s.primary.Calls("get"); gets != 1 {
+	if gets := f.primary.Calls("get"); gets != 1 {
 		t.Fatalf("Redis ran %d GETs", gets)
 	}
 }
 
-func TestAReadThatJoinsAFillSeesAWriteOnAnotherLine(t *testing.T) {
-	s := newScript(t)
-	first, joiner := s.dial("SET k old"), s.dial("PING")
-	replies := s.line().In()
+func TestAReadThatJoinsAFillSeesAWriteOnAnotherSharedConnection(t *testing.T) {
+	f := newFixture(t)
+	first := f.dial("SET k old")
+	joiner := f.dial("PING")
+	replies := f.sharedConn().In()
 	replies.Hold()
 	first.send("GET k")
-	s.awaitHeld(replies, "old\r\n")
+	f.awaitHeld(replies, "old\r\n")
 	filled := len(replies.Unread())
-	s.dial("AUTH alice pw", "SET k new")
+	f.dial("AUTH alice pw", "SET k new")
 	joiner.send("GET k")
 	joiner.expectSilence()
 	replies.Pass(filled)

@@ -9,28 +9,115 @@ import (
 
 var allPrograms = flag.Bool("programs", false, "TestEveryOrder runs the long programs too")
 
-const warm = "GET a; GET b | GET a; GET b"
+const (
+	// warm leaves both keys in the cache.
+	warm = "GET a; GET b | GET a; GET b"
+	// noProxy is for a client of Redis itself.
+	noProxy = 0
+)
 
-// Each client also reads both keys at the end.
+// shortPrograms run with every test. In all programs, each client also reads both keys at the end.
 var shortPrograms = map[string]Program{
-	"a fill and a write":           {Roles: []Role{{1, "GET b", "GET a | GET a"}, {1, "", "SET a new | GET a"}}},
-	"a fill and an outside TTL":    {Roles: []Role{{1, "GET b", "GET a | GET a"}, {0, "", "SET a new PX 1"}}, Ticks: 1},
-	"a lock and its data":          {Roles: []Role{{1, warm, "SET b mine XX GET; GET a"}, {0, "", "SET a new | SET b free"}}},
-	"a pipeline and outside MSETs": {Roles: []Role{{1, "GET a | GET a", "SET c 1; GET a; GET b"}, {0, "", "SET a new | MSET a last b last"}}},
-	"half an MGET":                 {Roles: []Role{{1, "GET a | GET a", "MGET a b | MGET a b"}, {0, "", "MSET a new b new"}}},
-	"strict reads":                 {Roles: []Role{{1, warm, "GET a | GET a"}, {0, "", "SET a new | SET a last"}}, Cache: []string{"consistency: strict"}},
+	"a fill and a write": {
+		Clients: []ProgramClient{
+			{Proxy: 1, Before: "GET b", Requests: "GET a | GET a"},
+			{Proxy: 1, Requests: "SET a new | GET a"},
+		},
+	},
+	"a fill and an outside TTL": {
+		Clients: []ProgramClient{
+			{Proxy: 1, Before: "GET b", Requests: "GET a | GET a"},
+			{Proxy: noProxy, Requests: "SET a new PX 1"},
+		},
+		Ticks: 1,
+	},
+	"a lock and its data": {
+		Clients: []ProgramClient{
+			{Proxy: 1, Before: warm, Requests: "SET b mine XX GET; GET a"},
+			{Proxy: noProxy, Requests: "SET a new | SET b free"},
+		},
+	},
+	"a pipeline and outside MSETs": {
+		Clients: []ProgramClient{
+			{Proxy: 1, Before: "GET a | GET a", Requests: "SET c 1; GET a; GET b"},
+			{Proxy: noProxy, Requests: "SET a new | MSET a last b last"},
+		},
+	},
+	"half an MGET": {
+		Clients: []ProgramClient{
+			{Proxy: 1, Before: "GET a | GET a", Requests: "MGET a b | MGET a b"},
+			{Proxy: noProxy, Requests: "MSET a new b new"},
+		},
+	},
+	"strict reads": {
+		Clients: []ProgramClient{
+			{Proxy: 1, Before: warm, Requests: "GET a | GET a"},
+			{Proxy: noProxy, Requests: "SET a new | SET a last"},
+		},
+		Cache: []string{"consistency: strict"},
+	},
 }
 
+// longPrograms have too many orders for that.
 var longPrograms = map[string]Program{
-	"two proxies":             {Roles: []Role{{1, warm, "SET a one | GET b"}, {2, warm, "SET b two"}}},
-	"a write by another user": {Roles: []Role{{1, warm, "GET a"}, {1, "AUTH alice pw | GET b", "SET a new"}}},
-	"timed reads and a write": {Roles: []Role{{1, "GET b", "GET a | GET a"}, {1, "AUTH alice pw | GET b", "SET a new"}}, Cache: []string{"consistency: timed"}},
-	"a transaction":           {Roles: []Role{{1, warm, "MULTI; GET a; GET b; EXEC | GET a"}, {1, "", "MULTI; SET a new; SET b new; EXEC | GET b"}}},
-	"WATCH":                   {Roles: []Role{{1, "WATCH a | GET a", "MULTI; SET a one; EXEC"}, {1, warm, "GET a"}}},
-	"a job and its data":      {Roles: []Role{{1, warm + " | BLPOP none 0.001", "BLPOP q 0 | GET a"}, {0, "", "SET a new | RPUSH q job"}}},
-	"a TTL that is shortened": {Roles: []Role{{1, warm, "PEXPIRE a 1"}, {1, "", "GET a | PTTL a"}}, Ticks: 1},
-	"a write and a cut":       {Roles: []Role{{1, warm, "INCR n | GET a"}, {0, "", "SET a new"}}, Cuts: 1},
-	"a fill and a cut":        {Roles: []Role{{1, "GET b", "GET a | GET a"}, {1, "", "SET a new"}}, Cuts: 1},
+	"two proxies": {
+		Clients: []ProgramClient{
+			{Proxy: 1, Before: warm, Requests: "SET a one | GET b"},
+			{Proxy: 2, Before: warm, Requests: "SET b two"},
+		},
+	},
+	"a write by another user": {
+		Clients: []ProgramClient{
+			{Proxy: 1, Before: warm, Requests: "GET a"},
+			{Proxy: 1, Before: "AUTH alice pw | GET b", Requests: "SET a new"},
+		},
+	},
+	"timed reads and a write": {
+		Clients: []ProgramClient{
+			{Proxy: 1, Before: "GET b", Requests: "GET a | GET a"},
+			{Proxy: 1, Before: "AUTH alice pw | GET b", Requests: "SET a new"},
+		},
+		Cache: []string{"consistency: timed"},
+	},
+	"a transaction": {
+		Clients: []ProgramClient{
+			{Proxy: 1, Before: warm, Requests: "MULTI; GET a; GET b; EXEC | GET a"},
+			{Proxy: 1, Requests: "MULTI; SET a new; SET b new; EXEC | GET b"},
+		},
+	},
+	"WATCH": {
+		Clients: []ProgramClient{
+			{Proxy: 1, Before: "WATCH a | GET a", Requests: "MULTI; SET a one; EXEC"},
+			{Proxy: 1, Before: warm, Requests: "GET a"},
+		},
+	},
+	"a job and its data": {
+		Clients: []ProgramClient{
+			{Proxy: 1, Before: warm + " | BLPOP none 0.001", Requests: "BLPOP q 0 | GET a"},
+			{Proxy: noProxy, Requests: "SET a new | RPUSH q job"},
+		},
+	},
+	"a TTL that is shortened": {
+		Clients: []ProgramClient{
+			{Proxy: 1, Before: warm, Requests: "PEXPIRE a 1"},
+			{Proxy: 1, Requests: "GET a | PTTL a"},
+		},
+		Ticks: 1,
+	},
+	"a write and a cut": {
+		Clients: []ProgramClient{
+			{Proxy: 1, Before: warm, Requests: "INCR n | GET a"},
+			{Proxy: noProxy, Requests: "SET a new"},
+		},
+		Cuts: 1,
+	},
+	"a fill and a cut": {
+		Clients: []ProgramClient{
+			{Proxy: 1, Before: "GET b", Requests: "GET a | GET a"},
+			{Proxy: 1, Requests: "SET a new"},
+		},
+		Cuts: 1,
+	},
 }
 
 func TestEveryOrderKeepsThePromises(t *testing.T) {
@@ -40,10 +127,12 @@ func TestEveryOrderKeepsThePromises(t *testing.T) {
 	}
 	for _, name := range slices.Sorted(maps.Keys(programs)) {
 		t.Run(name, func(t *testing.T) {
-			orders, err := programs[name].Explore(startHub)
-			if t.Log(orders, "orders"); err != nil {
+			orders, err := programs[name].Explore(startRealProxy)
+			t.Log(orders, "orders")
+			if err != nil {
 				t.Fatal(err)
-			} else if orders < 2 {
+			}
+			if orders < 2 {
 				t.Error("there was no choice of order")
 			}
 		})

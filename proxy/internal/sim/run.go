@@ -1,7 +1,6 @@
 package sim
 
 import (
-	"fmt"
 	"math"
 	"runtime/debug"
 	"slices"
@@ -11,133 +10,159 @@ import (
 )
 
 const (
-	// recovery is how long after the last fault errors are still excused.
-	recovery = 5 * time.Second
-	// patience is how long a request may wait once faults are over.
-	patience = 30 * time.Second
+	// recoveryTime is how long after the last fault errors are still excused.
+	recoveryTime = 5 * time.Second
+	// replyTimeout is how long a request may wait once faults are over.
+	replyTimeout = 30 * time.Second
+	// longestPhase ends a phase whose operations do not get sent, because its clients are stuck.
+	longestPhase = 10 * time.Minute
+	// expireEvery is the period of Redis's active expiry.
+	expireEvery = 100 * time.Millisecond
 )
 
-// Outcome is what came of a run.
+// Outcome is what came of a random run.
 type Outcome struct {
 	Operations, Hits, Faults int
 	Violation                *check.Violation // nil if the promises were kept
-	trace                    *trace
 }
 
-// Run runs the scenario.
-func (sc Scenario) Run(start Start) Outcome { return sc.run(start, func(*workload) {}) }
+// randomRun is one run of a Scenario. Its clients send requests while faults are injected. Then the faults
+// end, and service must be flawless again. Last the clients stop, and every request must get its reply.
+type randomRun struct {
+	*system
+	scenario *Scenario
+	workload *workload
+	clients  []*randomClient
+	pools    []*poolClient
+}
 
-func (sc Scenario) run(start Start, prepare func(*workload)) (o Outcome) {
-	st := newStage(sc.setting, start)
-	w := newWorkload(st, &sc)
-	prepare(w)
+// newRandomRun prepares a run, in which no time has passed yet.
+func newRandomRun(sc Scenario, start Start) *randomRun {
+	sys := newSystem(sc.setup, start)
+	r := &randomRun{system: sys, scenario: &sc, workload: newWorkload(&sc, sys.world, sys.checker)}
+	proxyFor := func(i int) *endpoint { return &sys.proxies[i%len(sys.proxies)].endpoint }
+	for i := range sc.Pools {
+		r.pools = append(r.pools, startPoolClient(r.workload, proxyFor(i)))
+	}
+	for i := range sc.Clients {
+		r.clients = append(r.clients, startRandomClient(r.workload, proxyFor(i), sc.WriteShare))
+	}
+	for range sc.DirectClients { // whose reads test nothing, so they write more
+		r.clients = append(r.clients, startRandomClient(r.workload, sys.direct, min(4*sc.WriteShare, 1)))
+	}
+	return r
+}
+
+// run takes the run to its end, or to its first violation. A panic counts as one, so that it can be shrunk
+// and replayed like any other.
+func (r *randomRun) run() (outcome Outcome) {
 	defer func() {
 		if cause := recover(); cause != nil {
-			st.truth.Fail(check.Service, "panic: %v\n%s", cause, debug.Stack())
+			r.checker.Fail(check.Service, "panic: %v\n%s", cause, debug.Stack())
 		}
-		o.Operations, o.Violation, o.trace = w.operations, st.truth.Violation, st.trace
+		outcome.Operations = r.workload.operations
+		outcome.Violation = r.checker.Violation
 	}()
+	sc := r.scenario
 	if sc.ActiveExpiry {
-		for _, srv := range st.primaries() {
+		for _, srv := range r.primaries() {
 			srv.ExpireEvery(expireEvery)
 		}
 	}
-	operate := func(n int) {
-		n += w.operations
-		st.run(10*time.Minute, func() bool { return w.operations >= n })
-	}
-	saboteur := newSaboteur(w)
-	st.truth.KeepsJobs = sc.hasOnly(disconnects)
-	if sc.hasOnly(harmless) {
-		st.truth.MaxRoundTrip = 2 * (sc.Link.Delay + sc.Link.Jitter + sc.Lag)
-		operate(sc.Operations)
-		saboteur.stopped = true
-		o.Faults = saboteur.count
+	injector := startInjector(r.system, r.workload)
+	r.checker.KeepsJobs = sc.worstCost() <= disconnects
+	if sc.worstCost() == harmless {
+		r.checker.MaxRoundTrip = 2 * (sc.RedisLink.Delay + sc.RedisLink.Jitter + sc.TimerLag)
 	} else {
-		st.truth.FaultsUntil = math.MaxInt64
-		operate(sc.Operations)
-		saboteur.stopped, o.Faults, w.think = true, saboteur.count, recovery/10
-		st.run(2*longestFault, func() bool { return false })
-		st.run(patience, saboteur.isQuiet)
-		saboteur.retire()
-		st.note("the faults are over")
-		st.truth.FaultsUntil = st.world.Now() + recovery
-		st.run(recovery-w.think, func() bool { return false })
-		w.think = max(sc.Think, 10*time.Millisecond) // until all have woken from their long pauses
-		st.run(recovery/10, func() bool { return false })
-		w.think = sc.Think
-		operate(sc.Operations / 20)
+		r.checker.FaultsUntil = math.MaxInt64
 	}
-	w.stopped = true
-	st.run(patience, w.isOver)
-	if c := w.busy(); c != nil {
-		st.truth.Fail(check.Service, "#%d still awaits the reply to %s", c.conn.ID, c.OldestWaiting())
+
+	r.runOperations(sc.Operations)
+	injector.stopped = true
+	outcome.Faults = injector.injected
+	if sc.worstCost() != harmless {
+		r.awaitRecovery(injector)
+		r.runOperations(sc.Operations / 20)
 	}
-	if sc.losesNoUpdate() {
-		w.checkCounters()
-	}
-	o.Hits = st.hits()
-	st.close()
-	return o
+	r.finish()
+	outcome.Hits = r.hits()
+	r.close()
+	return outcome
 }
 
-// Explain shrinks a scenario that fails, and describes it with its last events.
-func (sc Scenario) Explain(start Start, events int) string {
-	small := sc.shrink(start)
-	o := small.run(start, (*workload).record)
-	return fmt.Sprintf("%v\nafter %d operations of %+v\n%s", o.Violation, o.Operations, small, o.trace.last(events))
+// runOperations lets time pass until the clients have sent n more commands.
+func (r *randomRun) runOperations(n int) {
+	total := r.workload.operations + n
+	r.runUntil(longestPhase, func() bool { return r.workload.operations >= total })
 }
 
-// shrink takes away whatever the failure does not need. Any change makes a different run,
-// so each is tried with a few seeds.
-func (sc Scenario) shrink(start Start) Scenario {
-	const tries = 6
-	failure := sc.Run(start)
-	for _, simplify := range sc.simplifications() {
-		simpler := sc
-		simplify(&simpler)
-		simpler.fit()
-		for range tries {
-			if o := simpler.Run(start); o.Violation != nil && o.Violation.Promise == failure.Violation.Promise {
-				sc = simpler
-				break
+// awaitRecovery lets the last faults run out, and then the time for which errors are excused. The clients
+// slow down meanwhile, since those seconds would otherwise take most of a run's work.
+func (r *randomRun) awaitRecovery(injector *injector) {
+	const longPause = recoveryTime / 10
+	w := r.workload
+	w.maxPause = longPause
+	r.runFor(2 * longestFault)
+	r.runUntil(replyTimeout, func() bool { return !r.isAnyProxyBeingReplaced() })
+	injector.stopOldPrimaries()
+	r.trace.note("the faults are over")
+	r.checker.FaultsUntil = r.world.Now() + recoveryTime
+	r.runFor(recoveryTime - longPause)
+
+	// The clients speed up in two steps, so that all have woken from their long pauses before the last
+	// operations are counted.
+	w.maxPause = max(r.scenario.MaxPause, 10*time.Millisecond)
+	r.runFor(longPause)
+	w.maxPause = r.scenario.MaxPause
+}
+
+func (r *randomRun) isAnyProxyBeingReplaced() bool {
+	return slices.ContainsFunc(r.proxies, func(proxy *instance) bool { return proxy.replacing })
+}
+
+// finish stops the clients, and makes the checks that need a system at rest.
+func (r *randomRun) finish() {
+	r.workload.stopped = true
+	r.runUntil(replyTimeout, r.isAtRest)
+	if c := r.waitingClient(); c != nil {
+		r.checker.Fail(check.Service, "#%d still awaits the reply to %s", c.conn.ID, c.OldestWaiting())
+	}
+	if r.scenario.losesNoUpdate() {
+		r.checkCounters()
+	}
+}
+
+// isAtRest reports whether no reply is awaited, and no pool is in the middle of a template.
+func (r *randomRun) isAtRest() bool {
+	midway := slices.ContainsFunc(r.pools, func(pool *poolClient) bool { return len(pool.steps) > 0 })
+	return !midway && r.waitingClient() == nil
+}
+
+// waitingClient returns a client that awaits a reply, or nil.
+func (r *randomRun) waitingClient() *client {
+	for _, c := range r.clients {
+		if c.conn != nil && c.conn.Waiting() > 0 {
+			return c.conn
+		}
+	}
+	for _, pool := range r.pools {
+		for _, conn := range pool.conns {
+			if conn.Waiting() > 0 {
+				return conn
 			}
-			simpler.Seed++
 		}
 	}
-	return sc
+	return nil
 }
 
-func (sc Scenario) simplifications() []func(*Scenario) {
-	all := []func(*Scenario){
-		func(s *Scenario) { s.Proxies, s.Clients = 1, max(s.Clients/s.Proxies, 1) },
-		func(s *Scenario) { s.Link.SplitChance, s.Near.SplitChance = 0, 0 },
-		func(s *Scenario) { s.Link.Window, s.Near.Window = 0, 0 },
-		func(s *Scenario) { s.Users = 1 },
-		func(s *Scenario) { s.Databases = 1 },
-		func(s *Scenario) { s.Impatient = false },
-		func(s *Scenario) { s.Workers = min(s.Workers, 2) },
-		func(s *Scenario) { s.Workers = 0 },
-		func(s *Scenario) { s.Sentinel = false },
-		func(s *Scenario) { s.Keys = 2 },
-		func(s *Scenario) { s.Outsiders = min(s.Outsiders, 1) },
-		func(s *Scenario) { s.Outsiders = 0 },
-		func(s *Scenario) { s.Clients = min(s.Clients, 2) },
-		func(s *Scenario) { s.Clients = 1 },
-	}
-	without := func(list []string, one string) []string {
-		return slices.DeleteFunc(slices.Clone(list), func(other string) bool { return other == one })
-	}
-	for _, name := range sc.Faults {
-		all = append(all, func(s *Scenario) { s.Faults = without(s.Faults, name) })
-	}
-	for _, line := range sc.Cache {
-		all = append(all, func(s *Scenario) { s.Cache = without(s.Cache, line) })
-	}
-	for bit := range features {
-		if sc.Features&(1<<bit) != 0 {
-			all = append(all, func(s *Scenario) { s.Features &^= 1 << bit })
+// checkCounters compares the counters in Redis with the increments that were acknowledged. It is a check of
+// promise 4 that, unlike the checker's, rests on no idea of what a reply shows.
+func (r *randomRun) checkCounters() {
+	for _, key := range counterKeys {
+		stored := parseCounter(r.peek(key))
+		acknowledged := r.workload.increments[key]
+		if stored != acknowledged {
+			r.checker.Fail(check.NoUpdateLost, "%s was raised %d times, and stands at %d", key, acknowledged, stored)
 		}
 	}
-	return all
 }

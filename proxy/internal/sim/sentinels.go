@@ -1,12 +1,11 @@
 package sim
 
-// Sentinels are modelled by what they say, and not by their bytes. A proxy takes all of
-// their opinions at once, and follows the server that package discovery ranks first. It
-// does not ask that server for its role, so that the ranking alone has to be right.
+// Sentinels are modelled by what they say, and not by their bytes. A proxy takes all of their opinions at
+// once, and follows the server that package discovery ranks first. It does not ask that server for its role,
+// so that the ranking alone has to be right.
 
 import (
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/nearside/nearside/upstream/discovery"
@@ -14,138 +13,91 @@ import (
 
 const (
 	sentinelCount = 3
-	sentinelPoll  = 250 * time.Millisecond
+	// sentinelPoll is the longest time between two polls by one proxy.
+	sentinelPoll = 250 * time.Millisecond
 )
 
-// sentinelState is how one sentinel fares.
-type sentinelState uint8
-
-const (
-	informed sentinelState = iota // it hears of each failover, perhaps late
-	stuck                         // it hears of none, and goes on answering
-	silent                        // it does not answer
-)
-
-// belief names a primary by the number of failovers that led to it.
-type belief struct {
-	generation int
-	epoch      int64
+// sentinelGroup is the sentinels of one primary. At most one of them is not healthy.
+type sentinelGroup struct {
+	actual  primaryInfo // what a sentinel that is up to date says
+	members [sentinelCount]sentinel
 }
 
 type sentinel struct {
-	belief
+	known primaryInfo
 	state sentinelState
 }
 
-// sentinels is a group, of which at most one is not informed.
-type sentinels struct {
-	*stage
-	latest belief // the truth
-	all    [sentinelCount]sentinel
+// primaryInfo names a primary as a sentinel does.
+type primaryInfo struct {
+	generation int   // the number of failovers that led to it
+	epoch      int64 // rises with each failover, and starts again when the sentinels are made anew
 }
 
-func generationAddress(generation int) string {
+// sentinelState moves from healthy to one of the others, and back.
+type sentinelState uint8
+
+const (
+	healthy sentinelState = iota // it hears of each failover, perhaps late
+	stuck                        // it hears of none, and goes on answering
+	silent                       // it hears of none, and does not answer
+)
+
+// primaryAddress returns the address of the primary after so many failovers.
+func primaryAddress(generation int) string {
 	if generation == 0 {
 		return redisAddress
 	}
 	return fmt.Sprintf("replica%d:6379", generation)
 }
 
-func (g *sentinels) opinions() []discovery.Opinion {
+// opinions returns what the sentinels answer a poll.
+func (g *sentinelGroup) opinions() []discovery.Opinion {
 	var opinions []discovery.Opinion
-	for _, s := range g.all {
+	for _, s := range g.members {
 		if s.state == silent {
 			continue
 		}
-		o := discovery.Opinion{Primary: generationAddress(s.generation), Epoch: s.epoch, Down: s.generation != g.latest.generation}
-		// Of all that a sentinel knows, only the servers that another might name matter.
-		for _, other := range g.all {
-			if other.generation != s.generation {
-				o.Replicas = append(o.Replicas, generationAddress(other.generation))
+		opinion := discovery.Opinion{
+			Primary: primaryAddress(s.known.generation),
+			Epoch:   s.known.epoch,
+			Down:    s.known.generation != g.actual.generation,
+		}
+		// Of all the replicas that a sentinel knows, only those that another might name as primary matter.
+		for _, other := range g.members {
+			if other.known.generation != s.known.generation {
+				opinion.Replicas = append(opinion.Replicas, primaryAddress(other.known.generation))
 			}
 		}
-		opinions = append(opinions, o)
+		opinions = append(opinions, opinion)
 	}
 	return opinions
 }
 
-// isKnownToMost reports whether a majority answers with the true primary.
-func (g *sentinels) isKnownToMost() bool {
-	knowing := 0
-	for _, s := range g.all {
-		if s.state != silent && s.generation == g.latest.generation {
-			knowing++
+// majorityIsRight reports whether most sentinels answer with the actual primary.
+func (g *sentinelGroup) majorityIsRight() bool {
+	right := 0
+	for _, s := range g.members {
+		if s.state != silent && s.known.generation == g.actual.generation {
+			right++
 		}
 	}
-	return 2*knowing > sentinelCount
+	return 2*right > sentinelCount
 }
 
-// watch has a process follow the sentinels from now on. It is one of its callbacks.
-func (g *sentinels) watch(p *process, n *node) {
-	var follower discovery.Follower
-	var followed string
-	var poll func()
-	poll = func() {
-		address := follower.Choose(g.opinions(), sentinelCount)
-		if address != followed {
-			followed = address
-			g.note(p.machine.Name + " follows " + address)
-			p.Follow(address)
-		}
-		if g.isKnownToMost() && !n.changing { // the node's other process may not have asked yet
-			n.judge.LearnedOfFailover()
-		}
-		p.machine.After(g.world.Between(0, sentinelPoll), poll)
-	}
-	poll()
-}
-
-// failOver returns the next primary's address. One sentinel names it at once, and the other
-// informed ones within so long.
-func (s *saboteur) failOver(lag time.Duration) string {
-	g := s.sentinels
-	g.latest.generation++
-	g.latest.epoch++
-	led := false
-	for _, i := range s.world.Rand.Perm(sentinelCount) {
-		switch {
-		case g.all[i].state != informed:
-		case !led:
-			led = true
-			g.all[i].belief = g.latest
-		default:
-			s.machine.After(s.world.Between(0, lag), func() { g.inform(i) })
+// isSettled reports whether all sentinels are healthy and up to date.
+func (g *sentinelGroup) isSettled() bool {
+	for _, s := range g.members {
+		if s.state != healthy || s.known != g.actual {
+			return false
 		}
 	}
-	return generationAddress(g.latest.generation)
+	return true
 }
 
-func (g *sentinels) inform(i int) {
-	if g.all[i].state == informed {
-		g.all[i].belief = g.latest
-	}
-}
-
-// isolateSentinel has one sentinel be stuck or silent for a time, if all agree until then.
-func (s *saboteur) isolateSentinel(d time.Duration) {
-	g := s.sentinels
-	agreed := sentinel{belief: g.latest}
-	if slices.ContainsFunc(g.all[:], func(other sentinel) bool { return other != agreed }) {
-		return
-	}
-	i := s.world.Rand.IntN(sentinelCount)
-	g.all[i].state = pick(s.stage, []sentinelState{stuck, stuck, silent})
-	s.machine.After(max(d, longestFault/2), func() {
-		g.all[i].state = informed
-		g.inform(i)
-	})
-}
-
-// restartEpochs makes the informed sentinels anew, as when their pods are recreated.
-func (s *saboteur) restartEpochs(time.Duration) {
-	g := s.sentinels
-	g.latest.epoch = 0
-	for i := range g.all {
-		g.inform(i)
+// inform brings a sentinel up to date, if it is healthy.
+func (g *sentinelGroup) inform(i int) {
+	if g.members[i].state == healthy {
+		g.members[i].known = g.actual
 	}
 }

@@ -29,5 +29,6 @@ func TestASeedReplaysItsRunExactly(t *testing.T) {
 func traceOf(seed uint64) []string {
 	sc := NewScenario(seed)
 	sc.Operations /= 8
-	return sc.run(startHub, (*workload).record).trace.events
+	_, trace := sc.runTraced(startRealProxy)
+	return trace.events
 }

@@ -2,6 +2,9 @@ package sim
 
 import (
 	"fmt"
+	"maps"
+	"regexp"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -29,18 +32,19 @@ const (
 	phpSession = opening + " | GET session | SELECT 2 | EXPIRE session 1440 | SELECT 2"
 )
 
-// tripRow is a scene, as cast.play takes it, with the trips that it is to wait for.
+// tripRow is some steps, as clientGroup.run takes them, with the round trips that they are to wait for.
 type tripRow struct {
 	name   string
-	before string // is played ahead of each try, and is not counted
-	scene  string
+	before string // steps that run ahead of each try, and are not counted
+	steps  string
 
+	// The trips on Redis directly, through a proxy that caches, and through one in shadow mode.
 	direct, cached, shadowed float64
 }
 
 func TestNoRequestWaitsForMoreTripsThanOnRedis(t *testing.T) {
-	// The bystander's hits are in another database, so their line has to be kept in order.
-	// It reads twice, since its first read may have to catch the line up.
+	// The bystander's hits are in another database, so their shared connection has to be kept in order.
+	// It reads twice, since that connection may have to catch up on its first read.
 	const bystander = " | bystander: GET unrelated | bystander: GET unrelated"
 	for _, row := range []tripRow{
 		{"SET", "", "SET k v", 1, 1, 1},
@@ -69,7 +73,8 @@ func TestNoRequestWaitsForMoreTripsThanOnRedis(t *testing.T) {
 func TestHitsStayImmediateBesideABusyQueue(t *testing.T) {
 	reads := " | " + repeated(20, "reader: GET k", " | ")
 	for _, step := range []string{"RPUSH jobs a", "MULTI; RPUSH jobs a; EXEC", "BLPOP jobs 0", "WATCH jobs", "UNWATCH"} {
-		tripRow{step, "out: RPUSH jobs a" + reads, step + reads, 21, 1, 21}.check(t, "reader: SELECT 1")
+		row := tripRow{step, "out: RPUSH jobs a" + reads, step + reads, 21, 1, 21}
+		row.check(t, "reader: SELECT 1")
 	}
 }
 
@@ -86,50 +91,52 @@ func TestApplicationsWaitForTheFewestTrips(t *testing.T) {
 		{"a pipeline of reads", "SELECT 2", "MULTI; " + repeated(5, "GET k#", "; ") + "; EXEC", 1, 0, 1},
 		{"a pool that checks with ECHO", "SELECT 2", "ECHO alive | GET session", 2, 0, 2},
 		// By the second PING, the invalidation has come and the key has been read again.
-		{"a hot key that another host changed", "SELECT 2 | " + repeated(20, "GET hot", "; ") + " | out: INCR hot | PING | PING", "GET hot", 1, 0, 1},
+		{"a hot key that another host changed",
+			"SELECT 2 | " + repeated(20, "GET hot", "; ") + " | out: INCR hot | PING | PING",
+			"GET hot", 1, 0, 1},
 	} {
 		row.check(t, "out: SELECT 2 | out: SET session data")
 	}
 }
 
 func TestAStepByStepEXECTakesOneTripBesideSteadyHits(t *testing.T) {
-	s := newScript(t)
-	reader, writer := s.dial("SET k v"), s.dial()
+	f := newFixture(t)
+	reader := f.dial("SET k v")
+	writer := f.dial()
 	for range 50 {
 		reader.warm("GET k", "v")
 		writer.want("MULTI", "OK")
 		writer.want("SET other 1", "QUEUED")
-		sent := s.world.Now()
+		sent := f.world.Now()
 		writer.want("EXEC", "[OK]")
-		if trips := float64(s.world.Now()-sent) / float64(2*s.Link.Delay); trips > 1.25 {
-			s.fatalf("EXEC waited for %.2f trips", trips)
+		if trips := float64(f.world.Now()-sent) / float64(2*f.RedisLink.Delay); trips > 1.25 {
+			f.fatalf("EXEC waited for %.2f trips", trips)
 		}
 	}
 }
 
-// check plays the row on Redis directly, and through a proxy in each mode. The set-up is
-// a scene that is played once.
+// check runs the row on Redis directly, and through a proxy in each mode. The set-up is steps that run once.
 func (row tripRow) check(t *testing.T, setUp string) {
 	t.Run(row.name+"/direct", func(t *testing.T) {
-		s := newScript(t)
-		newCast(s, s.direct).wantTrips(setUp, row, row.direct)
+		f := newFixture(t)
+		newClientGroup(f, f.direct).wantTrips(setUp, row, row.direct)
 	})
 	t.Run(row.name+"/cache", func(t *testing.T) {
-		s := newScript(t)
-		newCast(s, &s.nodes[0].entrance).wantTrips(setUp, row, row.cached)
-		if s.hits() == 0 {
-			s.fatalf("nothing was cached")
+		f := newFixture(t)
+		newClientGroup(f, &f.proxy.endpoint).wantTrips(setUp, row, row.cached)
+		if f.hits() == 0 {
+			f.fatalf("nothing was cached")
 		}
 	})
 	t.Run(row.name+"/shadow", func(t *testing.T) {
-		s := newScript(t, "mode: shadow")
-		newCast(s, &s.nodes[0].entrance).wantTrips(setUp, row, row.shadowed)
+		f := newFixture(t, "mode: shadow")
+		newClientGroup(f, &f.proxy.endpoint).wantTrips(setUp, row, row.shadowed)
 	})
 }
 
 // wantTrips holds every try of the steady state to a count.
-func (c *cast) wantTrips(setUp string, row tripRow, want float64) {
-	c.s.t.Helper()
+func (g *clientGroup) wantTrips(setUp string, row tripRow, want float64) {
+	g.fixture.t.Helper()
 	const (
 		// The first tries dial connections, fill the cache and learn which refills pay.
 		coldTries = 4
@@ -141,15 +148,15 @@ func (c *cast) wantTrips(setUp string, row tripRow, want float64) {
 	// at that moment would find the pool empty, which promise 8 excepts.
 	for _, user := range []string{"alice", "bob"} {
 		login := "AUTH " + user + " pw"
-		c.play("a: " + login + " | b: " + login + " | a: WATCH k | b: WATCH k | a: UNWATCH | b: UNWATCH")
+		g.run("a: " + login + " | b: " + login + " | a: WATCH k | b: WATCH k | a: UNWATCH | b: UNWATCH")
 	}
-	c.play(setUp)
+	g.run(setUp)
 	for try := range coldTries + tries {
-		c.s.sleep(pause)
-		c.play(row.before)
-		got := c.play(row.scene)
+		g.fixture.sleep(pause)
+		g.run(row.before)
+		got := g.run(row.steps)
 		if try >= coldTries && got != want {
-			c.s.fatalf("try %d waited for %v trips, want %v", try, got, want)
+			g.fixture.fatalf("try %d waited for %v trips, want %v", try, got, want)
 		}
 	}
 }
@@ -161,4 +168,56 @@ func repeated(n int, step, separator string) string {
 		steps[i] = strings.ReplaceAll(step, "#", fmt.Sprint(i))
 	}
 	return strings.Join(steps, separator)
+}
+
+// secondTrip matches the pipelines that may take two trips: those that change connections midway, and a
+// subscriber's, whose replies wait as a steady stream of messages does.
+var secondTrip = regexp.MustCompile(
+	`^\[\[(SELECT D\] \[SET|AUTH alice wrong|MULTI\] \[SET K V\] \[DISCARD|(UN)?SUBSCRIBE)`,
+)
+
+// On Redis itself, each pipeline of the random workload takes one trip.
+func TestNoKindOfRequestWaitsForASecondTrip(t *testing.T) {
+	for _, databases := range []int{1, 2} {
+		sc := plainScenario(1)
+		sc.Operations = 60_000
+		sc.Clients = 6
+		sc.Keys = 16
+		sc.Databases = databases
+		sc.Users = databases
+		sc.WriteShare = 0.3
+		sc.Features = expiry | transactions | queues | messages | logins | scripts | oneServer
+		waits := measureWaits(t, sc)
+		for _, kind := range slices.Sorted(maps.Keys(waits)) {
+			sorted := slices.Sorted(slices.Values(waits[kind]))
+			trips := float64(sorted[len(sorted)/2]) / float64(2*sc.RedisLink.Delay)
+			most := 1.25
+			if secondTrip.MatchString(kind) {
+				most++
+			}
+			if len(sorted) >= 10 && trips > most {
+				t.Errorf("with %d databases and users, the median %s waits for %.2f trips", databases, kind, trips)
+			}
+		}
+	}
+}
+
+// measureWaits runs a scenario, and returns how long its clients waited for each kind of pipeline.
+func measureWaits(t *testing.T, sc Scenario) map[string][]time.Duration {
+	t.Helper()
+	r := newRandomRun(sc, startRealProxy)
+	for db := range sc.Databases { // each gets a full queue, so that no BLPOP blocks
+		r.runCommand("RPUSH q" + strings.Repeat(" job", 2000))
+		r.runCommand(fmt.Sprint("SWAPDB 0 ", sc.Databases-1-db))
+	}
+	waits := map[string][]time.Duration{}
+	r.workload.onAnswered = func(from *template, step int, waited time.Duration) {
+		kind := fmt.Sprintf("%v, in %q", from.steps[step], from.text)
+		waits[kind] = append(waits[kind], waited)
+	}
+	outcome := r.run()
+	if outcome.Violation != nil || outcome.Hits < outcome.Operations/4 {
+		t.Fatalf("%d hits in %d operations, and %v", outcome.Hits, outcome.Operations, outcome.Violation)
+	}
+	return waits
 }

@@ -2,60 +2,53 @@ package sim
 
 import (
 	"fmt"
+	"math/rand/v2"
 	"slices"
+	"strconv"
+	"strings"
 	"time"
 
-	"github.com/nearside/nearside/internal/resp"
+	"github.com/nearside/nearside/proxy/internal/sim/check"
+	"github.com/nearside/nearside/proxy/internal/sim/world"
 )
 
-// workload is the applications of one run.
+// workload is what the clients of one random run share: what they draw their requests from, their pace, and
+// the counts of what they have done.
 type workload struct {
-	*stage
-	scenario         *Scenario
-	reading, writing []*habit
-	chores           []*habit
-	keys             []string
-	actors           []*actor
-	workers          []*worker
-	raised           map[string]int // how often each counter has been, by the replies
+	scenario *Scenario
+	world    *world.World
+	rng      *rand.Rand // the world's
+	checker  *check.Checker
 
-	think      time.Duration // the longest pause between habits
-	stopped    bool
-	serial     int
-	operations int
-	// waited, if set, is told how long each pipeline took.
-	waited func(h *habit, step int, d time.Duration)
+	// The templates that the scenario's features allow, each as often as its weight.
+	reads, writes, pooled []*template
+	keys                  []string
+
+	maxPause time.Duration // between two templates
+	stopped  bool          // clients start no more templates
+
+	serial     int            // the last number that unique has given
+	operations int            // the commands that have been sent
+	increments map[string]int // by counter, those that have been acknowledged
+
+	// onAnswered, if set, is told how long a randomClient has waited for a pipeline.
+	onAnswered func(t *template, step int, waited time.Duration)
 }
 
-// actor follows one habit after another, and reconnects when it must.
-type actor struct {
-	author
-	entrance *entrance
-	writes   float64 // the share of its habits that write
-	client   *client // nil between connections
-	act      func()  // its next, bound once
-
-	habit   *habit
-	step    int
-	sent    time.Duration
-	pausing bool
-}
-
-func newWorkload(st *stage, sc *Scenario) *workload {
-	w := &workload{stage: st, scenario: sc, think: sc.Think, reading: weighted(reading, sc.Features), writing: weighted(writing, sc.Features)}
+func newWorkload(sc *Scenario, in *world.World, checker *check.Checker) *workload {
+	w := &workload{
+		scenario:   sc,
+		world:      in,
+		rng:        in.Rand,
+		checker:    checker,
+		reads:      weighted(readTemplates, sc.Features),
+		writes:     weighted(writeTemplates, sc.Features),
+		pooled:     weighted(poolTemplates, sc.Features),
+		maxPause:   sc.MaxPause,
+		increments: map[string]int{},
+	}
 	for i := range sc.Keys {
 		w.keys = append(w.keys, keyName(i))
-	}
-	w.chores = weighted(chores, sc.Features)
-	w.raised = map[string]int{}
-	for i := range sc.Workers {
-		w.hireWorker(&st.nodes[i%len(st.nodes)].entrance)
-	}
-	for i := range sc.Clients {
-		w.hire(&st.nodes[i%len(st.nodes)].entrance, sc.Writes)
-	}
-	for range sc.Outsiders {
-		w.hire(st.direct, min(4*sc.Writes, 1))
 	}
 	return w
 }
@@ -68,97 +61,31 @@ func keyName(i int) string {
 	return fmt.Sprint("k", i)
 }
 
-func (w *workload) hire(e *entrance, writes float64) {
-	a := &actor{author: author{workload: w}, entrance: e, writes: writes}
-	a.act = a.next
-	a.pause(w.think)
-	w.actors = append(w.actors, a)
+// hashTag returns the part of one of the workload's keys that decides its slot.
+func hashTag(key string) string {
+	tag, _, _ := strings.Cut(strings.TrimPrefix(key, "{"), "}")
+	return tag
 }
 
-// busy returns a client that awaits a reply, or nil.
-func (w *workload) busy() *client {
-	for _, a := range w.actors {
-		if a.client != nil && a.client.Waiting() > 0 {
-			return a.client
-		}
+// keysInSlotOf returns the keys that a transaction may use beside a key. On a single server those are all.
+func (w *workload) keysInSlotOf(key string) []string {
+	if !w.scenario.Cluster {
+		return w.keys
 	}
-	for _, x := range w.workers {
-		for _, c := range x.pool {
-			if c.Waiting() > 0 {
-				return c
-			}
-		}
-	}
-	return nil
+	return slices.DeleteFunc(slices.Clone(w.keys), func(other string) bool { return hashTag(other) != hashTag(key) })
 }
 
-// isOver reports whether no reply is awaited, and no chore is half done.
-func (w *workload) isOver() bool {
-	working := slices.ContainsFunc(w.workers, func(x *worker) bool { return len(x.steps) > 0 })
-	return !working && w.busy() == nil
+// unique returns a number that the run has not used before.
+func (w *workload) unique() string {
+	w.serial++
+	return strconv.Itoa(w.serial)
 }
 
-func pick[T any](st *stage, from []T) T { return from[st.world.Rand.IntN(len(from))] }
+// randomUser draws from the end of users, so that a run with only one has bob, whose rules may change.
+func (w *workload) randomUser() string { return oneOf(w.rng, users[len(users)-w.scenario.Users:]...) }
 
-func (st *stage) oneIn(n int) bool { return st.world.Rand.IntN(n) == 0 }
+// randomSize draws a number below 2^(bits-1), with a small order of magnitude as likely as a large one.
+func (w *workload) randomSize(bits int) int { return w.rng.IntN(1 << w.rng.IntN(bits)) }
 
-func (a *actor) pause(most time.Duration) {
-	if !a.pausing {
-		a.pausing = true
-		a.entrance.clients.After(a.world.Between(time.Microsecond, most), a.act)
-	}
-}
-
-func (a *actor) heard(frame resp.Reply) {
-	switch {
-	case frame == nil:
-		a.client = nil
-		a.pause(a.think + time.Millisecond)
-	case a.client.Waiting() > 0 || a.pausing:
-	default:
-		if a.waited != nil {
-			a.waited(a.habit, a.step-1, a.world.Now()-a.sent)
-		}
-		if a.step < len(a.habit.steps) {
-			a.pause(0)
-		} else {
-			a.pause(a.think)
-		}
-	}
-}
-
-// next sends the next pipeline.
-func (a *actor) next() {
-	switch a.pausing = false; {
-	case a.stopped || (a.client != nil && a.client.halfClosed):
-		return
-	case a.client == nil:
-		a.client, a.habit, a.step = a.dial(a.entrance, a.heard), &greetings[a.world.Rand.IntN(len(greetings))], 0
-	case a.step < len(a.habit.steps):
-	case a.world.Rand.Float64() < a.writes:
-		a.habit, a.step = pick(a.stage, a.writing), 0
-	default:
-		a.habit, a.step = pick(a.stage, a.reading), 0
-	}
-	a.step, a.sent = a.step+1, a.world.Now()
-	alone := a.client.Waiting() == 0
-	for _, words := range a.habit.steps[a.step-1] {
-		switch words[0] {
-		case "listen":
-			a.pause(100 * time.Millisecond)
-		case "leave":
-			a.client.close()
-			return
-		case "half-close":
-			if alone { // behind a command that blocks, Redis would drop the rest
-				a.client.halfClose()
-			}
-		default:
-			a.send(a.client, words)
-		}
-	}
-	// Some clients send more before the replies have come.
-	if a.client.Waiting() == 0 || (a.scenario.Impatient && a.client.Waiting() < 32 && a.oneIn(4)) {
-		a.pause(a.think)
-	}
-}
+// randomPause draws the time between two templates.
+func (w *workload) randomPause() time.Duration { return w.world.Between(time.Microsecond, w.maxPause) }

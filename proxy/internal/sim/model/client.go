@@ -136,7 +136,7 @@ func (c *client) observe(cmd *command, args [][]byte, raw []byte) {
 // endReply delivers a request's reply, and a second one if the server is to give that.
 func (c *client) endReply(args [][]byte) {
 	s := c.server
-	if s.AnswersTwice == nil || !s.AnswersTwice(args, c.tracking) {
+	if s.AnswersTwice == nil || !s.AnswersTwice(args) {
 		c.deliver()
 		return
 	}

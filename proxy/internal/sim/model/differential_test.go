@@ -293,7 +293,7 @@ func fill(rng *rand.Rand, request string, fillings map[string][]string) string {
 func TestTheModelCanAnswerTwice(t *testing.T) {
 	s := model.New(world.New(1).Machine("redis", world.Link{}))
 	s.Do("SET", "k", "old")
-	s.AnswersTwice = func(args [][]byte, _ bool) bool { return len(args) == 6 }
+	s.AnswersTwice = func(args [][]byte) bool { return len(args) == 6 }
 	if got := s.Do("SET", "k", "v", "IFDEQ", "short", "GET"); got != "$3\r\nold\r\n-ERR a second reply\r\n" {
 		t.Errorf("got %q", got)
 	}

@@ -29,7 +29,7 @@ type Options struct {
 	ClusterDown bool
 	// AnswersTwice picks requests whose reply is followed by an error, as Redis 8.8.0's
 	// to SET with a malformed IFDEQ and GET.
-	AnswersTwice func(args [][]byte, tracking bool) bool
+	AnswersTwice func(args [][]byte) bool
 	// SecondReplyDelay holds that error back, and with it all that follows on its connection.
 	SecondReplyDelay time.Duration
 }
