@@ -39,7 +39,7 @@ func findSites(root string) (map[string][]site, error) {
 		switch {
 		case err != nil:
 			return err
-		case entry.Name() == "sim", entry.Name() == ".tools", entry.Name() == ".git":
+		case entry.IsDir() && slices.Contains([]string{"sim", ".tools", ".git"}, entry.Name()):
 			return filepath.SkipDir
 		case filepath.Ext(path) != ".go":
 			return nil

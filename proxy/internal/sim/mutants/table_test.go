@@ -3,6 +3,7 @@ package main
 import (
 	"go/parser"
 	"go/token"
+	"os"
 	"path/filepath"
 	"testing"
 )
@@ -31,5 +32,22 @@ func TestMutantsAndMarkersMatch(t *testing.T) {
 		if !used[marker] {
 			t.Errorf("no mutant names the marker %s", marker)
 		}
+	}
+}
+
+// In a linked worktree or a submodule, .git is a file.
+func TestMarkersAreFoundBesideAGitFile(t *testing.T) {
+	root := t.TempDir()
+	for name, text := range map[string]string{
+		".git": "gitdir: elsewhere\n",
+		"a.go": "package a\n\nfunc f() {\n\t" + markerPrefix + "one\n\tf()\n}\n",
+	} {
+		if err := os.WriteFile(filepath.Join(root, name), []byte(text), 0o600); err != nil {
+			t.Fatal(err)
+		}
+	}
+	sites, err := findSites(root)
+	if err != nil || len(sites["one"]) != 1 {
+		t.Errorf("found %v, and %v", sites, err)
 	}
 }
