@@ -1,0 +1,199 @@
+package request
+
+import (
+	"github.com/nearside/nearside/internal/command"
+	"github.com/nearside/nearside/internal/config"
+	"github.com/nearside/nearside/internal/status"
+	"github.com/nearside/nearside/proxy/internal/backend"
+)
+
+// Meter counts a client's round trips, and how often each waited for Redis. It only observes.
+//
+// A round trip begins with bytes that arrive after a reply has gone out. Its waits have a
+// depth: the first is 1, and what is sent because an answer has come back is one deeper than
+// that answer. So the deepest wait is the number of trips to Redis that the client sat through.
+type Meter struct {
+	// RoundTrip is the number of the client's latest round trip.
+	RoundTrip uint64
+
+	backend *backend.Backend
+	trip    trip
+	// These have the meaning of their namesakes in status.Snapshot.
+	roundTrips uint64
+	saved      uint64
+	shadow     uint64
+	added      uint64
+	unsaved    [status.Needs]uint64
+}
+
+// trip is the round trip in progress.
+type trip struct {
+	stage      tripStage
+	counts     bool // it has a command for Redis, and not only the proxy's own
+	depth      int  // of its deepest wait
+	endedDepth int  // of the deepest wait that has ended
+	// needed says that one of its waits would have happened outside shadow mode too, and need
+	// is the reason for the first of those.
+	needed bool
+	need   status.Need
+}
+
+type tripStage uint8
+
+const (
+	noTrip   tripStage = iota
+	sending            // no reply has gone out yet, so further bytes belong to it
+	replying           // further bytes begin the next
+)
+
+// NewMeter returns the meter for a new client.
+func NewMeter(b *backend.Backend) Meter { return Meter{backend: b} }
+
+// NoteArrival takes note of bytes that arrive with no incomplete request ahead of them.
+func (m *Meter) NoteArrival() {
+	if m.trip.stage == sending {
+		return
+	}
+	m.Finish()
+	m.trip.stage = sending
+	m.RoundTrip++
+}
+
+// NoteOutput takes note of replies that have gone out.
+func (m *Meter) NoteOutput() {
+	if m.trip.stage == sending {
+		m.trip.stage = replying
+	}
+}
+
+// Finish counts the round trip in progress, if there is one.
+func (m *Meter) Finish() {
+	if m.trip.counts {
+		m.count(m.trip)
+	}
+	m.trip = trip{}
+}
+
+// CountSaved counts a whole round trip that the cache has answered on its arrival. It changes
+// nothing that clients share.
+func (m *Meter) CountSaved() { m.count(trip{}) }
+
+func (m *Meter) count(t trip) {
+	m.roundTrips++
+	switch {
+	case t.depth == 0:
+		m.saved++
+		return
+	case t.needed:
+		m.unsaved[t.need]++
+	default:
+		m.shadow++
+	}
+	m.added += uint64(t.depth - 1)
+}
+
+// AddTo adds the client's counts to a snapshot.
+func (m *Meter) AddTo(s *status.Snapshot) {
+	s.RoundTrips += m.roundTrips
+	s.SavedRoundTrips += m.saved
+	s.ShadowRoundTrips += m.shadow
+	s.AddedRoundTrips += m.added
+	for need, count := range m.unsaved {
+		s.Unsaved[need] += count
+	}
+}
+
+// BeginWait notes that a request waits for Redis.
+func (m *Meter) BeginWait(req *Request) { m.wait(req, m.trip.endedDepth+1) }
+
+// EndWait notes that the request's latest wait is over, so that the next is one deeper.
+func (m *Meter) EndWait(req *Request) {
+	m.trip.endedDepth = max(m.trip.endedDepth, req.waitDepth)
+}
+
+// BeginSetup is BeginWait for what a request needs before it is sent. The function that it
+// returns ends the wait, and may be called after the request has left the queue.
+func (m *Meter) BeginSetup(req *Request) (end func()) {
+	m.BeginWait(req)
+	depth := req.waitDepth
+	req.waitDepth = 0
+	return func() { m.trip.endedDepth = max(m.trip.endedDepth, depth) }
+}
+
+// waitLonger notes that a request's reply has to wait for one more trip.
+func (m *Meter) waitLonger(req *Request) {
+	if req.waitDepth > 0 {
+		m.wait(req, req.waitDepth+1)
+	}
+}
+
+func (m *Meter) wait(req *Request, depth int) {
+	if !m.belongs(req) || req.Spec.Route == command.Local {
+		req.waitDepth = 0
+		return
+	}
+	req.waitDepth = depth
+	m.trip.counts = true
+	m.trip.depth = max(m.trip.depth, depth)
+	if m.trip.needed || req.Shadow == WouldHit {
+		return
+	}
+	m.trip.needed = true
+	m.trip.need = needOf(req, &m.backend.Config.Cache)
+	m.backend.Advisor.Waited(req.Spec.Name, keyForAdvice(req), m.backend.Now)
+}
+
+func (m *Meter) completed(req *Request) {
+	if req.Spec == nil || !m.belongs(req) {
+		return
+	}
+	if req.Spec.Route != command.Local {
+		m.trip.counts = true
+	}
+	m.EndWait(req)
+}
+
+// belongs reports whether a request is part of the round trip in progress.
+func (m *Meter) belongs(req *Request) bool {
+	return m.trip.stage != noTrip && req.RoundTrip == m.RoundTrip
+}
+
+// keyForAdvice returns a request's first argument if that is sure to be a key, and otherwise nil.
+func keyForAdvice(req *Request) []byte {
+	switch {
+	case len(req.Args) < 2 || !req.IsData() || req.IsScript():
+		return nil
+	case req.Spec.Cluster != command.BySlot || req.Spec.Stateless:
+		return nil
+	}
+	return req.Args[1]
+}
+
+// needOf returns why a request needs Redis.
+func needOf(req *Request, cache *config.Cache) status.Need {
+	spec := req.Spec
+	switch {
+	case req.Shared.Behind:
+		return status.NeedOrder
+	case req.Context.InTransaction, spec.Role >= command.Multi && spec.Role <= command.Unwatch:
+		return status.NeedTransaction
+	case req.IsHandshake():
+		return status.NeedHandshake
+	case spec.Route == command.Write:
+		return status.NeedWrite
+	case req.Context.HoldsState, spec.Role != command.Plain, spec.Known() && spec.MayBlock(req.Args):
+		return status.NeedBlocking
+	case spec.Cache == command.Never || len(req.Args) < 2:
+		return status.NeedCommand
+	}
+
+	rule := cache.For(req.Args[1])
+	untracked := req.Shared.Conn != nil && !req.Shared.Conn.Cache.Tracking
+	switch {
+	case rule.Mode == config.ModeBypass || rule.Consistency == config.Strict:
+		return status.NeedExcluded
+	case untracked && rule.Consistency != config.Timed:
+		return status.NeedExcluded
+	}
+	return status.NeedMiss
+}

@@ -1,0 +1,240 @@
+// Package request holds a client's requests, from their parsing until their replies go out.
+//
+// Each client has one Queue. It guarantees that replies leave in the order of their requests,
+// and says when a request may be sent without overtaking an earlier one. state.go has the
+// states of a request, and outcome.go what a step on its way can return.
+//
+// The package sends nothing. Where a request goes is for package session to choose.
+package request
+
+import (
+	"time"
+
+	"github.com/nearside/nearside/internal/coherence"
+	"github.com/nearside/nearside/internal/command"
+	"github.com/nearside/nearside/internal/config"
+	"github.com/nearside/nearside/internal/resp"
+	"github.com/nearside/nearside/upstream"
+	"github.com/nearside/nearside/upstream/topology"
+)
+
+// MaxShared is the largest request that goes on a shared connection, in bytes. It is below
+// the lowest limit at which any Redis would close the connection.
+const MaxShared = 512 << 10
+
+// Request is one place in a client's order of replies. It holds a command, a whole
+// transaction, one node's part of a command, or messages that nothing has asked for.
+//
+// A request is reused once its reply has gone out, so nothing may keep a pointer to it beyond
+// that; a Ref is safe to keep. Hundreds are in flight at once, and waiting for their memory is
+// much of a forward's cost, so what every request needs comes first.
+type Request struct {
+	queue *Queue
+	next  *Request // in the queue
+	// Command is EXEC for a whole transaction, whose Raw has all of it. It is zero for messages.
+	Command
+	// Tx is the commands of a whole transaction, or nil.
+	Tx *Transaction
+
+	state     State
+	Origin    Origin
+	Sharing   Sharing
+	Placement Placement
+	Probes    Probes
+	Context   Context
+	Shadow    Shadow
+	// Order is how far its reply orders later reads. It is set when the request is sent.
+	Order config.Order
+	// SmallReply says that its reply is sure to be small, such as a status or a number.
+	SmallReply bool
+	// Provisional says that its reply must wait until Redis has confirmed the client's login.
+	Provisional bool
+	// ForNotifications says that it belongs on the connection that brings a node's keyspace
+	// notifications, and not on the client's main connection to that node.
+	ForNotifications bool
+	probe            probeState
+
+	// Reply is what the client will get, in the client's protocol. For a part of a command it is in RESP3.
+	Reply []byte
+	// ReplySize is an estimate of the reply's bytes while the request is on a shared
+	// connection, and their number afterwards. Only an unsent request's may be set.
+	ReplySize int
+	// RoundTrip is the number of the client's round trip that brought it. A pipeline's requests share one.
+	RoundTrip uint64
+	waitDepth int    // see Meter
+	serial    uint64 // see Ref
+
+	// Target is the hash slot or the node that it is for.
+	Target topology.Target
+	// Gather takes its reply, if it is one part of a command.
+	Gather *Gather
+	// Shared is its place on a shared connection. It is zero unless it was last sent on one.
+	Shared SharedState
+
+	// Prefix is a CLIENT CACHING that has to go right ahead of it, or nil.
+	Prefix []byte
+	// Slices is nil unless it is a blocking pop that waits a second at a time.
+	Slices *PopSlices
+	Retry  Retry
+}
+
+// Origin is where a request has come from.
+type Origin uint8
+
+// The origins.
+const (
+	FromClient Origin = iota
+	FromProxy         // the proxy sends it on the client's behalf, and nobody gets its reply
+	Malformed         // it stands for bytes that did not parse
+)
+
+// Sharing is whether a request may use the connection that all clients share.
+type Sharing uint8
+
+// The kinds of sharing. A request only ever moves down this list.
+const (
+	Shareable     Sharing = iota // it is small, and its form is known to get exactly one reply
+	DedicatedOnly                // it is not, or it was in flight when the shared connection failed
+	Suspect                      // it may be why that failed, so the connection that carries it is not reused
+)
+
+// Placement is how far a request has got on its way to a node of a Cluster.
+type Placement uint8
+
+// The placements.
+const (
+	Unplaced  Placement = iota // its Target has not been worked out; on a single server it needs none
+	Pipelined                  // it has its Target, and other requests may be in flight beside it
+	Alone                      // it has its Target, and only other parts of its command may be beside it
+)
+
+// Probes is a set of questions that Redis has been asked about a request before it is sent.
+// None is asked twice, so a request that waited for the answer goes on from there.
+type Probes uint8
+
+// The questions.
+const (
+	ProbedAcceptance Probes = 1 << iota // how Redis would take it
+	ProbedKeys                          // which of its arguments are keys
+)
+
+// Context is what the client's earlier commands had set up when a request was routed.
+type Context struct {
+	InTransaction bool // MULTI or WATCH
+	HoldsState    bool // anything else that lasts in Redis, such as a subscription
+	SkipsCache    bool // the client's reads have to reach Redis, as under WATCH or its own tracking
+}
+
+// Shadow is what cache mode would have done with a request that shadow mode sends to Redis.
+type Shadow uint8
+
+// The possibilities.
+const (
+	WouldSend Shadow = iota // this is also what every request has outside shadow mode
+	WouldHit                // answered it at once
+	WouldWait               // had it wait for its turn, and then tried the cache
+)
+
+// SharedState is what package shared keeps of a request.
+type SharedState struct {
+	Conn *upstream.SharedConn
+	// Call is the one call whose reply counts for a read. A read that is sent again gets a new
+	// one. It is nil for a read that waits its turn with no barrier outstanding.
+	Call upstream.Call
+	// Barrier is the sequence number that has to return before a waiting read may hit.
+	Barrier uint64
+	// Turn is the hit test that a waiting read will take.
+	Turn coherence.Turn
+	// Behind says that it is a cached read which waits only for the connection to catch up.
+	Behind bool
+	// Prefetched says that its key's entry has been loaded into the processor's cache.
+	Prefetched bool
+}
+
+// PopSlices is the times of a blocking pop that is sent again and again with a short timeout.
+type PopSlices struct {
+	Deadline time.Duration // of the client's own timeout; 0 if it has none
+	SliceEnd time.Duration // the earliest at which the slice in flight runs out
+}
+
+// Retry is what has happened to a request that is to be sent again.
+type Retry struct {
+	Attempts int
+	Pause    time.Duration // before the next attempt
+	Paused   time.Duration // in all, between redirects
+	// Asking says that ASKING has to go ahead of it, since its slot is on the way to its node.
+	Asking bool
+
+	// Marker is the first kind of marker that a WAIT may try, and MarkerRefusal is Redis's
+	// refusal of the latest. Package dedicated says what a marker is.
+	Marker        uint8
+	MarkerRefusal resp.Reply
+}
+
+// Gather collects the replies to the parts of one command, as they leave the queue in order.
+type Gather struct {
+	Parts   int
+	Merge   func([]resp.Reply) resp.Reply
+	replies []resp.Reply
+}
+
+// Add takes a part's reply, and keeps it. After the last it returns the merged reply, in RESP3.
+func (g *Gather) Add(reply resp.Reply) (merged resp.Reply, complete bool) {
+	g.replies = append(g.replies, reply)
+	if len(g.replies) < g.Parts {
+		return nil, false
+	}
+	return g.Merge(g.replies), true
+}
+
+// Next returns the request behind this one in its queue, or nil.
+func (r *Request) Next() *Request { return r.next }
+
+// IsData reports whether it is a read, a write or a whole transaction.
+func (r *Request) IsData() bool {
+	return r.IsRead() || r.Spec.Route == command.Write || r.Tx != nil
+}
+
+// IsScript reports whether it runs a script or a function.
+func (r *Request) IsScript() bool {
+	return r.Spec.Flags&command.Script != 0 || (r.Tx != nil && r.Tx.HasScript)
+}
+
+// IsLargeWrite reports whether it is a write whose reply may be large, such as LPOP. Unlike
+// a read, it cannot be sent again elsewhere if that turns out to be so.
+func (r *Request) IsLargeWrite() bool { return !r.IsRead() && !r.SmallReply }
+
+// Verdict returns the reply that says whether Redis carried the request out. For a
+// transaction that is its first error, if it had one.
+func (r *Request) Verdict() resp.Reply {
+	if r.Tx != nil && r.Tx.firstError != nil {
+		return r.Tx.firstError
+	}
+	return r.Reply
+}
+
+// Effects returns what it changes without an invalidation from Redis. With byName, every
+// key that it writes counts as such.
+func (r *Request) Effects(byName bool) coherence.Effects {
+	if r.Tx != nil {
+		return r.Tx.effects(byName)
+	}
+	return coherence.EffectsOf(r.Spec, r.Args, byName && r.Spec.Role != command.Exec)
+}
+
+// Probe notes that Redis is being asked a question about the request, and reports whether
+// that is for the first time.
+func (r *Request) Probe(question Probes) (first bool) {
+	first = !r.Probed(question)
+	r.Probes |= question
+	return first
+}
+
+// Probed reports whether Redis has been asked that question.
+func (r *Request) Probed(question Probes) bool { return r.Probes&question != 0 }
+
+// Reviewer looks at each whole reply from Redis before its client may have it.
+type Reviewer interface {
+	// Review returns false if the reply was a redirect, and the request is to be sent again.
+	Review(req *Request, from *upstream.Node) (final bool)
+}
