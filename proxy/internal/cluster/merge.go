@@ -8,8 +8,11 @@ import (
 	"github.com/nearside/nearside/internal/resp"
 )
 
+// merge makes one RESP3 reply of the replies to a command's parts.
+type merge func([]resp.Reply) resp.Reply
+
 // mergeAll returns the way to make one reply of several nodes' replies.
-func mergeAll(how command.Spread) func([]resp.Reply) resp.Reply {
+func mergeAll(how command.Spread) merge {
 	if how == command.AnyFound {
 		return anyFound
 	}
@@ -28,15 +31,16 @@ func mergeAll(how command.Spread) func([]resp.Reply) resp.Reply {
 }
 
 // unlessError gives the first error among the replies, if any, and else their merge.
-func unlessError(merge func([]resp.Reply) resp.Reply) func([]resp.Reply) resp.Reply {
+func unlessError(otherwise merge) merge {
 	return func(replies []resp.Reply) resp.Reply {
 		if i := slices.IndexFunc(replies, resp.Reply.IsError); i >= 0 {
 			return replies[i]
 		}
-		return merge(replies)
+		return otherwise(replies)
 	}
 }
 
+// anyFound picks one of the replies that have found something, as for RANDOMKEY or SCRIPT KILL.
 func anyFound(replies []resp.Reply) resp.Reply {
 	found := slices.DeleteFunc(slices.Clone(replies), func(r resp.Reply) bool { return r.IsError() || r.IsNull() })
 	if len(found) > 0 {
@@ -76,9 +80,11 @@ func combine(replies []resp.Reply, fold func(a, b int64) int64) resp.Reply {
 	return merged
 }
 
+// join makes one array of all the arrays' elements.
 func join(replies []resp.Reply, distinct bool) resp.Reply {
 	var body []byte
-	count, seen := 0, map[string]bool{}
+	count := 0
+	seen := map[string]bool{}
 	for _, reply := range replies {
 		for element := range reply.Elements() {
 			if distinct {
@@ -87,7 +93,8 @@ func join(replies []resp.Reply, distinct bool) resp.Reply {
 				}
 				seen[string(element)] = true
 			}
-			body, count = append(body, element...), count+1
+			body = append(body, element...)
+			count++
 		}
 	}
 	return append(resp.AppendHeader(nil, resp.Array, count), body...)
@@ -100,16 +107,17 @@ func interleave(replies []resp.Reply, partOfKey []int) resp.Reply {
 		values[i] = slices.Collect(reply.Elements())
 	}
 	merged := resp.AppendHeader(nil, resp.Array, len(partOfKey))
-	for _, part := range partOfKey {
-		merged, values[part] = append(merged, values[part][0]...), values[part][1:]
+	for _, index := range partOfKey {
+		merged = append(merged, values[index][0]...)
+		values[index] = values[index][1:]
 	}
 	return merged
 }
 
-// Lowest merges the replies of several nodes to WAIT or WAITAOF.
-func Lowest(replies []resp.Reply) resp.Reply {
+// lowest merges the replies of several nodes to WAIT or WAITAOF.
+func lowest(replies []resp.Reply) resp.Reply {
 	return combine(replies, func(a, b int64) int64 { return min(a, b) })
 }
 
-// Same gives the first error among the replies, or else the first reply.
-var Same = mergeAll(command.AllSame)
+// same gives the first error among the replies, or else the first reply.
+var same = mergeAll(command.AllSame)

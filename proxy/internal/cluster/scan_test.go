@@ -16,7 +16,7 @@ import (
 const wideCursor = math.MaxUint64
 
 func scanTopology(primaries int) scanner {
-	nodes := scanner{Topology: &topology.Topology{}, scans: &SavedPositions{}}
+	nodes := scanner{Topology: &topology.Topology{}, scans: &savedPositions{}}
 	for i := range primaries {
 		nodes.Primaries = append(nodes.Primaries, &upstream.Node{Address: config.Address{Addr: fmt.Sprintf("node-%d:6379", i)}})
 	}
@@ -28,7 +28,7 @@ func page(cursor string) resp.Reply {
 }
 
 // scanOnce returns what a SCAN sends, and what the client gets if the node answers as given.
-func scanOnce(nodes scanner, cursor uint64, answer resp.Reply) (Part, resp.Reply) {
+func scanOnce(nodes scanner, cursor uint64, answer resp.Reply) (part, resp.Reply) {
 	parts, merge := nodes.scan([][]byte{[]byte("SCAN"), strconv.AppendUint(nil, cursor, 10), []byte("MATCH"), []byte("*")})
 	return parts[0], merge([]resp.Reply{answer})
 }
@@ -77,7 +77,7 @@ func TestACursorThatCannotBeResumedGetsAnError(t *testing.T) {
 	t.Parallel()
 	for name, spoil := range map[string]func(scanner){
 		"another process": func(nodes scanner) {
-			nodes.scans = &SavedPositions{}
+			*nodes.scans = savedPositions{}
 			nodes.issueCursor(scanPosition{index: 2, cursor: wideCursor})
 		},
 		"pushed out by scans that were given up": func(nodes scanner) {

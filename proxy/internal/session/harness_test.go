@@ -15,11 +15,11 @@ import (
 
 // Most of the proxy's tests are in integration/. These need to reach inside.
 
-// rig is a Hub under a real driver.
+// rig is a Frontend under a real driver.
 type rig struct {
-	t      testing.TB
-	driver *netio.Driver
-	hub    *Frontend
+	t        testing.TB
+	driver   *netio.Driver
+	frontend *Frontend
 }
 
 func at(server *redistest.Server) string { return fmt.Sprintf("url: 'redis://%s'", server.Addr) }
@@ -32,9 +32,9 @@ func start(t testing.TB, upstream, more string) *rig {
 		t.Fatal(err)
 	}
 	r := &rig{t: t, driver: netio.New(zap.NewNop())}
-	r.driver.Do(func() { r.hub = NewFrontend(r.driver, cfg, zap.NewNop()) })
+	r.driver.Do(func() { r.frontend = NewFrontend(r.driver, cfg, zap.NewNop()) })
 	t.Cleanup(func() {
-		r.driver.Do(r.hub.Close)
+		r.driver.Do(r.frontend.Close)
 		r.driver.Close()
 	})
 	return r
@@ -51,11 +51,11 @@ func (r *rig) connect(accept wire.Acceptor, peer wire.Peer) (client *redistest.C
 }
 
 func (r *rig) dial() (*redistest.Conn, *Session) {
-	return r.connect(r.hub.Accept, wire.Peer{Trusted: true})
+	return r.connect(r.frontend.Accept, wire.Peer{Trusted: true})
 }
 
 func (r *rig) hits() (hits uint64) {
-	r.driver.Do(func() { hits = r.hub.Status().Hits })
+	r.driver.Do(func() { hits = r.frontend.Status().Hits })
 	return hits
 }
 
@@ -82,4 +82,6 @@ func (r *rig) warm(client *redistest.Conn, reads ...string) {
 }
 
 // keepHot stops Answer from leaving a hit to Receive now and then. It is called in a callback.
-func (r *rig) keepHot(s *Session) { s.lineAt(0).NoteRead(r.driver.Now() + time.Hour) }
+func (r *rig) keepHot(s *Session) {
+	s.login.JoinedConn(s.queue.DefaultNode()).NoteRead(r.driver.Now() + time.Hour)
+}

@@ -1,197 +1,175 @@
 package session
 
 import (
-	"math"
-	"time"
-
-	"github.com/nearside/nearside/internal/advice"
-	"github.com/nearside/nearside/internal/coherence"
 	"github.com/nearside/nearside/internal/command"
-	"github.com/nearside/nearside/internal/config"
 	"github.com/nearside/nearside/internal/resp"
-	"github.com/nearside/nearside/internal/status"
-	"github.com/nearside/nearside/localcache"
-	"github.com/nearside/nearside/upstream"
+	"github.com/nearside/nearside/internal/wire"
+	"github.com/nearside/nearside/proxy/internal/backend"
+	"github.com/nearside/nearside/proxy/internal/login"
+	"github.com/nearside/nearside/proxy/internal/request"
 )
 
-// reader answers a client's reads from the cache. Whether it may is for
-// coherence.Mirror.Hit to say.
-type reader struct {
-	s           *Session
-	read        coherence.Read // the one in hand
-	scratch     []byte
-	scratchKeys [][]byte
-	tap         advice.Tap
-	nextCheck   int // hits until the next self-check
-	hits        uint64
-	quickTrips  uint64
+const (
+	// maxQueuedBytes bounds one client's unanswered requests.
+	maxQueuedBytes = 4 << 20
+	// maxUnparsed is how much is read from a client whose queue is full.
+	maxUnparsed = 256 << 10
+	// maxKeptArgs is the most arguments for which the parser keeps room between requests.
+	maxKeptArgs = 32
+)
+
+// requestReader turns a client's bytes into requests in its queue.
+type requestReader struct {
+	backend *backend.Backend
+	conn    wire.Conn
+	queue   *request.Queue
+
+	inbox  wire.Inbox
+	parser resp.Parser
+	state  readerState
+	// lenient says that Redis is down, so the next request is not held to the limits before AUTH.
+	lenient bool
+	paused  bool // the connection is not being read
+	eof     bool // the client sends no more
 }
 
-// reconfigure draws the number of hits up to and including the next one to be
-// checked, so that each is checked with the probability that is set.
-func (r *reader) reconfigure(cache *config.Cache) {
-	if r.nextCheck = math.MaxInt; cache.SelfCheck > 0 {
-		chance := float64(r.s.hub.env.Host.Random()>>11) / (1 << 53)
-		r.nextCheck = 1 + int(min(math.Log(1-chance)/math.Log1p(-cache.SelfCheck), math.MaxInt32))
+// readerState is why the latest parse has stopped.
+type readerState uint8
+
+const (
+	needsBytes readerState = iota
+	queueFull
+	malformed // a request in the queue stands for bytes that did not parse
+)
+
+func newRequestReader(b *backend.Backend, conn wire.Conn, queue *request.Queue) requestReader {
+	return requestReader{backend: b, conn: conn, queue: queue, inbox: wire.NewInbox(b.Host)}
+}
+
+func (r *requestReader) unparsed() []byte { return r.inbox.Bytes() }
+
+func (r *requestReader) isEmpty() bool { return len(r.inbox.Bytes()) == 0 }
+
+func (r *requestReader) isFull() bool { return r.state == queueFull }
+
+// size returns the memory that the unparsed bytes hold.
+func (r *requestReader) size() int { return r.inbox.Size() }
+
+// add takes bytes that are lent until keep.
+func (r *requestReader) add(p []byte) {
+	if r.isEmpty() {
+		r.queue.Meter.NoteArrival()
+	}
+	r.inbox.Add(p, r.parser.Need())
+}
+
+func (r *requestReader) keep() { r.inbox.Keep() }
+
+// peek parses the request at the start of p, without queueing it, and returns its size. That is
+// 0 for anything but a whole, well-formed array. The reader must be empty. The arguments are
+// stored in args, and lie in p.
+func (r *requestReader) peek(p []byte, args *[][]byte) (cmd request.Command, size int) {
+	if p[0] != resp.Array {
+		return cmd, 0
+	}
+	parser := resp.Parser{MaxSize: r.backend.Config.Limits.MaxRequestSize}
+	parser.Args = *args
+	size, err := parser.Next(p)
+	*args = parser.Args
+	if size == 0 || err != nil || len(parser.Args) == 0 {
+		return cmd, 0
+	}
+	return request.Command{Spec: command.Lookup(parser.Args), Raw: parser.Raw, Args: parser.Args}, size
+}
+
+// parse fills the queue, and with unbounded goes past its limits. Until Redis has accepted the
+// client, its limits for before AUTH apply.
+func (r *requestReader) parse(access login.Access, unbounded bool) {
+	if r.state == malformed {
+		return
+	}
+	defer r.forgetRequest()
+	r.state = needsBytes
+	r.parser.MaxSize = r.backend.Config.Limits.MaxRequestSize
+	for !r.isEmpty() {
+		if !unbounded && r.queueIsFull() {
+			r.state = queueFull
+			return
+		}
+		r.parser.Unauthenticated = access == login.NeedsPassword || (access == login.Unchecked && !r.lenient)
+		size, err := r.parser.Next(r.inbox.Bytes())
+		if err != nil {
+			r.state = malformed
+			r.queue.PushMalformed()
+			return
+		}
+		if size == 0 {
+			return
+		}
+		r.lenient = false
+		r.take(size)
 	}
 }
 
-// plan makes a command the read in hand.
-func (r *reader) plan(line *upstream.SharedConn, spec *command.Spec, args [][]byte) *coherence.Read {
-	s := r.s
-	if line.Cache.Plan(&r.read, spec, args, &s.hub.env.Config.Cache); r.read.Cached() && s.spreader.skipsCache() {
-		r.read.Exclude(status.ReasonPrivate)
-	}
-	return &r.read
+func (r *requestReader) queueIsFull() bool {
+	return r.queue.Len() >= r.backend.Config.Limits.MaxInFlight || r.queue.RequestBytes() >= maxQueuedBytes
 }
 
-// answer answers a request with nothing ahead of it on its line, if that needs no Redis.
-func (r *reader) answer(e *request, v *visit) bool {
-	s, line := r.s, v.seat.line
-	var reply resp.Reply
-	switch {
-	case e.tx != nil:
-		reply = r.snapshot(e, line)
-	case !e.isRead():
-		return false
-	case e.spec.Cache != command.Never:
-		return r.hitAtOnce(e, line)
-	case e.spec == echoSpec && len(e.args) == 2 && s.hub.answersLocally(config.LocalHandshakes):
-		reply = v.pass.User().CachedHandshake(e.handshake(), s.now)
-	case e.spec == pingSpec && s.hub.answersLocally(config.LocalPing) && line.AnswersPing(s.now):
-		if reply = resp.Reply("+PONG\r\n"); len(e.args) == 2 {
-			reply = resp.AppendBulk(nil, e.args[1])
+// take moves the request that has just been parsed from the inbox to the queue.
+func (r *requestReader) take(size int) {
+	capacity := cap(r.inbox.Bytes())
+	taken := r.inbox.Take(size)
+	if len(r.parser.Args) == 0 {
+		return // a blank line, which gets no reply
+	}
+	req := r.queue.Blank()
+	if raw := r.parser.Raw; &raw[0] != &taken[0] {
+		req.Raw = append(req.Raw, raw...) // the parser has rewritten it, as it does an inline command
+	} else {
+		// The arguments lie in the copy as they do in the inbox, which spares parsing it again.
+		req.Raw = r.inbox.Append(req.Raw, raw)
+		for _, arg := range r.parser.Args {
+			offset := capacity - cap(arg)
+			req.Args = append(req.Args, req.Raw[offset:offset+len(arg)])
 		}
 	}
-	if reply != nil && s.hub.inShadow() {
-		e.shadow, reply = shadowHit, nil
-	}
-	if reply != nil {
-		e.answer(reply)
-	}
-	return reply != nil
+	r.queue.Push(req, command.Lookup(r.parser.Args))
 }
 
-var echoSpec, pingSpec = specOf("ECHO"), specOf("PING")
-
-func (r *reader) hitAtOnce(e *request, line *upstream.SharedConn) bool {
-	if r.plan(line, e.spec, e.args).Mode != config.ModeCache {
-		return false
+// forgetRequest drops the parser's view of the latest request, which would pin its buffer.
+func (r *requestReader) forgetRequest() {
+	clear(r.parser.Args)
+	if cap(r.parser.Args) > maxKeptArgs {
+		r.parser.Args = nil
 	}
-	hit := r.hit(e, line, coherence.AtOnce)
-	if hit {
-		r.s.queue.set(e, done)
-	}
-	return hit
+	r.parser.Raw = nil
 }
 
-// hit gives the read in hand the hit test, and if it passes gives its request the reply.
-func (r *reader) hit(e *request, line *upstream.SharedConn, turn coherence.Turn) bool {
-	s := r.s
-	reply, life, ok := line.Cache.Hit(e.reply[:0], &r.read, turn, s.now)
-	if !ok {
-		return false
+// answerMalformed takes the request for bytes that did not parse, when its turn has come. They
+// may only have passed the limits before AUTH, and the client may have been let in since.
+func (r *requestReader) answerMalformed(req *request.Request, access login.Access) request.Outcome {
+	r.state = needsBytes
+	r.parser.Unauthenticated = access == login.NeedsPassword
+	trial := r.parser
+	if _, err := trial.Next(r.inbox.Bytes()); err != nil {
+		r.queue.Close()
+		return req.Refuse("ERR " + err.Error())
 	}
-	if !line.ReadLately(s.now) { // so the first hit after a pause, and a few a second of steady ones
-		line.Cache.SampleHit(&r.read, len(reply), s.now)
-	}
-	line.NoteRead(s.now)
-	e.reply = r.count(&r.read, reply, 0, line, life, e.inRESP3(), s.now)
-	if r.nextCheck <= 0 {
-		r.reconfigure(&s.hub.env.Config.Cache)
-		s.hub.refills.selfCheck(line, &r.read, e.raw)
-	}
-	if r.read.Ageing(life, s.now) {
-		s.hub.refills.renew(line, r.read.Keys[0])
-	}
-	return true
+	r.lenient = access == login.Unchecked
+	return req.Answer(nil)
 }
 
-// count takes note of a hit, whose reply is out[start:], and converts that for the
-// client. It changes nothing that sessions share, but under locks of their own.
-func (r *reader) count(read *coherence.Read, out []byte, start int, line *upstream.SharedConn, life localcache.Life, resp3 bool, now time.Duration) []byte {
-	for _, key := range read.Keys {
-		if line.NoteHit(key); r.tap.Wants(key.Hash) {
-			r.tap.Read(advice.Read{Key: key.Name, Hash: key.Hash, Hit: true, Size: (len(out) - start) / len(read.Keys), Expiry: life.Expiry, Now: now})
-		}
+// throttle stops reading from a client that is far ahead of Redis. One that waits for
+// itself, or is blocked, has to be read: it may send a whole pipeline before it reads, or leave.
+func (r *requestReader) throttle(blocked bool) {
+	unparsed := len(r.inbox.Bytes())
+	ahead := r.state != needsBytes && unparsed > maxUnparsed
+	pause := ahead && !blocked && r.conn.Backlog() < maxBacklog/2
+	if pause != r.paused {
+		r.paused = pause
+		r.conn.SetReading(!pause)
 	}
-	r.hits++
-	r.nextCheck--
-	return r.convert(read, out, start, resp3)
-}
-
-func (r *reader) convert(read *coherence.Read, out []byte, start int, resp3 bool) []byte {
-	if resp3 || resp.SameInRESP2(out[start:]) {
-		return out
+	if ahead && !pause && int64(unparsed) > r.backend.Config.Limits.MaxRequestSize+maxUnparsed {
+		r.queue.Abort("over limits.max-request-size behind a blocking command, or without reading its replies")
 	}
-	r.scratch = append(r.scratch[:0], out[start:]...)
-	if out = resp.AppendRESP2(out[:start], r.scratch, read.Spec.Shape(read.Args)); cap(r.scratch) > maxSpareBytes {
-		r.scratch = nil
-	}
-	return out
-}
-
-// snapshot answers a transaction of reads if all of them hit, and otherwise returns nil.
-// No invalidation is applied meanwhile, so it is one snapshot.
-func (r *reader) snapshot(e *request, line *upstream.SharedConn) (reply resp.Reply) {
-	s, tx, m := r.s, e.tx, line.Cache
-	if !tx.cacheable || !s.hub.answersLocally(config.LocalTransactions) {
-		return nil
-	}
-	mode := s.hub.env.Config.Cache.Mode
-	for _, c := range tx.commands {
-		if read := r.plan(line, c.spec, c.args); read.Mode != mode || !m.WouldHit(read, coherence.InTurn, s.now) {
-			return nil
-		}
-	}
-	if mode == config.ModeShadow {
-		s.hub.counts.ShadowHits += uint64(len(tx.commands))
-		return resp.Reply(resp.OK) // which is not used
-	}
-	line.NoteRead(s.now)
-	reply, before := resp.AppendHeader(tx.acknowledgements(), resp.Array, len(tx.commands)), r.hits
-	for _, c := range tx.commands {
-		out, life, ok := m.Hit(reply, r.plan(line, c.spec, c.args), coherence.AtOnce, s.now)
-		if !ok || len(out) > maxReplies {
-			r.hits = before
-			return nil
-		}
-		reply = r.count(&r.read, out, len(reply), line, life, s.who.login.RESP3, s.now)
-	}
-	return reply
-}
-
-// standIn is stale-if-error: it answers a read while its node cannot be reached. It also
-// keeps track of the writes, whose keys are not served so.
-func (r *reader) standIn(e *request, node *upstream.Node) bool {
-	s := r.s
-	if s.who.locked {
-		return false // Redis would refuse its writes too
-	}
-	if !e.isRead() {
-		effects := e.effectsOn(true)
-		node.Coherence.NoteAttempt(&effects, s.now)
-		return false
-	}
-	if !node.ServesStale(s.now) || !s.queue.settled() {
-		return false
-	}
-	line := node.SharedConnFor(&s.who.login)
-	a, _ := node.CachedLogin(s.who.login.Credentials, s.now)
-	// safeguard: stale-login
-	if line == nil || (a == nil && !s.who.visit(node).pass.Valid()) {
-		return false
-	}
-	read := r.plan(line, e.spec, e.args)
-	if read.Mode != config.ModeCache || line.Cache.WouldHit(read, coherence.AtOnce, s.now) {
-		return false
-	}
-	reply, _, ok := line.Cache.Hit(e.reply[:0], read, coherence.Disconnected, s.now)
-	if ok {
-		line.ServedStale()
-		s.hub.counts.StaleHits++
-		e.reply = r.convert(read, reply, 0, e.inRESP3())
-		s.queue.set(e, done)
-	}
-	return ok
 }

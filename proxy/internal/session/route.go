@@ -1,245 +1,321 @@
 package session
 
 import (
-	"errors"
-	"time"
-
 	"go.uber.org/zap"
 
 	"github.com/nearside/nearside/internal/command"
 	"github.com/nearside/nearside/internal/resp"
+	"github.com/nearside/nearside/proxy/internal/login"
+	"github.com/nearside/nearside/proxy/internal/request"
+	"github.com/nearside/nearside/proxy/internal/shared"
 	"github.com/nearside/nearside/upstream"
 )
 
-// maxPops bounds one client's writes on the lines whose replies may be large.
-const maxPops = 64
+// This file is a request's path, from the queue to a connection. Each step returns an outcome, and
+// the first that stops the request ends the path. The last step of each path always does.
 
-// route makes the choice for the next request: the proxy answers it, it goes on the
-// line, or it goes on a private connection. Or it has to wait, and is routed again.
-func (s *Session) route(e *request) wait {
-	if reason, taken := s.sentinel.take(e); taken {
-		return reason
+// dispatch routes the requests that are due, in order, until one has to wait.
+func (s *Session) dispatch() {
+	if s.waiter.isPending() {
+		return
 	}
-	if e.spec.Route == command.Local {
-		return s.routeLocal(e)
+	s.waiter.clear()
+	for s.isOpen() {
+		req := s.queue.NextUnsent()
+		if req == nil {
+			return
+		}
+		outcome := s.route(req)
+		if !outcome.Waits() {
+			continue
+		}
+		err := s.failureOf(req, outcome)
+		if err == nil {
+			s.waiter.begin(&s.queue, req, outcome)
+			return
+		}
+		s.fail(req, outcome.Reason, err)
 	}
-	t := s.hub.router.Topology()
+}
+
+// route sends a request, answers it, or says what it waits for.
+func (s *Session) route(req *request.Request) request.Outcome {
+	s.followTopology()
+	m := s.mode()
+	req.Context = s.context()
+
+	path := toNode // for a request that has been placed, and goes on from there
+	if req.Placement == request.Unplaced {
+		m.pinned = s.dedicated.Pinned(req) != nil
+		path = classify(&req.Command, &m)
+	}
+	if path.needsRedis() {
+		if outcome := s.prepare(req); outcome.Stops() {
+			return outcome
+		}
+	}
+
+	outcome := request.Proceed()
+	switch path {
+	case toSentinel:
+		return s.answerAsSentinel(req)
+	case toLocal:
+		return s.answerLocally(req)
+	case toPinned:
+		return s.sendPinned(req)
+	case toLogin:
+		outcome = s.handshake(req)
+	case toTransaction:
+		outcome = s.transaction.Take(req)
+	case toCluster, toNode:
+	}
+	if !outcome.Stops() && m.inCluster && req.Placement == request.Unplaced {
+		outcome = s.cluster.Place(req)
+	}
+	if outcome.Stops() {
+		return outcome
+	}
+	return s.sendToNode(req, &m)
+}
+
+// followTopology moves the client to the router's latest topology, if it has nothing in flight.
+func (s *Session) followTopology() {
+	latest := s.backend.Router.Topology()
+	if latest != nil && latest != s.queue.Topology && s.queue.Settled() {
+		s.queue.Topology = latest
+	}
+}
+
+// mode returns the client's mode, but for what depends on the command.
+func (s *Session) mode() mode {
+	return mode{
+		inCluster:     s.queue.Topology != nil && s.queue.Topology.IsCluster(),
+		needsPassword: s.login.NeedsPassword(),
+		sentinel:      s.sentinel.Mode(),
+		settled:       s.queue.Settled(),
+		queueing:      s.transaction.IsOpen(),
+		watchFailed:   s.transaction.WatchFailed(),
+		inMulti:       s.inTransaction(),
+		modal:         s.dedicated.Modal() != nil,
+		usesWait:      s.dedicated.Writes.UsesWait,
+		hasSettings:   s.cluster.NeedsDedicated(),
+	}
+}
+
+func (s *Session) context() request.Context {
+	watching := s.dedicated.Watching() != nil
+	return request.Context{
+		InTransaction: watching || s.inTransaction(),
+		HoldsState:    s.dedicated.HoldsState(),
+		SkipsCache:    watching || s.cluster.HasSettings(),
+	}
+}
+
+// prepare is what every request for Redis needs: a topology, and a client that has been let in.
+func (s *Session) prepare(req *request.Request) request.Outcome {
+	router := s.backend.Router
+	latest := router.Topology()
 	switch {
-	case t == nil:
-		return s.waiter.await(e, forTopology, nil, s.hub.router.Await)
-	case t != s.topology && !s.queue.settled():
-		return forEarlier // which were routed by another
-	case s.out.gone && e.isRead() && e.gather == nil:
-		e.answer(nil)
-		return notWaiting
-	case e.retry.pause > 0:
-		return s.pause(e, e.retry.pause)
+	case latest == nil:
+		return request.Await(request.ForTopology, nil, router.Await)
+	case latest != s.queue.Topology:
+		return request.WaitFor(request.ForEarlier) // which were routed by another
+	case s.writer.gone && req.IsRead() && req.Gather == nil:
+		return req.Answer(nil) // nobody would get its reply
+	case req.Retry.Pause > 0:
+		pause := req.Retry.Pause
+		req.Retry.Pause = 0
+		return request.Pause(s.backend.Host, pause)
+	case s.login.Access() == login.Unchecked:
+		return s.checkAccess(req)
 	}
-	if s.topology = t; s.phase == greeting {
-		if reason, over := s.who.greet(e); !over || s.phase == serving {
-			return reason // in the second case it is routed again, as what the client has turned out to be
-		}
-	}
-	if !e.placed {
-		if reason, taken := s.tx.take(e); taken {
-			return reason
-		}
-		if p := s.privates.insisting(e); p != nil {
-			if t.IsCluster() && !s.queue.settled() {
-				return forEarlier // which may end that state, and then the request belongs elsewhere
-			}
-			return p.send(e)
-		}
-		if e.isHandshake() {
-			if reason, taken := s.who.shakeHands(e); taken {
-				return reason
-			}
-		}
-		if t.IsCluster() {
-			return s.spreader.spread(e)
-		}
-	}
-	return s.toNode(e, t.NodeAt(e.place))
+	return request.Proceed()
 }
 
-func (s *Session) pause(e *request, d time.Duration) wait {
-	e.retry.pause = 0
-	return s.waiter.await(e, forPause, nil, func(done func(error)) { s.hub.env.Host.After(d, func() { done(nil) }) })
+// checkAccess goes ahead of a client's first request, and of its first after RESET.
+func (s *Session) checkAccess(req *request.Request) request.Outcome {
+	if s.login.NeedsLending() {
+		if !s.queue.Settled() {
+			return request.WaitFor(request.ForEarlier)
+		}
+		s.login.Lend()
+		if !s.dedicated.IsEmpty() {
+			s.dedicated.CloseAll() // RESET has logged them out
+			return request.NewMode()
+		}
+	}
+	return s.login.CheckAccess(req)
 }
 
-func (s *Session) routeLocal(e *request) wait {
-	if e.spec.Role == command.Attack {
-		s.hub.env.Log.Warn("a client sent HTTP and was closed", zap.Stringer("client", s.conn.RemoteAddr()))
-		s.lose("it speaks HTTP")
-		return notWaiting
-	}
-	if !s.queue.settled() || s.queue.head != e {
-		return forEarlier
-	}
-	reason, refusal := s.who.check(e)
-	// In some states only Redis knows the right answer, or whether there is one.
-	switch p := s.privates.deciding(); {
-	case reason != notWaiting || e.state != unsent:
-		return reason
-	case e.malformed:
-		if err := s.in.retry(); err != nil {
-			e.refuse("ERR " + err.Error())
-			s.close()
-		} else {
-			s.in.lenient = s.phase == greeting
-			e.answer(nil)
+// sendToNode takes a request to its node, by the cache or the shared connection if it can.
+func (s *Session) sendToNode(req *request.Request, m *mode) request.Outcome {
+	node := s.queue.Topology.NodeAt(req.Target)
+	s.dedicated.Writes.NoteNode(node)
+	if s.backend.AnyStale {
+		if outcome := s.shared.TryStale(req, node); outcome.Stops() {
+			return outcome
 		}
-	case p != nil:
-		return p.send(e)
-	case e.spec.Role == command.Quit:
-		e.answer([]byte(resp.OK))
-		s.close()
-	case s.tx.open != nil:
-		s.tx.open.refuse(e, "ERR nearside: NEARSIDE is not allowed inside a transaction")
-	case refusal != nil:
-		e.answer(refusal)
-	default:
-		return s.administer(e)
 	}
-	return notWaiting
+	if m.needsPassword {
+		return s.dedicated.Send(req, node) // for Redis's own NOAUTH
+	}
+	if outcome := s.transaction.CheckWatch(req, node); outcome.Stops() {
+		return outcome
+	}
+	grant, outcome := s.login.Authorize(node)
+	if outcome.Stops() {
+		return outcome
+	}
+
+	s.transaction.Join(req)
+	if mayShare(req, m) {
+		if outcome := s.sendShared(req, node, grant, m); outcome.Stops() {
+			return outcome
+		}
+	}
+	return s.noteStored(req, s.dedicated.Send(req, node))
 }
 
-// toNode takes a request to its node, by the line if it can.
-func (s *Session) toNode(e *request, node *upstream.Node) wait {
-	if s.hub.stale && s.reader.standIn(e, node) {
-		return notWaiting
+// sendShared answers a request from the cache, or sends it on the shared connection. It lets one
+// proceed that had better go on a dedicated connection after all.
+func (s *Session) sendShared(
+	req *request.Request, node *upstream.Node, grant *upstream.AuthGrant, m *mode,
+) request.Outcome {
+	conn, outcome := s.shared.Join(req, node, grant)
+	if conn == nil {
+		return outcome
 	}
-	if s.who.locked {
-		return s.privates.send(e, node)
+	outcome = s.shared.TryCache(req, conn)
+	if outcome.Stops() {
+		return outcome
 	}
-	if e.spec.Role == command.Watch && s.tx.strays(e, node) {
-		return notWaiting
+	if m.settled && (conn.StuckInScript(s.backend.Now) || s.pipelineNeedsDedicated(req, conn, m)) {
+		return request.Proceed()
 	}
-	v, reason := s.who.admit(e, node)
-	if v == nil {
-		return reason
+
+	outcome = s.shared.Send(req, conn)
+	if outcome.IsSent() && !req.IsRead() {
+		s.dedicated.Writes.NoteShared(node)
 	}
-	if s.tx.gatherWhole(e); e.forLine && !e.retry.avoidLine && (!e.retry.asking || !e.isScript()) && !e.alone && e.prefix == nil && e.batch > v.noLine &&
-		(!s.privates.waits || e.isRead()) && !s.spreader.needsPrivate() {
-		if reason, taken := s.byLine(e, v); taken {
-			return reason
-		}
-	}
-	return s.privates.send(e, node)
+	return outcome
 }
 
-// byLine answers a request from the cache or puts it on the line, unless it had better go privately.
-func (s *Session) byLine(e *request, v *visit) (reason wait, taken bool) {
-	q := &s.queue
-	if !q.mayFollow(e, v.node, false) {
-		return forEarlier, true
-	}
-	line := v.pass.SharedConn(s.who.login.DB)
-	if line == nil {
-		return s.openLine(e, v), true
-	}
-	if reason, ok := s.carries(e, v, line); !ok {
-		return reason, reason != notWaiting || e.state != unsent
-	}
-	v.seat.line = line
-	// safeguard: in-turn
-	if v.seat.head == nil && !e.retry.asking && !v.seat.followsDecision() {
-		if reason := s.out.room(e, 0, maxBacklog); reason != notWaiting && q.onLines == 0 && !e.isSmall {
-			return reason, true
-		}
-		if s.reader.answer(e, v) {
-			return notWaiting, true
-		}
-	}
-	if q.settled() && (line.StuckInScript(s.now) || s.leadsToPrivate(e)) {
-		return notWaiting, false
-	}
-	size := s.hub.sizes.expect(e)
-	if size > smallReply {
-		if !s.hub.sizes.suitsLine(e, size, &s.hub.env.Config.Cache) {
-			return notWaiting, false
-		}
-		if reason := s.out.room(e, size, maxReplies); reason != notWaiting {
-			return reason, true
-		}
-	}
-	switch crowded := size > modestReply && line.Expected()+size > upstream.SharedBudget && line.Expected() > largeReply; {
-	case e.pops() && q.pops >= maxPops, crowded && q.onLines > 0:
-		return forRoom, true
-	case crowded && size > largeReply:
-		return notWaiting, false
-	case crowded:
-		return s.pause(e, 200*time.Microsecond), true
-	}
-	if s.who.needConfirmation() {
-		// safeguard: provisional-write
-		if !e.isRead() || e.isScript() {
-			return s.who.awaitConfirmation(e, v.node), true
-		}
-		e.provisional = true
-		s.who.confirmBeside(v.node)
-	}
-	e.expected, q.lastNode, q.lastSent = size, v.node, e.gather
-	if e.isRead() {
-		v.seat.read(e)
-	} else {
-		v.noteWrite(nil)
-		v.seat.write(e)
-	}
-	return notWaiting, true
-}
-
-// openLine waits for the client's line. If no more connections can be opened, its
-// requests go on those that exist.
-func (s *Session) openLine(e *request, v *visit) wait {
-	return s.waiter.await(e, forLine, v.node, func(done func(error)) {
-		v.pass.User().OpenShared(s.who.login, func(err error) {
-			if errors.Is(err, upstream.ErrNoConnection) {
-				v.noLine, err = s.in.batch, nil
-			}
-			done(err)
-		})
-	})
-}
-
-// carries reports whether the line gives a request the reply that Redis would.
-func (s *Session) carries(e *request, v *visit, line *upstream.SharedConn) (reason wait, ok bool) {
-	a, resp3 := v.pass.User(), s.who.login.RESP3
-	if may, _ := a.Transacts(); (resp3 && !line.RESP3()) || (e.tx != nil && !may) {
-		return notWaiting, false
-	}
-	if !resp3 && !e.isRead() && line.RESP3() && line.MixedNulls() && (e.spec.Shape(e.args) == resp.NullArray || (e.tx != nil && e.tx.nullArrays)) {
-		return notWaiting, false
-	}
-	if !e.isScript() {
-		return notWaiting, true
-	}
-	carries, known := a.Scripts()
-	if known || e.probed {
-		return notWaiting, carries
-	}
-	e.probed = true
-	return s.waiter.await(e, forProbe, v.node, func(done func(error)) { a.ProbeScripts(e.isRead(), func() { done(nil) }) }), false
-}
-
-// leadsToPrivate reports whether the requests that came with this one would have to
-// change connections, which costs a round trip. Then they all go privately, in one.
-func (s *Session) leadsToPrivate(first *request) bool {
-	if first.next == nil || s.topology.IsCluster() {
+// pipelineNeedsDedicated reports whether the requests that came with this one would have to
+// change connections, which costs a round trip. Then they all go on the dedicated one, in one trip.
+func (s *Session) pipelineNeedsDedicated(first *request.Request, conn *upstream.SharedConn, m *mode) bool {
+	if first.Next() == nil || m.inCluster {
 		return false
 	}
-	pops, v := 0, s.who.visit(s.topology.Primaries[0])
-	scripts, known := v.pass.User().Scripts()
-	for e := first; e != nil; e = e.next {
-		if e.state != unsent || e.spec.Route == command.Local {
+	scriptsSafe, scriptsKnown := conn.User().Scripts()
+	largeWrites := 0
+	for req := first; req != nil; req = req.Next() {
+		if req.State() != request.Unsent || req.Spec.Route == command.Local {
 			break
 		}
-		if s.tx.gatherWhole(e); e.pops() {
-			pops++
+		s.transaction.Join(req)
+		if req.IsLargeWrite() {
+			largeWrites++
 		}
-		if !e.forLine || pops > maxPops || (known && !scripts && e.isScript()) || (s.privates.waits && !e.isRead()) {
+		unsafeScript := scriptsKnown && !scriptsSafe && req.IsScript()
+		if !mayShare(req, m) || unsafeScript || largeWrites > shared.MaxLargeWrites {
 			return true
 		}
 	}
 	return false
+}
+
+// sendPinned sends a request on the dedicated connection that has the client's state.
+func (s *Session) sendPinned(req *request.Request) request.Outcome {
+	if s.queue.Topology.IsCluster() && !s.queue.Settled() {
+		return request.WaitFor(request.ForEarlier) // which may end that state, and then it belongs elsewhere
+	}
+	return s.noteStored(req, s.dedicated.Pinned(req).Send(req))
+}
+
+// noteStored lets the shared connections learn of a large value that is stored past them.
+func (s *Session) noteStored(req *request.Request, outcome request.Outcome) request.Outcome {
+	if outcome.IsSent() {
+		s.frontend.shared.Sizes.NoteStored(req)
+	}
+	return outcome
+}
+
+// handshake takes a handshake, or lets it proceed to a connection that has to see it.
+func (s *Session) handshake(req *request.Request) request.Outcome {
+	if s.login.MustWait(req) {
+		return request.WaitFor(request.ForEarlier)
+	}
+	if s.login.NeedsPassword() && !req.LogsIn() {
+		return request.Proceed() // for Redis's own NOAUTH
+	}
+	s.dedicated.ReleaseIdle()
+	if !s.dedicated.IsEmpty() {
+		return request.Proceed() // the client has to keep those, so they must follow its login
+	}
+	return s.login.Handshake(req, s.takeRefusedLogin)
+}
+
+// takeRefusedLogin is a login.Fallback.
+func (s *Session) takeRefusedLogin(req *request.Request, refusal resp.Reply) bool {
+	return !s.inTransaction() && s.sentinel.TakeRefusedLogin(req, refusal)
+}
+
+func (s *Session) answerAsSentinel(req *request.Request) request.Outcome {
+	if !s.queue.Settled() {
+		return request.WaitFor(request.ForEarlier)
+	}
+	s.dedicated.ReleaseIdle()
+	return s.sentinel.Answer(req)
+}
+
+// answerLocally answers NEARSIDE, QUIT, HTTP, and bytes that did not parse.
+func (s *Session) answerLocally(req *request.Request) request.Outcome {
+	if req.Spec.Role == command.Attack {
+		s.backend.Log.Warn("a client sent HTTP and was closed", zap.Stringer("client", s.conn.RemoteAddr()))
+		return req.Lose("it speaks HTTP")
+	}
+	if !s.queue.Settled() || s.queue.Head() != req {
+		return request.WaitFor(request.ForEarlier)
+	}
+	allowed, outcome := s.authorizeLocal(req)
+	modal := s.dedicated.Modal()
+	switch {
+	case outcome.Stops():
+		return outcome
+	case req.Origin == request.Malformed:
+		return s.reader.answerMalformed(req, s.login.Access())
+	case modal != nil:
+		return modal.Send(req) // only Redis knows the right answer, or whether there is one
+	case req.Spec.Role == command.Quit:
+		s.queue.Close()
+		return req.Answer([]byte(resp.OK))
+	case s.transaction.IsOpen():
+		return s.transaction.Refuse(req, "ERR nearside: NEARSIDE is not allowed inside a transaction")
+	case !allowed:
+		return req.Refuse(login.NoAuth)
+	}
+	return s.commands.Run(req)
+}
+
+// authorizeLocal finds out whether Redis would serve the client, unless its outcome stops the request.
+func (s *Session) authorizeLocal(req *request.Request) (allowed bool, outcome request.Outcome) {
+	var failure error
+	if s.backend.Router.Topology() != nil {
+		failure = s.waiter.failureAt(s.queue.DefaultNode(), req)
+	}
+	switch s.login.LocalAccess(!s.dedicated.IsEmpty(), failure) {
+	case login.Deny:
+		return false, request.Proceed()
+	case login.DenyAndClose:
+		s.queue.Close()
+		return false, request.Proceed()
+	case login.CheckFirst:
+		return true, s.checkAccess(req)
+	case login.AskFirst:
+		if req.Spec.Role == command.Nearside && req.Origin != request.Malformed {
+			_, outcome = s.login.Authorize(s.queue.DefaultNode())
+		}
+	case login.Allow:
+	}
+	return true, outcome
 }

@@ -1,269 +1,342 @@
+// Package session serves clients. A Session is one of them: it parses requests into a queue,
+// classifies and routes each in turn, and sends the replies out in order. A Frontend is all the
+// sessions of one backend.
+//
+//	bytes ─▶ reader.go ─▶ request.Queue ─▶ classify.go ─▶ route.go ─▶ the part that takes the request
+//	                            ▲                                                  │
+//	bytes ◀─ writer.go ◀────────┴──────────── its reply, now or later ◀────────────┘
+//
+// The parts are packages of their own: shared, dedicated, login, transaction, cluster and local.
+// None knows of the session. Each takes a request and returns a request.Outcome, and when Redis
+// answers, it completes the request and wakes the queue.
+//
+// A session never blocks, and touches no socket. It guarantees that a client's requests are
+// routed in their order, and that a panic or a limit closes that one client alone.
 package session
 
 import (
 	"errors"
 	"io"
-	"slices"
 	"time"
 
 	"go.uber.org/zap"
 
 	"github.com/nearside/nearside/internal/status"
 	"github.com/nearside/nearside/internal/wire"
-	"github.com/nearside/nearside/upstream/topology"
+	"github.com/nearside/nearside/proxy/internal/backend"
+	"github.com/nearside/nearside/proxy/internal/cluster"
+	"github.com/nearside/nearside/proxy/internal/dedicated"
+	"github.com/nearside/nearside/proxy/internal/local"
+	"github.com/nearside/nearside/proxy/internal/login"
+	"github.com/nearside/nearside/proxy/internal/migrate"
+	"github.com/nearside/nearside/proxy/internal/request"
+	"github.com/nearside/nearside/proxy/internal/shared"
+	"github.com/nearside/nearside/proxy/internal/transaction"
 )
-
-// phase is where a session is in its life.
-//
-//	greeting ⇄ serving → closing → ended        (any phase may skip ahead)
-type phase uint8
-
-const (
-	greeting phase = iota // Redis has not yet said whether the client needs a password
-	serving
-	closing // it sends nothing more to Redis, and ends behind the replies that are due
-	ended
-)
-
-// maxTries is more than the steps that route one request again without a wait.
-const maxTries = 16
 
 // stalledAfter is how long Redis may be silent before a client that has left can lose its place.
 const stalledAfter = 500 * time.Millisecond
 
-// Session is one client.
+// Session is one client. It implements wire.Quick.
 type Session struct {
-	hub     *Frontend
-	conn    wire.Conn
-	id      int64
-	since   time.Duration
-	trusted bool // protected mode lets it in without a password
+	frontend *Frontend
+	backend  *backend.Backend
+	conn     migrate.Gate
+	since    time.Duration // when it connected
 
-	phase    phase
-	cause    string        // why it is closing against its will
-	now      time.Duration // of the event in hand
-	topology *topology.Topology
+	reader requestReader
+	queue  request.Queue
+	waiter waiter
+	writer replyWriter
 
-	in       intake
-	queue    queue
-	waiter   waiter
-	out      outlet
-	who      identity
-	reader   reader
-	privates privates
-	tx       transactor
-	spreader spreader
-	sentinel sentinel
-	meter    meter
+	login       login.Client
+	shared      shared.Client
+	dedicated   dedicated.Set
+	transaction transaction.Client
+	cluster     cluster.Client
+	commands    local.Commands
+	sentinel    local.Sentinel
+	reviewer    reviewer
 
-	// For the roster.
-	index, reckoned int
-	tended          bool
-
-	woken  bool
-	resume func() // kept, so that waking allocates nothing
+	entry   registryEntry
+	woken   bool   // a call of advance is due
+	onWoken func() // makes that call; it is kept, so that waking allocates nothing
 }
 
-func newSession(h *Frontend, conn wire.Conn, peer wire.Peer, id int64) *Session {
-	s := &Session{hub: h, conn: conn, id: id, since: h.env.Host.Now(), trusted: peer.Trusted}
-	s.in.s, s.waiter.s, s.out.s, s.who.s, s.reader.s, s.privates.s, s.tx.s, s.spreader.s, s.meter.s = s, s, s, s, s, s, s, s, s
-	s.sentinel.s, s.reader.tap = s, h.advisor.NewTap()
-	s.who.status.since = s.since
-	s.reader.reconfigure(&h.env.Config.Cache)
-	s.resume = func() {
+func newSession(f *Frontend, conn wire.Conn, id int64, trusted bool) *Session {
+	b := f.backend
+	s := &Session{frontend: f, backend: b, conn: migrate.NewGate(conn, b.Host), since: b.ReadClock()}
+	s.onWoken = func() {
 		s.woken = false
 		s.advance()
 	}
+	s.queue = request.NewQueue(&f.requests, request.NewMeter(b), s.wake)
+	s.login = login.New(b, &s.queue, id, trusted)
+	s.reader = newRequestReader(b, &s.conn, &s.queue)
+	s.writer = replyWriter{backend: b, conn: &s.conn, queue: &s.queue, login: &s.login, pending: &f.pendingReplies}
+
+	s.commands = local.Commands{Proxy: f, Backend: b, Queue: &s.queue, Login: &s.login}
+	s.sentinel = local.NewSentinel(b, &s.conn, &s.queue, &s.login)
+	s.reviewer = reviewer{sizes: f.shared.Sizes, writes: &s.dedicated.Writes, cluster: &s.cluster}
+	s.shared = shared.NewClient(f.shared, &s.queue, &s.login, &s.writer, &s.reviewer)
+	s.dedicated = dedicated.NewSet(b, f.order, &s.queue, &s.login, &s.reviewer, &s.commands)
+	s.cluster = cluster.NewClient(&f.cluster, b, &s.conn, &s.queue, &s.login, &s.dedicated)
+	s.transaction = transaction.NewClient(b, &s.queue, &s.login, &s.shared, &s.dedicated, &s.cluster)
 	return s
 }
 
 // Receive implements wire.Handler.
 func (s *Session) Receive(p []byte) {
-	if s.phase < closing {
-		s.in.add(p)
-		defer s.in.box.Keep()
-		s.advance()
+	if !s.isOpen() {
+		return
 	}
+	s.reader.add(p)
+	defer s.reader.keep()
+	s.advance()
 }
 
 // Drained implements wire.Handler.
 func (s *Session) Drained() { s.advance() }
 
-// Ended implements wire.Handler. What the client has sent is still carried out.
+// Ended implements wire.Handler. What the client has sent is still carried out, as on Redis.
 func (s *Session) Ended(err error) {
-	if s.phase == ended {
+	if s.hasEnded() {
 		return
 	}
-	if !s.in.eof {
-		s.in.eof = true
-		s.hub.roster.leaving++
+	if !s.reader.eof {
+		s.reader.eof = true
+		s.dedicated.NoteClientLeft()
+		s.frontend.clients.leaving++
 	}
 	if errors.Is(err, wire.ErrPanic) {
 		s.abort("panic")
 		return
 	}
-	s.out.gone = s.out.gone || !errors.Is(err, io.EOF)
-	if s.advance(); s.phase != ended {
-		s.hub.roster.watch(s)
+	if !errors.Is(err, io.EOF) {
+		s.writer.gone = true
 	}
+	s.advance()
 }
+
+func (s *Session) isOpen() bool { return s.queue.Status() == request.Open }
+
+func (s *Session) hasEnded() bool { return s.queue.Status() == request.Ended }
 
 // wake has the session advance soon, once for all that happens to it until then.
 func (s *Session) wake() {
-	if !s.woken && s.phase != ended {
+	if !s.woken && !s.hasEnded() {
 		s.woken = true
-		s.hub.env.Host.Soon(s.resume)
+		s.backend.Host.Soon(s.onWoken)
 	}
 }
 
 // advance does all that the session can do without waiting.
 func (s *Session) advance() {
-	if s.phase == ended {
+	if s.hasEnded() {
 		return
 	}
-	defer s.survive()
-	s.now = s.hub.env.Host.Now()
-	for s.out.release(); s.phase < closing; {
-		s.in.parse()
-		if s.dispatch(); !s.out.release() {
-			break
+	defer s.survivePanic()
+	s.backend.ReadClock()
+	s.followRedis()
+
+	s.writer.release()
+	for s.isOpen() {
+		s.reader.parse(s.login.Access(), s.mustParseAll())
+		s.dispatch()
+		released := s.writer.release()
+		if !released {
+			break // no reply has left the queue, so there is no new room to parse into
 		}
 	}
-	s.reader.read.Args = nil // or it would keep whatever its request is next used for
-	if s.out.flush(); s.phase != ended {
-		s.privates.settle()
-		s.finishIfDue()
+	s.shared.Hits.Forget()
+	s.writer.flush()
+	if s.queue.Head() == nil && s.reader.isEmpty() {
+		s.queue.Meter.Finish()
 	}
-	if s.phase != ended {
-		s.in.throttle()
-		s.hub.roster.reckon(s)
+
+	s.flushDedicated()
+	s.reader.throttle(s.dedicated.Blocked())
+	if s.isFinished() {
+		s.end()
+		return
+	}
+	s.frontend.clients.update(s)
+}
+
+// followRedis passes on, from one part to the others, what Redis has done since the last advance.
+func (s *Session) followRedis() {
+	wasReset := s.login.TakeReset()
+	if wasReset {
+		s.transaction.Reset()
+		s.cluster.Reset()
+		s.dedicated.Writes.UsesWait = false
+	}
+	lostWatch := s.dedicated.TakeLostWatch()
+	if lostWatch {
+		s.transaction.FailWatch()
 	}
 }
 
-// dispatch routes the requests that are due, in order, until one has to wait.
-func (s *Session) dispatch() {
-	if !s.waiter.free() {
+// mustParseAll reports whether the queue's limits are set aside. The rest of what a client has
+// sent must be on its pop's connection before that is half-closed.
+func (s *Session) mustParseAll() bool { return s.reader.eof && s.dedicated.Popping() }
+
+// flushDedicated ends a run of sends on the dedicated connections, and gives back those that are done.
+func (s *Session) flushDedicated() {
+	if s.dedicated.IsEmpty() {
 		return
 	}
-	for last, tries := (*request)(nil), 0; s.phase < closing && s.waiter.reason == notWaiting; tries++ {
-		e, reason := s.queue.nextUnsent()
-		if s.waiter.reason = reason; e == nil {
-			return
-		}
-		if e != last {
-			last, tries = e, 0
-		} else if tries > maxTries {
-			panic("a request is neither sent nor waiting") // which closes this client, and spares the others
-		}
-		s.waiter.reason = s.route(e)
+	paused := s.dedicated.Flush(s.writer.isBehind())
+	if paused {
+		s.conn.AwaitDrain()
+	}
+	if s.waiter.reason != request.ForDedicated { // or the one that has just come would go back unused
+		s.dedicated.ReleaseUnneeded()
+	}
+	if s.isOpen() && s.isLeaving() {
+		s.halfCloseDedicated()
 	}
 }
 
-// survive must be deferred. A panic closes this client alone.
-func (s *Session) survive() {
+// halfCloseDedicated ends the commands that would keep a client that is leaving for ever.
+func (s *Session) halfCloseDedicated() {
+	if s.reader.isFull() && s.mustParseAll() {
+		s.wake() // to send the rest first
+		return
+	}
+	s.dedicated.HalfClose(s.queue.HasUnsent() || !s.reader.isEmpty())
+}
+
+// survivePanic must be deferred. A panic closes this client alone.
+func (s *Session) survivePanic() {
 	if recover() != nil {
 		// The panic's value stays out of the log, because it may hold the client's data.
-		s.hub.env.Log.Error("panic while serving a client, which was closed", zap.Stack("stack"))
-		s.hub.out = s.hub.out[:0]
+		s.backend.Log.Error("panic while serving a client, which was closed", zap.Stack("stack"))
+		s.writer.discard()
 		s.abort("panic")
 	}
 }
 
-// leaving reports whether the client sends no more, or the proxy takes no more from it.
-func (s *Session) leaving() bool {
-	return s.in.eof || (s.hub.draining && s.in.empty() && !s.inTransaction())
+// isLeaving reports whether the client sends no more, or the proxy takes no more from it.
+func (s *Session) isLeaving() bool {
+	return s.reader.eof || (s.frontend.draining && s.reader.isEmpty() && !s.inTransaction())
 }
 
-func (s *Session) inTransaction() bool { return s.tx.open != nil || s.privates.inMulti() }
+func (s *Session) inTransaction() bool { return s.transaction.IsOpen() || s.dedicated.InMulti() }
 
-func (s *Session) finishIfDue() {
-	q := &s.queue
+// isFinished reports whether nothing is left that the client's connection has to stay open for.
+func (s *Session) isFinished() bool {
+	head := s.queue.Head()
 	switch {
-	case s.phase == closing:
-		if q.head == nil || q.head.state == unsent || q.head.state == lost {
-			s.end()
-		}
-	case !s.leaving():
-	case s.out.gone && s.in.empty() && !q.hasWrites(), !s.privates.halfClose() && q.head == nil:
-		s.end()
+	case s.queue.Status() == request.Aborting:
+		return true
+	case s.queue.Status() == request.Closing:
+		return head == nil || head.State() == request.Unsent || head.State() == request.Lost
+	case !s.isLeaving():
+		return false
+	case s.writer.gone && s.reader.isEmpty() && !s.queue.HasPendingWrites():
+		return true // nobody would get the replies
 	}
+	return head == nil && !s.dedicated.AwaitsClose()
 }
 
-// tend is the session's share of the hub's tick.
-func (s *Session) tend(now time.Duration) {
-	if s.phase == ended {
-		return
-	}
-	s.now = now
-	s.privates.tend()
-}
-
-// isHeldUp reports whether the client waits for a Redis that has been silent for a while.
-func (s *Session) isHeldUp(now time.Duration) bool {
-	return s.queue.head != nil && slices.ContainsFunc(s.who.visits, func(v *visit) bool {
-		if v.seat.head != nil {
-			return v.seat.line.Stalled(now) > stalledAfter
-		}
-		return v.node.Silent(now) > stalledAfter
-	})
-}
-
-// close ends the session behind the replies that are due.
-func (s *Session) close() {
-	if s.phase < closing {
-		s.phase = closing
+// tick is the session's share of the frontend's tick.
+func (s *Session) tick() {
+	s.cluster.FollowPrimaries()
+	s.dedicated.Tick()
+	if s.isLeaving() || s.backend.EndingPops {
 		s.wake()
 	}
 }
 
-// lose is close against the client's will.
-func (s *Session) lose(cause string) {
-	if s.phase < closing {
-		s.cause = cause
-		s.close()
+// isHeldUp reports whether the client waits for a Redis that has been silent for a while.
+func (s *Session) isHeldUp(now time.Duration) bool {
+	if s.queue.Head() == nil {
+		return false
 	}
+	for node := range s.login.Nodes() {
+		if s.shared.Silence(node, now) > stalledAfter {
+			return true
+		}
+	}
+	return false
 }
 
-// abort ends the session at once, and drops what the client has yet to read.
-func (s *Session) abort(cause string) {
-	if s.phase != ended {
-		s.cause, s.out.gone = cause, true
+// dismiss closes the client, after sending it the replies that have already come.
+func (s *Session) dismiss() {
+	if s.queue.Head() == nil && s.conn.Backlog() == 0 {
+		s.abort("") // or its descriptor would be kept until it notices
+		return
+	}
+	s.queue.Close()
+	s.advance()
+	if !s.hasEnded() {
+		s.backend.Counts.DroppedClients++ // it was still owed a reply
 		s.end()
 	}
 }
 
+// abort ends the session at once, and drops what the client has yet to read. A cause is logged.
+func (s *Session) abort(cause string) {
+	s.queue.Abort(cause)
+	s.end()
+}
+
+// end closes the client's connection, and lets go of the rest.
 func (s *Session) end() {
-	if s.phase == ended {
+	if s.hasEnded() {
 		return
 	}
-	if s.cause != "" {
-		s.hub.counts.DroppedClients++
-		s.hub.env.Log.Info("closing a client", zap.Stringer("client", s.conn.RemoteAddr()), zap.String("cause", s.cause))
+	if cause := s.queue.Cause(); cause != "" {
+		s.backend.Counts.DroppedClients++
+		s.backend.Log.Info("closing a client", zap.Stringer("client", s.conn.RemoteAddr()), zap.String("cause", cause))
 	}
-	if s.out.gone {
+	if s.writer.gone || s.queue.Status() == request.Aborting {
 		s.conn.Abort()
 	} else {
 		s.conn.Close()
 	}
-	s.retire()
+	s.detach()
 }
 
-// retire lets go of everything but the client's connection.
-func (s *Session) retire() {
-	s.phase = ended
-	s.meter.finish()
-	s.privates.closeAll()
-	s.who.leave()
-	s.hub.roster.remove(s)
+// detach lets go of everything but the client's connection.
+func (s *Session) detach() {
+	s.queue.End()
+	s.queue.Meter.Finish()
+	s.dedicated.CloseAll()
+	s.login.DropGrants()
+	s.addCounts(&s.backend.Counts)
+	s.frontend.clients.remove(s)
 }
 
+// addCounts adds the counters that the client keeps for itself, so that hits share none.
 func (s *Session) addCounts(to *status.Snapshot) {
-	to.Hits += s.reader.hits
-	to.RoundTrips += s.reader.quickTrips
-	to.SavedRoundTrips += s.reader.quickTrips
+	to.Hits += s.shared.Hits.Count()
+	s.queue.Meter.AddTo(to)
 }
 
 // memory returns the bytes in the client's buffers.
 func (s *Session) memory() int {
-	return s.in.box.Size() + s.queue.requested + s.queue.ready + s.tx.size() + s.privates.buffered() + s.conn.Backlog()
+	requests := s.reader.size() + s.queue.RequestBytes() + s.transaction.Size()
+	replies := s.dedicated.Buffered() + s.queue.ReadyBytes() + s.conn.Backlog()
+	return requests + replies
+}
+
+// describe returns the client as CLIENT LIST and CLIENT KILL see it.
+func (s *Session) describe(now time.Duration) local.Client {
+	client := local.Client{
+		ID:        s.login.ID,
+		Addr:      s.conn.RemoteAddr(),
+		LocalAddr: s.conn.LocalAddr(),
+		Age:       now - s.since,
+		Login:     &s.login.Login,
+		Kill:      func() { s.abort("") },
+	}
+	if s.dedicated.IsEmpty() {
+		return client
+	}
+	if conn := s.dedicated.To(s.queue.DefaultNode()); conn != nil {
+		client.Dedicated = conn.Upstream()
+	}
+	return client
 }

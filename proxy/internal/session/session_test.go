@@ -7,10 +7,10 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/nearside/nearside/internal/advice"
 	"github.com/nearside/nearside/internal/clientstate"
 	"github.com/nearside/nearside/internal/redistest"
 	"github.com/nearside/nearside/internal/wire"
+	"github.com/nearside/nearside/proxy/internal/shared"
 )
 
 func TestAPanicClosesOneClientAlone(t *testing.T) {
@@ -24,13 +24,13 @@ func TestAPanicClosesOneClientAlone(t *testing.T) {
 			before := r.hits()
 			r.driver.Do(func() {
 				r.keepHot(s)
-				s.reader.s, s.reader.tap = nil, advice.Tap{}
+				s.shared.Hits = shared.Hits{}
 			})
 			victim.Send(append(ahead, "GET k")...)
 			victim.ExpectClosed()
 			other.Want("GET k", "nil")
 			r.holds("one client is left, and the other counts as dropped", func() bool {
-				status := r.hub.Status()
+				status := r.frontend.Status()
 				return status.Clients == 1 && status.DroppedClients == 1
 			})
 			if hits := r.hits() - before; hits != 1 {
@@ -56,7 +56,7 @@ func TestProtectedModeKeepsOtherHostsFromAPasswordlessRedis(t *testing.T) {
 		{lending, "protected-mode: false", "PING", "PONG"},
 	} {
 		r := start(t, c.upstream, c.setting)
-		client, _ := r.connect(r.hub.Accept, wire.Peer{Trusted: false})
+		client, _ := r.connect(r.frontend.Accept, wire.Peer{Trusted: false})
 		if client.Want(c.command, c.want); c.want == denied {
 			client.ExpectClosed()
 			local, _ := r.dial()
@@ -91,18 +91,18 @@ func TestProtectedModeKeepsOtherHostsFromTheCertificatesUser(t *testing.T) {
 		{", login-clients: true", true, lent},
 	} {
 		r := start(t, upstream+c.setting, "")
-		client, _ := r.connect(r.hub.Accept, wire.Peer{Trusted: c.trusted})
+		client, _ := r.connect(r.frontend.Accept, wire.Peer{Trusted: c.trusted})
 		client.Want("ACL WHOAMI", c.want)
 	}
 }
 
-func TestCommandsInFlightOnAPrivateConnectionAreBounded(t *testing.T) {
+func TestCommandsInFlightOnADedicatedConnectionAreBounded(t *testing.T) {
 	server := redistest.Start(t)
 	r := start(t, at(server), "limits: {max-in-flight: 10}")
 	client, s := r.dial()
 	client.SendBytes(append(redistest.Requests("XREAD BLOCK 0 STREAMS q 0"), bytes.Repeat(redistest.Requests("WATCH k"), 100)...))
 	r.holds("the session waits with ten commands out", func() bool {
-		return s.in.full && len(s.privates.all) == 1 && s.privates.all[0].expected.Len() == 10
+		return s.reader.isFull() && s.queue.Len() == 10 && s.queue.NextUnsent() == nil
 	})
 	server.Do("XADD", "q", "1-1", "f", "v")
 	client.Expect(append([]string{"[[q [[1-1 [f v]]]]]"}, slices.Repeat([]string{"OK"}, 100)...)...)
@@ -119,7 +119,7 @@ func TestAClientsStateSurvivesJSONAndImport(t *testing.T) {
 	var text []byte
 	var err error
 	from.holds("the client has been exported", func() bool {
-		return !s.in.empty() && from.hub.Export(func(_ wire.Conn, state clientstate.Client) bool {
+		return !s.reader.isEmpty() && from.frontend.Export(func(_ wire.Conn, state clientstate.Client) bool {
 			text, err = json.Marshal(state)
 			return true
 		}) == 0
@@ -129,13 +129,13 @@ func TestAClientsStateSurvivesJSONAndImport(t *testing.T) {
 		t.Fatalf("%s: %v", text, err)
 	}
 
-	client, imported := to.connect(to.hub.Import(state), wire.Peer{})
+	client, imported := to.connect(to.frontend.Import(state), wire.Peer{})
 	client.SendBytes(get[7:])
 	client.Expect("v") // which is in database 2 alone
 	client.Want("ACL WHOAMI", "ann")
 	client.Want("CLIENT GETNAME", "worker")
-	if reply := client.Do("HGETALL", "h"); reply[0] != '%' || imported.id != s.id {
-		t.Errorf("client %d has become %d, and gets %q for a map", s.id, imported.id, reply)
+	if reply := client.Do("HGETALL", "h"); reply[0] != '%' || imported.login.ID != s.login.ID {
+		t.Errorf("client %d has become %d, and gets %q for a map", s.login.ID, imported.login.ID, reply)
 	}
 	to.warm(client, "HGET h f")
 }

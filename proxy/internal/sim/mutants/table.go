@@ -50,8 +50,8 @@ var mutants = []mutant{
 		caughtBy("TestWritesThatSendNoInvalidationAreSeen", oldRedis),
 	remove("writes: one that is lost is not sent again",
 		skip("lost-write"),
-		precede("lost-write", "e.again()")),
-	remove("writes: one lost on a dedicated connection is not sent again", never("lost-private-write")),
+		precede("lost-write", "req.Resend()")),
+	remove("writes: one lost on a dedicated connection is not sent again", never("lost-dedicated-write")),
 
 	remove("swaps: an outside one is noticed", skip("outside-swap")),
 	remove("swaps: hits end when the poll goes unanswered", never("poll-life")),
@@ -63,11 +63,11 @@ var mutants = []mutant{
 	remove("samples: hits wait for a recent sample", never("sample-life")),
 
 	remove("barriers: a shared connection that is behind serves no hit", never("behind")),
-	remove("barriers: a queued read waits until its connection has caught up", zero("due")),
+	remove("barriers: a queued read waits until its connection has caught up", zero("barrier-due")),
 	remove("barriers: a reply on one shared connection puts the others behind", never("line-news")),
-	remove("barriers: a refill puts the other connections behind", never("refill-news")),
-	remove("barriers: a reply on a dedicated connection puts the shared ones behind", skip("private-news")),
-	remove("barriers: a pub/sub message puts the shared connections behind", never("message-news")),
+	remove("barriers: a refill puts the other connections behind", never("refill-orders")),
+	remove("barriers: a reply on a dedicated connection puts the shared ones behind", skip("dedicated-orders")),
+	remove("barriers: a pub/sub message puts the shared connections behind", never("message-orders")),
 	remove("barriers: a request catches up only with what came before it", raise("answered", 1, farAhead)),
 	remove("barriers: a server timestamp must be later", always("later-timestamp")),
 	remove("barriers: a reply waits for its hold", always("hold")),
@@ -79,10 +79,10 @@ var mutants = []mutant{
 	remove("lease: it counts from when the request was sent", raise("answered", 0, late)),
 	remove("lease: an error does not renew it", always("lease-error")),
 
-	remove("pipelines: a read is decided at its place in wire order", alsoIf("in-turn", "e.isRead()", 0)),
+	remove("pipelines: a read is decided at its place in wire order", alsoIf("in-turn", "req.IsRead()", 0)),
 	remove("pipelines: reads behind one that is fetched are redone", skip("redo-reads")),
 	remove("pipelines: no write overtakes a waiting read", never("write-behind-reads")),
-	remove("pipelines: a request does not change connections past another", never("change-connection", 1)),
+	remove("pipelines: a request does not change connections past another", never("change-connection")),
 
 	remove("access: MGET and GET share only if both are allowed", always("derive-get")),
 	remove("access: TTL is derived only if it is allowed", always("derive-ttl")),
@@ -95,7 +95,7 @@ var mutants = []mutant{
 	remove("access: a login is cached for only a second", always("login-life", 0)),
 	remove("access: a provisional login is closed if it is refused", skip("login-refused")),
 	remove("access: a provisional login sends no write", never("provisional-write")),
-	remove("access: a provisional login gets no dedicated connection", never("provisional-private")),
+	remove("access: a provisional login gets no dedicated connection", never("provisional-dedicated")),
 	remove("access: a provisional login gets no reply to a miss", never("provisional-read")),
 	remove("access: an ACL change through the proxy ends cached logins", skip("forget-logins")),
 	remove("access: an admin may read and write every key", never("admin-scope")).

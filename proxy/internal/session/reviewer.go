@@ -1,0 +1,33 @@
+package session
+
+import (
+	"github.com/nearside/nearside/internal/resp"
+	"github.com/nearside/nearside/proxy/internal/cluster"
+	"github.com/nearside/nearside/proxy/internal/dedicated"
+	"github.com/nearside/nearside/proxy/internal/request"
+	"github.com/nearside/nearside/proxy/internal/shared"
+	"github.com/nearside/nearside/upstream"
+)
+
+// reviewer shows each of Redis's replies to the parts that learn from it, whichever kind of
+// connection it came on.
+type reviewer struct {
+	sizes   *shared.Sizes
+	writes  *dedicated.Writes
+	cluster *cluster.Client
+}
+
+// Review implements request.Reviewer.
+func (r *reviewer) Review(req *request.Request, from *upstream.Node) (final bool) {
+	r.sizes.Learn(req)
+	verdict := req.Verdict()
+	if len(verdict) > 0 && verdict[0] == resp.Error {
+		from.NoteError(verdict)
+		resent := r.cluster.TakeError(req, from)
+		return !resent
+	}
+	if !req.IsRead() {
+		r.writes.NoteAccepted(req, from)
+	}
+	return true
+}

@@ -1,0 +1,254 @@
+package shared
+
+import (
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/nearside/nearside/internal/resp"
+	"github.com/nearside/nearside/proxy/internal/login"
+	"github.com/nearside/nearside/proxy/internal/request"
+	"github.com/nearside/nearside/upstream"
+)
+
+// A shared connection is always read, or one slow client would stop all the others. So a client
+// that falls behind has its further requests held back instead, by these bounds.
+const (
+	// MaxLargeWrites bounds one client's writes in flight whose replies may be large.
+	MaxLargeWrites = 64
+	// maxReplies bounds one client's replies that are expected or unread, in bytes.
+	maxReplies = 8 << 20
+	// maxUnreadHits is that bound for a further hit.
+	maxUnreadHits = 1 << 20
+	// negligibleReply is the most that a reply is expected to take without counting against those.
+	negligibleReply = 512
+	// crowdedPause is how long a request waits for others' replies to leave a connection.
+	crowdedPause = 200 * time.Microsecond
+)
+
+// Output is where a client's replies go.
+type Output interface {
+	// Room has a request wait unless a reply of that size keeps the client's unread replies within a budget.
+	Room(req *request.Request, size, budget int) request.Outcome
+}
+
+// Client is one client's use of the cache and of the shared connections.
+type Client struct {
+	// Hits answers its reads from the cache.
+	Hits Hits
+
+	common    *Common
+	queue     *request.Queue
+	login     *login.Client
+	output    Output
+	reviewer  request.Reviewer
+	pipelines []*pipeline // one for each node that it has used
+}
+
+// NewClient returns the part of a client that has just connected.
+func NewClient(common *Common, queue *request.Queue, who *login.Client, out Output, reviewer request.Reviewer) Client {
+	return Client{
+		Hits:     newHits(common.backend, common.Refills, who),
+		common:   common,
+		queue:    queue,
+		login:    who,
+		output:   out,
+		reviewer: reviewer,
+	}
+}
+
+func (c *Client) pipelineTo(node *upstream.Node) *pipeline {
+	for _, p := range c.pipelines {
+		if p.node == node {
+			return p
+		}
+	}
+	c.pipelines = slices.DeleteFunc(c.pipelines, func(p *pipeline) bool { return p.node.Closed() && p.isEmpty() })
+	p := &pipeline{
+		common:   c.common,
+		queue:    c.queue,
+		hits:     &c.Hits,
+		reviewer: c.reviewer,
+		node:     node,
+	}
+	c.pipelines = append(c.pipelines, p)
+	return p
+}
+
+// MayOpen reports whether a request may wait for the shared connection to a node. It may not
+// if that could not be opened since the request arrived.
+func (c *Client) MayOpen(req *request.Request, node *upstream.Node) bool {
+	return req.RoundTrip > c.pipelineTo(node).unopenedIn
+}
+
+// Open has a request wait for the shared connection. If Redis takes no more connections, the
+// requests that have arrived go on pooled ones.
+func (c *Client) Open(node *upstream.Node, grant *upstream.AuthGrant) request.Outcome {
+	return request.Await(request.ForShared, node, func(done func(error)) {
+		grant.User().OpenShared(c.login.Login, func(err error) {
+			if errors.Is(err, upstream.ErrNoConnection) {
+				c.pipelineTo(node).unopenedIn = c.queue.Meter.RoundTrip
+				err = nil
+			}
+			done(err)
+		})
+	})
+}
+
+// Join returns the shared connection for a request. If that is nil, the outcome either stops
+// the request, or lets it proceed to a dedicated connection.
+func (c *Client) Join(
+	req *request.Request, node *upstream.Node, grant *upstream.AuthGrant,
+) (*upstream.SharedConn, request.Outcome) {
+	if !c.MayOpen(req, node) {
+		return nil, request.Proceed()
+	}
+	if !c.queue.MaySendShared(req, node) {
+		return nil, request.WaitFor(request.ForEarlier)
+	}
+	conn := grant.SharedConn(c.login.DB)
+	if conn == nil {
+		return nil, c.Open(node, grant)
+	}
+	if !givesExactReply(conn, req, c.login.RESP3) {
+		return nil, request.Proceed()
+	}
+	if !req.IsScript() {
+		return conn, request.Proceed()
+	}
+
+	safe, known := conn.User().Scripts()
+	switch {
+	case !known && !req.Probed(request.ProbedAcceptance):
+		return nil, probeScripts(req, conn)
+	case !safe:
+		return nil, request.Proceed() // on this server a script's error may read as several replies
+	}
+	return conn, request.Proceed()
+}
+
+func probeScripts(req *request.Request, conn *upstream.SharedConn) request.Outcome {
+	req.Probe(request.ProbedAcceptance)
+	return request.Await(request.ForProbe, conn.Node(), func(done func(error)) {
+		conn.User().ProbeScripts(req.IsRead(), func() { done(nil) })
+	})
+}
+
+// givesExactReply reports whether a client would get the same reply to a request through a
+// shared connection as on one of its own.
+func givesExactReply(conn *upstream.SharedConn, req *request.Request, resp3 bool) bool {
+	if req.Tx != nil {
+		if may, _ := conn.User().Transacts(); !may {
+			return false // with MULTI refused, its commands would run among other clients'
+		}
+	}
+	switch {
+	case resp3:
+		return conn.RESP3() // RESP2 cannot be converted upwards
+	case req.IsRead() || !conn.RESP3() || !conn.MixedNulls():
+		return true
+	case req.Tx != nil && req.Tx.HasNullArrays:
+		return false // the server gives both of RESP2's nulls, which RESP3 cannot tell apart
+	}
+	return req.Spec.Shape(req.Args) != resp.NullArray // likewise
+}
+
+// TryCache answers a request without Redis, if nothing of its client's is ahead of it and the
+// cache allows.
+func (c *Client) TryCache(req *request.Request, conn *upstream.SharedConn) request.Outcome {
+	p := c.pipelineTo(conn.Node())
+	// safeguard: in-turn
+	if p.isEmpty() && !req.Retry.Asking && !c.followsDecision(p) {
+		if !req.SmallReply && !c.queue.AwaitsShared() {
+			if outcome := c.output.Room(req, 0, maxUnreadHits); outcome.Stops() {
+				return outcome
+			}
+		}
+		return c.Hits.answer(req, conn)
+	}
+	return request.Proceed()
+}
+
+// followsDecision reports whether the client has a command in flight on another node whose
+// reply may grant it a lock. A read behind that is as fresh as a Cluster client's would be.
+func (c *Client) followsDecision(p *pipeline) bool {
+	for _, other := range c.pipelines {
+		if other != p && other.deciding > 0 {
+			return true
+		}
+	}
+	return false
+}
+
+// Send gives a request its place on a shared connection. If its reply is expected to be too
+// large for that, it lets the request proceed to a dedicated one.
+func (c *Client) Send(req *request.Request, conn *upstream.SharedConn) request.Outcome {
+	sizes := c.common.Sizes
+	size := sizes.expect(req)
+	if size > negligibleReply {
+		if !sizes.suitsShared(req, size, &c.common.backend.Config.Cache) {
+			return request.Proceed()
+		}
+		if outcome := c.output.Room(req, size, maxReplies); outcome.Stops() {
+			return outcome
+		}
+	}
+
+	crowded := isCrowded(conn, size)
+	switch {
+	case req.IsLargeWrite() && c.queue.LargeWrites() >= MaxLargeWrites:
+		return request.WaitFor(request.ForRoom)
+	case crowded && c.queue.AwaitsShared():
+		return request.WaitFor(request.ForRoom)
+	case crowded && size > largeReply:
+		return request.Proceed()
+	case crowded:
+		return request.Pause(c.common.backend.Host, crowdedPause)
+	}
+
+	node := conn.Node()
+	// safeguard: provisional-write
+	if !req.IsRead() || req.IsScript() {
+		if outcome := c.login.Confirm(node); outcome.Stops() {
+			return outcome
+		}
+	} else {
+		c.login.ConfirmBeside(req, node)
+	}
+
+	req.ReplySize = size
+	c.queue.NoteSent(req, node)
+	p := c.pipelineTo(node)
+	p.conn = conn
+	if req.IsRead() {
+		p.read(req, c.followsDecision(p))
+	} else {
+		p.write(req)
+	}
+	return request.Sent()
+}
+
+// isCrowded reports whether a reply of that size would take a connection over its budget.
+func isCrowded(conn *upstream.SharedConn, size int) bool {
+	return size > modestReply && conn.Expected() > largeReply && conn.Expected()+size > upstream.SharedBudget
+}
+
+// Silence returns for how long a node has kept the client waiting, with nothing heard from it.
+func (c *Client) Silence(node *upstream.Node, now time.Duration) time.Duration {
+	for _, p := range c.pipelines {
+		if p.node == node && !p.isEmpty() {
+			return p.conn.Stalled(now)
+		}
+	}
+	return node.Silent(now)
+}
+
+// LeaveStuckConns sends the client's reads elsewhere if they are behind a long script. Redis
+// answers BUSY on every connection but the script's own, and the client should get that too.
+func (c *Client) LeaveStuckConns(now time.Duration) {
+	for _, p := range c.pipelines {
+		if !p.isEmpty() && p.conn.StuckInScript(now) && p.hasOnlyPlainReads() {
+			p.recall(request.DedicatedOnly)
+		}
+	}
+}

@@ -1,0 +1,237 @@
+package shared
+
+import (
+	"math"
+	"time"
+
+	"github.com/nearside/nearside/internal/advice"
+	"github.com/nearside/nearside/internal/coherence"
+	"github.com/nearside/nearside/internal/command"
+	"github.com/nearside/nearside/internal/config"
+	"github.com/nearside/nearside/internal/resp"
+	"github.com/nearside/nearside/internal/status"
+	"github.com/nearside/nearside/localcache"
+	"github.com/nearside/nearside/proxy/internal/backend"
+	"github.com/nearside/nearside/proxy/internal/freelist"
+	"github.com/nearside/nearside/proxy/internal/login"
+	"github.com/nearside/nearside/proxy/internal/request"
+	"github.com/nearside/nearside/upstream"
+)
+
+// Hits answers one client's reads from the cache. Every hit takes the same three steps:
+//
+//	plan    which keys is it for, and do the rules let it be cached?    coherence.Partition.Plan
+//	test    may the cache answer now, and does it have the entry?       coherence.Partition.Hit
+//	serve   count it, and convert the reply for the client              Hits.serve
+//
+// Those change nothing that clients share, so Run can take them on all cores at once. Now and
+// then a hit calls for more, such as a self-check. That upkeep is done in a callback.
+type Hits struct {
+	backend *backend.Backend
+	refills *Refills
+	login   *login.Client
+
+	read    coherence.Read // the plan of the queued read in hand
+	scratch []byte
+	tap     advice.Tap
+
+	count     uint64
+	nextCheck int // hits up to and including the next one that is compared with Redis
+}
+
+// hit is a read that has passed the hit test. Its reply is the end of a buffer.
+type hit struct {
+	conn  *upstream.SharedConn
+	read  *coherence.Read
+	life  localcache.Life
+	start int // of the reply in the buffer
+}
+
+func newHits(b *backend.Backend, refills *Refills, who *login.Client) Hits {
+	h := Hits{backend: b, refills: refills, login: who, tap: b.Advisor.NewTap()}
+	h.ScheduleCheck()
+	return h
+}
+
+// Count returns how many hits the client has had.
+func (h *Hits) Count() uint64 { return h.count }
+
+// ScheduleCheck draws the number of hits up to the next self-check, so that each is checked
+// with the probability that is set. It must follow a change of that setting.
+func (h *Hits) ScheduleCheck() {
+	probability := h.backend.Config.Cache.SelfCheck
+	if probability <= 0 {
+		h.nextCheck = math.MaxInt
+		return
+	}
+	uniform := float64(h.backend.Host.Random()>>11) / (1 << 53)
+	geometric := math.Log(1-uniform) / math.Log1p(-probability)
+	h.nextCheck = 1 + int(min(geometric, math.MaxInt32))
+}
+
+// Forget drops the view of the latest read, which would keep whatever its request is next used for.
+func (h *Hits) Forget() { h.read.Args = nil }
+
+// wantsRESP3 reports whether a request's reply stays in RESP3. That of a part does until it is merged.
+func (h *Hits) wantsRESP3(req *request.Request) bool { return h.login.RESP3 || req.Gather != nil }
+
+// plan makes a command the read in hand.
+func (h *Hits) plan(conn *upstream.SharedConn, cmd *request.Command, context request.Context) *coherence.Read {
+	conn.Cache.Plan(&h.read, cmd.Spec, cmd.Args, &h.backend.Config.Cache)
+	if context.SkipsCache && h.read.Cached() {
+		h.read.Exclude(status.ReasonPrivate)
+	}
+	return &h.read
+}
+
+// answer answers a request with nothing of its client's ahead of it, if that needs no Redis.
+func (h *Hits) answer(req *request.Request, conn *upstream.SharedConn) request.Outcome {
+	var reply resp.Reply
+	switch {
+	case req.Tx != nil && h.backend.InShadow():
+		h.observeTransaction(req, conn)
+	case req.Tx != nil:
+		reply = h.answerTransaction(req, conn)
+	case !req.IsRead():
+	case req.Spec.Cache != command.Never:
+		read := h.plan(conn, &req.Command, req.Context)
+		if h.hit(req, conn, read, coherence.AtOnce) {
+			return req.Complete()
+		}
+	default:
+		reply = h.answerHealthCheck(req, conn)
+	}
+
+	switch {
+	case reply == nil:
+		return request.Proceed()
+	case h.backend.InShadow():
+		req.Shadow = request.WouldHit
+		return request.Proceed()
+	}
+	return req.Answer(reply)
+}
+
+// answerHealthCheck returns the reply to a pool's ECHO or PING, if Redis has just given its like.
+func (h *Hits) answerHealthCheck(req *request.Request, conn *upstream.SharedConn) resp.Reply {
+	b := h.backend
+	switch {
+	case req.IsEcho() && b.AnswersLocally(config.LocalHandshakes):
+		return conn.User().CachedHandshake(req.Handshake(), b.Now)
+	case req.Spec != request.Ping || !b.AnswersLocally(config.LocalPing) || !conn.AnswersPing(b.Now):
+		return nil
+	case len(req.Args) == 2:
+		return resp.AppendBulk(nil, req.Args[1])
+	}
+	return resp.Reply("+PONG\r\n")
+}
+
+// hit gives a queued read the hit test. If that passes, the request has its Reply.
+func (h *Hits) hit(req *request.Request, conn *upstream.SharedConn, read *coherence.Read, turn coherence.Turn) bool {
+	if read.Mode != config.ModeCache {
+		return false
+	}
+	now := h.backend.Now
+	reply, life, ok := conn.Cache.Hit(req.Reply[:0], read, turn, now)
+	if !ok {
+		return false
+	}
+
+	if !conn.ReadLately(now) { // so the first hit after a pause, and a few a second of steady ones
+		conn.Cache.SampleHit(read, len(reply), now)
+	}
+	conn.NoteRead(now)
+	req.Reply = h.serve(reply, hit{conn: conn, read: read, life: life}, h.wantsRESP3(req), now)
+	if h.nextCheck <= 0 {
+		h.ScheduleCheck()
+		h.refills.selfCheck(conn, &req.Command)
+	}
+	if read.Ageing(life, now) {
+		h.refills.renew(conn, read.Keys[0])
+	}
+	return true
+}
+
+// serve counts a hit, and returns its buffer with the reply in the client's protocol.
+func (h *Hits) serve(out []byte, found hit, resp3 bool, now time.Duration) []byte {
+	keys := found.read.Keys
+	for _, key := range keys {
+		found.conn.NoteHit(key)
+		if !h.tap.Wants(key.Hash) {
+			continue
+		}
+		h.tap.Read(advice.Read{
+			Key:    key.Name,
+			Hash:   key.Hash,
+			Hit:    true,
+			Size:   (len(out) - found.start) / len(keys),
+			Expiry: found.life.Expiry,
+			Now:    now,
+		})
+	}
+	h.count++
+	h.nextCheck--
+	if resp3 {
+		return out
+	}
+	return h.toRESP2(out, found.start, found.read)
+}
+
+// toRESP2 converts a read's reply, which is out[start:], in place.
+func (h *Hits) toRESP2(out []byte, start int, read *coherence.Read) []byte {
+	if resp.SameInRESP2(out[start:]) {
+		return out
+	}
+	h.scratch = append(h.scratch[:0], out[start:]...)
+	out = resp.AppendRESP2(out[:start], h.scratch, read.Spec.Shape(read.Args))
+	if cap(h.scratch) > freelist.MaxBytes {
+		h.scratch = nil
+	}
+	return out
+}
+
+// wouldAllHit reports whether a transaction has only reads, each of which the cache could
+// answer in the mode that is set.
+func (h *Hits) wouldAllHit(req *request.Request, conn *upstream.SharedConn) bool {
+	b := h.backend
+	if !req.Tx.Cacheable() || !b.AnswersLocally(config.LocalTransactions) {
+		return false
+	}
+	for i := range req.Tx.Commands {
+		read := h.plan(conn, &req.Tx.Commands[i], req.Context)
+		if read.Mode != b.Config.Cache.Mode || !conn.Cache.WouldHit(read, coherence.InTurn, b.Now) {
+			return false
+		}
+	}
+	return true
+}
+
+// observeTransaction is answerTransaction in shadow mode.
+func (h *Hits) observeTransaction(req *request.Request, conn *upstream.SharedConn) {
+	if h.wouldAllHit(req, conn) {
+		h.backend.Counts.ShadowHits += uint64(len(req.Tx.Commands))
+		req.Shadow = request.WouldHit
+	}
+}
+
+// answerTransaction returns the replies to a transaction of reads if all of them hit, and
+// otherwise nil. No invalidation is applied meanwhile, so they are one snapshot.
+func (h *Hits) answerTransaction(req *request.Request, conn *upstream.SharedConn) resp.Reply {
+	if !h.wouldAllHit(req, conn) {
+		return nil
+	}
+	now := h.backend.Now
+	conn.NoteRead(now)
+	countBefore := h.count
+	replies := resp.AppendHeader(req.Tx.Acknowledgements(), resp.Array, len(req.Tx.Commands))
+	for i := range req.Tx.Commands {
+		read := h.plan(conn, &req.Tx.Commands[i], req.Context)
+		out, life, ok := conn.Cache.Hit(replies, read, coherence.AtOnce, now)
+		if !ok || len(out) > maxReplies {
+			h.count = countBefore
+			return nil
+		}
+		replies = h.serve(out, hit{conn: conn, read: read, life: life, start: len(replies)}, h.login.RESP3, now)
+	}
+	return replies
+}

@@ -1,0 +1,61 @@
+package shared
+
+import (
+	"github.com/nearside/nearside/internal/command"
+	"github.com/nearside/nearside/internal/resp"
+	"github.com/nearside/nearside/proxy/internal/request"
+	"github.com/nearside/nearside/upstream"
+)
+
+// This file translates between a request and a shared connection, which speaks RESP3.
+
+// loadOf returns what a request puts on a connection, and the command that has to go ahead of it.
+func loadOf(req *request.Request, conn *upstream.SharedConn) (load upstream.Load, prefix []byte) {
+	load = upstream.Load{
+		Replies:  1,
+		Expected: req.ReplySize,
+		Writes:   !req.IsRead(),
+		Script:   req.IsScript(),
+		Orders:   req.Order.CoversNode(),
+	}
+	if !mayBeTracked(req) {
+		load.Tracking = upstream.Indifferent
+	}
+	if req.Tx != nil {
+		load.Replies = req.Tx.Replies()
+	}
+
+	// No request needs both: a script that needs ASKING goes on a dedicated connection.
+	prefix = req.BeginRedirectProbe(conn.User())
+	if req.Retry.Asking {
+		prefix = request.Asking
+	}
+	if prefix != nil {
+		load.Replies++
+	}
+	return load, prefix
+}
+
+// mayBeTracked reports whether Redis could add a request's keys to its tracking table.
+func mayBeTracked(req *request.Request) bool {
+	switch {
+	case req.Tx != nil || req.IsScript() || req.Spec.Flags&command.Tracked != 0:
+		return true
+	case req.IsRead():
+		return len(req.Args) > 1 && !req.Spec.Stateless
+	}
+	return false
+}
+
+// appendReply adds the connection's next reply to a request's, in the protocol that is wanted.
+func (p *pipeline) appendReply(req *request.Request, reply resp.Reply) {
+	resp3 := p.hits.wantsRESP3(req)
+	switch {
+	case req.Tx != nil:
+		req.Reply = req.Tx.AppendReply(req.Reply, reply, !resp3)
+	case resp3 || resp.SameInRESP2(reply):
+		req.Reply = p.conn.Append(req.Reply, reply)
+	default:
+		req.Reply = resp.AppendRESP2(req.Reply, reply, req.Spec.Shape(req.Args))
+	}
+}

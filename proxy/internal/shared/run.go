@@ -1,0 +1,107 @@
+package shared
+
+import (
+	"sync"
+	"time"
+
+	"github.com/nearside/nearside/internal/coherence"
+	"github.com/nearside/nearside/internal/config"
+	"github.com/nearside/nearside/internal/wire"
+	"github.com/nearside/nearside/localcache"
+	"github.com/nearside/nearside/proxy/internal/request"
+	"github.com/nearside/nearside/upstream"
+)
+
+// prefetchDepth is how many keys of a pipeline have their entries prefetched together.
+const prefetchDepth = 16
+
+// Run is the reads at the start of a client's bytes, which are answered without joining its
+// queue. They are all planned before any is tested, since most of a hit's cost is waiting for
+// memory, and those waits can overlap.
+//
+// Runs of different clients may be served at the same time, but never beside a callback.
+type Run struct {
+	reads   [prefetchDepth]plannedRead
+	count   int
+	lookups []localcache.Lookup
+	served  bool // a read has been answered since NewRun
+}
+
+type plannedRead struct {
+	coherence.Read
+	conn *upstream.SharedConn
+	size int // of its request
+}
+
+// runs are shared, so that one stays in the processor's cache however many clients there are.
+var runs = sync.Pool{New: func() any { return new(Run) }}
+
+// NewRun returns an empty run, which must be given back with Free.
+func NewRun() *Run {
+	run := runs.Get().(*Run)
+	run.reset()
+	run.served = false
+	return run
+}
+
+// Free gives the run back.
+func (r *Run) Free() { runs.Put(r) }
+
+func (r *Run) reset() {
+	r.count = 0
+	r.lookups = r.lookups[:0]
+}
+
+// IsFull reports whether no more reads can be added.
+func (r *Run) IsFull() bool { return len(r.lookups) >= prefetchDepth }
+
+// NextArgs returns the storage for the arguments of the next read that is added.
+func (r *Run) NextArgs() *[][]byte { return &r.reads[r.count].Args }
+
+// Plan adds a read, whose request has so many bytes, and reports whether it may be a hit.
+func (h *Hits) Plan(run *Run, cmd *request.Command, size int, conn *upstream.SharedConn, now time.Duration) bool {
+	if !conn.ReadLately(now) {
+		return false // noting that it is being read takes a callback
+	}
+	read := &run.reads[run.count]
+	conn.Cache.Plan(&read.Read, cmd.Spec, cmd.Args, &h.backend.Config.Cache)
+	if read.Mode != config.ModeCache {
+		return false
+	}
+	for _, key := range read.Keys[:min(len(read.Keys), prefetchDepth)] {
+		run.lookups = append(run.lookups, conn.Cache.Lookup(key))
+	}
+	read.conn = conn
+	read.size = size
+	run.count++
+	return true
+}
+
+// Serve appends the replies to a run's reads, up to the first that misses or calls for upkeep,
+// and empties the run. It returns the bytes of the requests that it has answered, and whether
+// that was all of them.
+func (h *Hits) Serve(run *Run, out []byte, now time.Duration) (replies []byte, taken int, all bool) {
+	if len(run.lookups) > 1 {
+		localcache.Prefetch(run.lookups)
+	}
+	reads := run.reads[:run.count]
+	run.reset()
+
+	for i := range reads {
+		read := &reads[i]
+		if len(out) >= wire.Large || h.nextCheck <= 1 {
+			return out, taken, false
+		}
+		longer, life, ok := read.conn.Cache.Hit(out, &read.Read, coherence.AtOnce, now)
+		if !ok || read.Ageing(life, now) {
+			return out, taken, false
+		}
+		if !run.served {
+			run.served = true
+			read.conn.CountRead() // once for a pipeline, which would wait for one barrier as a whole
+		}
+		out = h.serve(longer, hit{conn: read.conn, read: &read.Read, life: life, start: len(out)}, h.login.RESP3, now)
+		taken += read.size
+	}
+	return out, taken, true
+}
