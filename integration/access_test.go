@@ -49,7 +49,7 @@ func TestRedisDecidesWhoLogsIn(t *testing.T) {
 // From Redis 7.2 on, a failed login gets no reply if it is pipelined behind another.
 func TestAWrongPasswordIsAlwaysAnswered(t *testing.T) {
 	p, outsider := withUsers(t, "ann on >pw ~* +@all")
-	c := p.dial("AUTH secret") // which leaves a spare connection in the pool
+	c := p.dial("AUTH secret") // which leaves an idle connection in the pool
 	c.Want("AUTH wrong", "-WRONGPASS…")
 	c.Run("AUTH secret")
 	p.dial().Want("HELLO 3 AUTH ann wrong", "-WRONGPASS…")
@@ -105,7 +105,7 @@ func TestACLChangesApplyToCachedKeys(t *testing.T) {
 
 	p.warm(app, "STRLEN app:k", "1")
 	outsider.Run("ACL SETUSER app -strlen")
-	eventually(t, "the audit notices an outside change", func() bool { return app.Do("STRLEN", "app:k").IsError() })
+	eventually(t, "a poll notices an outside change", func() bool { return app.Do("STRLEN", "app:k").IsError() })
 }
 
 func TestKillingAUserAfterAPasswordChangeLocksItOut(t *testing.T) {
@@ -114,8 +114,8 @@ func TestKillingAUserAfterAPasswordChangeLocksItOut(t *testing.T) {
 		old := p.dial(numbered("AUTH app pw", i))
 		p.warm(old, "GET app:k", "a")
 		admin.Run(numbered("ACL SETUSER app resetpass >pw", i+1), "CLIENT KILL USER app")
-		eventually(t, "the line has closed", func() bool { return p.lines() == 0 })
-		// Somebody who knows the new password opens the next line.
+		eventually(t, "the shared connection has closed", func() bool { return p.sharedConns() == 0 })
+		// Somebody who knows the new password opens the next shared connection.
 		p.warm(p.dial(numbered("AUTH app pw", i+1)), "GET app:k", "a")
 		if got, err := old.TryDo("GET", "app:k"); err == nil {
 			t.Fatalf("the old client still gets %v", got)
@@ -302,7 +302,7 @@ func TestAnOverlongPasswordLeavesTheLoginAsItWas(t *testing.T) {
 	c.Want("AUTH ann "+long, "-ERR nearside: Redis would refuse…")
 	p.warm(c, "GET app:k", "a")
 	outsider.Run("CLIENT KILL TYPE normal")
-	eventually(t, "the line is gone", func() bool { return p.lines() == 0 })
+	eventually(t, "the shared connection is gone", func() bool { return p.sharedConns() == 0 })
 	c.Want("AUTH ann "+long, "-ERR nearside: Redis would refuse…")
 	c.Run("CLIENT TRACKING ON")
 	c.Want("AUTH ann "+long, "-ERR nearside: Redis would refuse…")

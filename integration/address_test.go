@@ -116,7 +116,7 @@ func TestForgottenConnectionsAreGivenUpTogether(t *testing.T) {
 	t.Parallel()
 	network := startRelay(t, redistest.Start(t).Addr)
 	p := startProxy(t, upstreamAt(network.Addr, "timeout: 1s"), cacheWith())
-	// Lines in three databases, and several pooled connections.
+	// Shared connections in three databases, and several pooled connections.
 	uses := [][]string{{"INCR n"}, {"SELECT 1", "GET k", "INCR n"}, {"SELECT 2", "INCR n"}, {"INFO server"}, {"WATCH k", "UNWATCH"}}
 	var clients []*conn
 	for _, use := range uses {

@@ -60,7 +60,7 @@ func TestAnAdminIsWhoeverMayReadAndWriteEveryKey(t *testing.T) {
 	equal(t, "the number of keys that asking has left", server.Do("DBSIZE").Int(), 0)
 }
 
-func TestAdminUsersReplacesRedisWord(t *testing.T) {
+func TestAdminUsersOverridesWhatRedisGrants(t *testing.T) {
 	t.Parallel()
 	server := redistest.Start(t, "user ops on >pw ~ops:* +@all", "user app on >pw ~* +@all")
 	p := startProxy(t, "admin: {users: [ops]}", upstreamAt(server.Addr), cacheWith())
@@ -78,7 +78,7 @@ func TestAnAdminWhoLosesKeysIsNoAdminAnyMore(t *testing.T) {
 	wantNoAdmin(c)
 }
 
-func TestRedisLastWordOnAnAdminCountsDuringAnOutage(t *testing.T) {
+func TestWhatRedisLastSaidOfAnAdminCountsDuringAnOutage(t *testing.T) {
 	server, p := setUp(t, staleForLong)
 	redistest.Dial(t, server.Addr).Run("ACL SETUSER ops on >pw ~* +@all", "ACL SETUSER app on >pw ~app:* +@all", "ACL SETUSER web on >pw ~web:* +@all")
 	ops, app, unasked := p.dial("AUTH ops pw"), p.dial("AUTH app pw"), p.dial("AUTH web pw")

@@ -63,7 +63,7 @@ func cacheAsOld(t *testing.T, direct, c *conn, keys ...string) {
 	}
 }
 
-// readAfterAStop checks a read that reaches a stopped proxy behind the news of a change.
+// readAfterAStop checks a read that reaches a stopped proxy behind the invalidation of its key.
 func readAfterAStop(t *testing.T, d *daemon, direct, c *conn, key string, changes ...string) {
 	t.Helper()
 	cacheAsOld(t, direct, c, "other:"+key, key)

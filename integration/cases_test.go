@@ -146,7 +146,7 @@ var oddities = []string{
 	"0123456789abcdef", "0123456789abcdeg", "s1", "h1", "l1", "z1", "none",
 }
 
-// mangler draws the cases of the commands that go on the line, and spoils most of them.
+// mangler draws the cases of the commands that use the shared connection, and spoils most of them.
 type mangler struct {
 	rng       *rand.Rand
 	templates []string
@@ -156,7 +156,7 @@ type mangler struct {
 func newMangler(seed uint64) *mangler {
 	m := &mangler{rng: rand.New(rand.NewPCG(seed, 2))}
 	for _, template := range slices.Concat(cases, rareCases) {
-		if onLine(step{args: strings.Fields(strings.TrimLeft(template, "~?"))}.spec()) {
+		if isShareable(step{args: strings.Fields(strings.TrimLeft(template, "~?"))}.spec()) {
 			m.templates = append(m.templates, template)
 		}
 	}
@@ -179,7 +179,7 @@ func (m *mangler) round() (steps []step) {
 		}
 	}
 	m.rng.Shuffle(len(steps), func(i, j int) { steps[i], steps[j] = steps[j], steps[i] })
-	return slices.DeleteFunc(steps, func(s step) bool { return !onLine(s.spec()) })
+	return slices.DeleteFunc(steps, func(s step) bool { return !isShareable(s.spec()) })
 }
 
 // pairs returns a known form with each two options of each template, where it finds one.

@@ -98,7 +98,7 @@ func (r *round) checkJobs(prefix string) {
 
 func (r *round) checkMessages(prefix string) {
 	heard, reader := r.announce(prefix+"news", "PUBLISH "+prefix+"news"), &client{round: r}
-	r.verdicts = append(r.verdicts, reader.hangUp)
+	r.finalChecks = append(r.finalChecks, reader.hangUp)
 	r.repeat("messages "+prefix, r.b, func(c *client) bool {
 		if c.fresh && c.do("SUBSCRIBE "+prefix+"news") == nil {
 			return false

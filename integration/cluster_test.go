@@ -75,8 +75,8 @@ func TestAClusterLooksLikeOneRedis(t *testing.T) {
 		c.Want("UNLINK "+all, "1")
 		c.Want("MGET "+all, "[nil nil nil]")
 	}
-	lines := p.lines()
-	equal(t, "the number of lines", lines, 3)
+	shared := p.sharedConns()
+	equal(t, "the number of shared connections", shared, 3)
 
 	c, other := p.dial(), p.dial()
 	c.Send("BLPOP "+z+" 0", "GET "+x)

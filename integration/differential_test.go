@@ -23,7 +23,7 @@ func (s step) split() [][]byte { return resp.Split(nil, resp.Command(s.args...))
 
 func (s step) spec() *command.Spec { return command.Lookup(s.split()) }
 
-func onLine(spec *command.Spec) bool {
+func isShareable(spec *command.Spec) bool {
 	return spec.Route == command.Read || spec.Route == command.Write
 }
 
@@ -99,8 +99,8 @@ func TestEveryReplyIsWhatRedisWouldSend(t *testing.T) {
 				}
 			}
 			for _, spec := range command.All() {
-				if onLine(spec) && !sent[spec] {
-					t.Errorf("%s goes on the line, and has no case", spec.Name)
+				if isShareable(spec) && !sent[spec] {
+					t.Errorf("%s uses the shared connection, and has no case", spec.Name)
 				}
 			}
 			s := p.Status()
@@ -209,7 +209,7 @@ func TestEveryOptionOfTheServerWasReviewed(t *testing.T) {
 	t.Parallel()
 	c, checked := redistest.Dial(t, redistest.Start(t).Addr), 0
 	for _, spec := range command.All() {
-		if !onLine(spec) {
+		if !isShareable(spec) {
 			continue
 		}
 		for _, word := range tokens(c.Do("COMMAND", "DOCS", strings.ReplaceAll(spec.Name, " ", "|"))) {

@@ -26,12 +26,12 @@ func TestACutEmptiesTheCacheAndKeepsIdleClients(t *testing.T) {
 	server, network, p := setUpRelayed(t)
 	idle, reading := p.dial("SET k old"), p.dial("PING")
 	p.warm(idle, "GET k", "old")
-	line := lineOf(t, network)
-	line.Replies.Hold()
+	shared := sharedConnOf(t, network)
+	shared.Replies.Hold()
 	server.Do("SET", "k", "new")
 	reading.Send("GET other", "GET k")
-	awaitHeld(t, line.Replies, "_\r\n")
-	line.Cut()
+	awaitHeld(t, shared.Replies, "_\r\n")
+	shared.Cut()
 	reading.Expect("nil", "new") // reads are safe to repeat
 	p.warm(idle, "GET k", "new")
 	equal(t, "the flushes for a disconnection", p.Status().Flushes[status.CauseDisconnect], 1)
@@ -40,11 +40,11 @@ func TestACutEmptiesTheCacheAndKeepsIdleClients(t *testing.T) {
 func TestAWriteWithAnUnknownOutcomeIsNotRepeated(t *testing.T) {
 	server, network, p := setUpRelayed(t)
 	c := p.dial("SET n 0")
-	line := lineOf(t, network)
-	line.Replies.Hold()
+	shared := sharedConnOf(t, network)
+	shared.Replies.Hold()
 	c.Send("INCR n", "GET n")
-	awaitHeld(t, line.Replies, ":1\r\n")
-	line.Cut()
+	awaitHeld(t, shared.Replies, ":1\r\n")
+	shared.Cut()
 	c.ExpectClosed()
 	p.dial().Want("GET n", "1")
 	equal(t, "the number of INCRs", server.Calls("incr"), 1)
@@ -99,20 +99,20 @@ func TestRedisErrorsOfStatePassThrough(t *testing.T) {
 	p.warm(c, "GET k", "v")
 }
 
-func TestADeadLineIsReplaced(t *testing.T) {
+func TestADeadSharedConnectionIsReplaced(t *testing.T) {
 	t.Parallel()
 	server := redistest.Start(t)
 	network := startRelay(t, server.Addr)
 	p := startProxy(t, upstreamAt(network.Addr, "timeout: 500ms"), cacheWith("max-staleness: 200ms"))
 	c := p.dial("SET k old")
 	p.warm(c, "GET k", "old")
-	lineOf(t, network).Hold() // for good
+	sharedConnOf(t, network).Hold() // for good
 	server.Do("SET", "k", "new")
 	becomes(t, c, "GET k", "new")
 	p.warm(c, "GET k", "new")
 }
 
-func TestASlowScriptOrAPauseIsNotADeadLine(t *testing.T) {
+func TestASlowScriptOrAPauseIsNotADeadConnection(t *testing.T) {
 	t.Parallel()
 	const spin = "local function now() local t = redis.call('TIME') return t[1] + t[2] / 1e6 end " +
 		"local stop = now() + 2 while now() < stop do for i = 1, 1e5 do end end"
@@ -134,7 +134,7 @@ func TestASlowScriptOrAPauseIsNotADeadLine(t *testing.T) {
 	}
 }
 
-func TestHeartbeatsKeepAnIdleLineOpen(t *testing.T) {
+func TestHeartbeatsKeepAnIdleSharedConnectionOpen(t *testing.T) {
 	t.Parallel()
 	server := redistest.Start(t, "timeout 1")
 	p := startProxy(t, upstreamAt(server.Addr), cacheWith())

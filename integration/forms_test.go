@@ -62,7 +62,7 @@ func repliesTo(t *testing.T, c *conn, s step) (replies []reply) {
 
 func (s step) isKnown() bool { return s.spec().KnownForm(s.split()) }
 
-// isScript tells the calls whose errors some servers split, which a line probes for.
+// isScript tells the calls whose errors some servers split, which a shared connection probes for.
 func (s step) isScript() bool { return s.spec().Flags&command.Script != 0 }
 
 func TestRedisAnswersEveryKnownFormExactlyOnce(t *testing.T) {
@@ -85,8 +85,8 @@ func TestRedisAnswersEveryKnownFormExactlyOnce(t *testing.T) {
 			}
 		}
 		for _, spec := range command.All() {
-			if onLine(spec) && spec.Flags&command.Script == 0 && !sent[spec] {
-				t.Errorf("%s goes on the line, and was not sent in a known form", spec.Name)
+			if isShareable(spec) && spec.Flags&command.Script == 0 && !sent[spec] {
+				t.Errorf("%s uses the shared connection, and was not sent in a known form", spec.Name)
 			}
 		}
 	})
@@ -109,7 +109,7 @@ func TestEveryKnownFormOfAReadConvertsToRESP2(t *testing.T) {
 	})
 }
 
-// bystander is a client that shares a line with another, and has a key cached.
+// bystander is a client that shares a connection to Redis with another, and has a key cached.
 type bystander struct {
 	p     *nearside
 	c     *conn
@@ -123,7 +123,7 @@ func newBystander(p *nearside) *bystander {
 }
 
 // noticesNothing checks that while something is done the bystander gets its own replies,
-// and that afterwards its key is still cached, as it would not be on a new line.
+// and that afterwards its key is still cached, as it would not be on a new shared connection.
 func (b *bystander) noticesNothing(during func()) {
 	b.p.t.Helper()
 	b.c.Send("INCR counted", "ECHO mine")

@@ -32,7 +32,7 @@ func TestAMovedClientIsServedBeforeAnySentinelHasNamedThePrimary(t *testing.T) {
 
 func TestEveryIdleClientMovesEvenWithoutAShutdownTimeout(t *testing.T) {
 	t.Parallel()
-	d := startDynasty(t, upstreamAt(redistest.Start(t).Addr), cacheWith(), "shutdown-timeout: 0s")
+	d := startUpgradable(t, upstreamAt(redistest.Start(t).Addr), cacheWith(), "shutdown-timeout: 0s")
 	crowd := make([]*conn, 300) // more than two messages hold
 	for i := range crowd {
 		crowd[i] = d.dial(numbered("CLIENT SETNAME c", i))

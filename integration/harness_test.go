@@ -119,11 +119,11 @@ func startRelay(t *testing.T, target string) *relay.Relay {
 	return network
 }
 
-// lineOf returns the only line.
-func lineOf(t *testing.T, network *relay.Relay) *relay.Link {
+// sharedConnOf returns the proxy's only shared connection, which names itself nearside-line.
+func sharedConnOf(t *testing.T, network *relay.Relay) *relay.Link {
 	t.Helper()
 	var links []*relay.Link
-	eventually(t, "there is one line", func() bool {
+	eventually(t, "there is one shared connection", func() bool {
 		links = network.Links("nearside-line")
 		return len(links) == 1
 	})
@@ -186,11 +186,11 @@ func becomes(t *testing.T, c *conn, command, want string) {
 	eventually(t, command+" gives "+want, func() bool { return c.Do(strings.Fields(command)...).String() == want })
 }
 
-func (p *nearside) lines() (lines int) {
+func (p *nearside) sharedConns() (count int) {
 	for _, node := range p.Status().Nodes {
-		lines += node.Lines
+		count += node.Lines
 	}
-	return lines
+	return count
 }
 
 // socketPath is short, as the path of a Unix socket has to be.

@@ -167,7 +167,7 @@ func TestASentinelsPrimaryIsReachedByTheAddressMap(t *testing.T) {
 	sentinel, tunnel := redistest.StartSentinel(t, primary), startRelay(t, primary.Addr)
 	p := startProxy(t, fmt.Sprintf("upstream: {sentinel: {name: main, addresses: ['%s']}, address-map: {%q: %q}}", sentinel.Addr, primary.Addr, tunnel.Addr), cacheWith())
 	p.doesEverything(p.dial("SET k v"), "default")
-	lineOf(t, tunnel)
+	sharedConnOf(t, tunnel)
 	equal(t, "the node's address", p.Status().Nodes[0].Address, primary.Addr)
 }
 

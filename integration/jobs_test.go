@@ -135,7 +135,7 @@ func TestNoJobIsLostInAnUpgradeWithTLSToRedis(t *testing.T) {
 	forEachWorkerUser(t, func(t *testing.T, user string) {
 		server, upstream := startSecured(t)
 		server.Do(strings.Fields(user)...)
-		d := startDynasty(t, upstream, cacheWith(), "shutdown-timeout: 3s")
+		d := startUpgradable(t, upstream, cacheWith(), "shutdown-timeout: 3s")
 		workers := []*conn{d.dial("AUTH worker pw"), d.dial("AUTH worker pw")}
 		for _, worker := range workers {
 			worker.Send("BRPOP q 0")
@@ -153,7 +153,7 @@ func TestAPopBehavesAlikeWhetherOrNotItWaitsInSlices(t *testing.T) {
 		server := redistest.Start(t)
 		server.Do(strings.Fields(user)...)
 		server.Do("XGROUP", "CREATE", "s", "BLOCK", "$", "MKSTREAM")
-		d := startDynasty(t, upstreamAt(server.Addr), cacheWith(), "shutdown-timeout: 1m")
+		d := startUpgradable(t, upstreamAt(server.Addr), cacheWith(), "shutdown-timeout: 1m")
 		dial := func() *conn { return d.dial("AUTH worker pw") }
 		patient, reader, timed, pipelining, woken := dial(), dial(), dial(), dial(), dial()
 		id := woken.Do("CLIENT", "ID").Text()

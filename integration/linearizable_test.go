@@ -109,7 +109,7 @@ func (r *round) checkLinearizable(checker, prefix string, addrs ...string) {
 			return ok
 		})
 	}
-	r.verdicts = append(r.verdicts, func() {
+	r.finalChecks = append(r.finalChecks, func() {
 		if result := judge(history, r.losses); result != porcupine.Ok {
 			r.note(&r.violations, "%s: a history of %d operations is %s", checker, len(history), result)
 		}
@@ -142,8 +142,8 @@ func TestTheCheckerRejectsAStaleRead(t *testing.T) {
 		{Input: access{nothing, pair{1, untouched}}, Call: 1, Return: 2},
 		{Input: access{pair{0, untouched}, nothing}, Call: 5, Return: 6},
 	}
-	equal(t, "the verdict", judge(history, nil), porcupine.Illegal)
-	equal(t, "the verdict after a flush", judge(history, []loss{{3, 4, true}}), porcupine.Ok)
+	equal(t, "the result", judge(history, nil), porcupine.Illegal)
+	equal(t, "the result after a flush", judge(history, []loss{{3, 4, true}}), porcupine.Ok)
 }
 
 func TestTheContractHoldsAcrossTwoProxiesAndAJitteryNetwork(t *testing.T) {

@@ -95,9 +95,9 @@ func TestKnownLoginsAreForgotten(t *testing.T) {
 		"ACL SETUSER": {"AUTH ann pw", func(d *distant) { d.dial("AUTH secret", "ACL SETUSER ann off") }},
 		"ACL DELUSER": {"HELLO 3 AUTH ann pw", func(d *distant) { d.dial("AUTH secret", "ACL DELUSER ann") }},
 		"requirepass": {"AUTH secret", func(d *distant) { d.dial("AUTH secret", "CONFIG SET requirepass new") }},
-		"a closed line": {"AUTH ann pw", func(d *distant) {
+		"a closed shared connection": {"AUTH ann pw", func(d *distant) {
 			d.outsider.Run("ACL SETUSER ann resetpass >new", "CLIENT KILL USER ann")
-			eventually(d.t, "the line has closed", func() bool { return d.Status().Flushes[status.CauseDisconnect] > 0 })
+			eventually(d.t, "the shared connection has closed", func() bool { return d.Status().Flushes[status.CauseDisconnect] > 0 })
 		}},
 	} {
 		t.Run(name, func(t *testing.T) {

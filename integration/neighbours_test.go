@@ -100,10 +100,10 @@ func TestLargeRepliesOfWritesStreamAndHoldUpNobody(t *testing.T) {
 	network.Limit(500e6)
 	d := startDaemon(t, upstreamAt(network.Addr), cacheWith())
 	c, increment := d.dial("PING"), counting(d.dial("PING"))
-	line, ahead := lineOf(t, network), 0
+	shared, ahead := sharedConnOf(t, network), 0
 	meanwhile(t, func(i int) error {
-		before := line.Replies.Passed()
-		defer func() { ahead = max(ahead, line.Replies.Passed()-before) }()
+		before := shared.Replies.Passed()
+		defer func() { ahead = max(ahead, shared.Replies.Passed()-before) }()
 		return increment(i)
 	}, func() {
 		c.Send(slices.Repeat([]string{"LPOP jobs"}, 1000)...)
@@ -111,7 +111,7 @@ func TestLargeRepliesOfWritesStreamAndHoldUpNobody(t *testing.T) {
 			t.Error(err)
 		}
 	})
-	atMost(t, "the most bytes on the line ahead of a neighbour's reply", ahead, 50e6)
+	atMost(t, "the most bytes on the shared connection ahead of a neighbour's reply", ahead, 50e6)
 	d.stayedUnder(150)
 }
 
@@ -138,7 +138,7 @@ func TestManyLargeReadsStayWithinRedisOutputLimit(t *testing.T) {
 	})
 }
 
-func TestAReplyOverRedisOutputLimitClosesTheLineOnceAtMost(t *testing.T) {
+func TestAReplyOverRedisOutputLimitClosesTheSharedConnectionOnceAtMost(t *testing.T) {
 	server := redistest.Start(t, "client-output-buffer-limit normal 8mb 0 0")
 	storeLarge(server, 1, 20e6)
 	p := startProxy(t, upstreamAt(server.Addr), cacheWith())
@@ -154,7 +154,7 @@ func TestAReplyOverRedisOutputLimitClosesTheLineOnceAtMost(t *testing.T) {
 			}
 		}
 	})
-	atMost(t, "the number of closed lines", int(p.Status().Flushes[status.CauseDisconnect]), 1)
+	atMost(t, "the number of closed shared connections", int(p.Status().Flushes[status.CauseDisconnect]), 1)
 }
 
 func TestAClientThatAsksForMuchAndLeavesHoldsUpNobody(t *testing.T) {
@@ -166,13 +166,13 @@ func TestAClientThatAsksForMuchAndLeavesHoldsUpNobody(t *testing.T) {
 	p := startProxy(t, upstreamAt(network.Addr), cacheWith())
 	c, neighbour := p.dial("PING"), p.dial()
 	p.warm(neighbour, "GET k", "nil")
-	line := lineOf(t, network)
+	shared := sharedConnOf(t, network)
 	c.Send(slices.Repeat(strings.Split(repeated(20, "GET large#", ";"), ";"), 10)...)
 	eventually(t, "Redis has begun", func() bool { return server.Calls("get") > 1 })
 	c.Close()
 	neighbour.Run(slices.Repeat([]string{"INCR n"}, 10)...)
 	p.hit(neighbour, "GET k", "nil")
-	atMost(t, "the bytes on the line ahead of a neighbour's replies", line.Replies.Passed(), bytesPerSecond/2)
+	atMost(t, "the bytes on the shared connection ahead of a neighbour's replies", shared.Replies.Passed(), bytesPerSecond/2)
 }
 
 func TestClientsThatLeaveDuringAPauseFreeTheirPlaces(t *testing.T) {
@@ -202,13 +202,13 @@ func TestClientsThatLeaveDuringAPauseFreeTheirPlaces(t *testing.T) {
 	becomes(t, p.dial(), "GET sent", "300")
 }
 
-func TestManyLinesCostNoMoreEachThanFew(t *testing.T) {
+func TestManySharedConnectionsCostNoMoreEachThanFew(t *testing.T) {
 	t.Parallel()
 	const side = 25
 	server := redistest.Start(t, append(strings.Split(repeated(side, "user u# on >pw ~* +@all", ";"), ";"), "databases 32")...)
 	p, outsider := startProxy(t, upstreamAt(server.Addr), cacheWith()), redistest.Dial(t, server.Addr)
 	var clients []*conn
-	// open gives a user a line in each database, and returns the median of what one cost Redis.
+	// open gives a user a shared connection in each database, and returns the median of what one cost Redis.
 	open := func(user int) int {
 		db := -1
 		return medianOf(side, func() int {
@@ -224,9 +224,9 @@ func TestManyLinesCostNoMoreEachThanFew(t *testing.T) {
 	for user := 1; user < side-1; user++ {
 		open(user)
 	}
-	atMost(t, "the number of commands to open a late line", open(side-1), early+2)
+	atMost(t, "the number of commands to open a late shared connection", open(side-1), early+2)
 	atMost(t, "the number of commands for a write", medianCommands(outsider, write), alone+2)
-	soon(t, 20, "idle lines get no heartbeats", func() bool {
+	soon(t, 20, "idle shared connections get no heartbeats", func() bool {
 		before := server.Calls("ping")
 		time.Sleep(time.Second)
 		return server.Calls("ping")-before < side*side/4
@@ -234,7 +234,7 @@ func TestManyLinesCostNoMoreEachThanFew(t *testing.T) {
 	for _, c := range clients {
 		c.Close()
 	}
-	soon(t, 20, "the lines without clients close", func() bool { return p.lines() <= side })
+	soon(t, 20, "the shared connections without clients close", func() bool { return p.sharedConns() <= side })
 	writer.Run("INCR n")
 }
 
@@ -309,7 +309,7 @@ func TestWritesGoOnWhileManyCachedKeysAreDeleted(t *testing.T) {
 		c.Want("MGET "+names[0]+" "+names[keys-1], "[nil nil]")
 	})
 	eventually(t, "the entries are freed", func() bool { return p.Status().CachedKeys < 10 })
-	equal(t, "the number of closed lines", p.Status().Flushes[status.CauseDisconnect], 0)
+	equal(t, "the number of closed shared connections", p.Status().Flushes[status.CauseDisconnect], 0)
 }
 
 // beginSet sends all of a SET but its last two bytes.

@@ -161,10 +161,10 @@ func TestSIGTERMFinishesTheCommandsInFlight(t *testing.T) {
 	equal(t, "readiness", code, http.StatusOK)
 	blocked.Send("BLPOP jobs 0")
 	awaitBlocked(t, server, "1")
-	line := lineOf(t, network)
-	line.Replies.Hold()
+	shared := sharedConnOf(t, network)
+	shared.Replies.Hold()
 	busy.Send("INCR n")
-	awaitHeld(t, line.Replies, ":1\r\n")
+	awaitHeld(t, shared.Replies, ":1\r\n")
 	d.Signal(syscall.SIGTERM)
 	idle.ExpectClosed()
 	for _, addr := range []string{d.addr, d.adminAddr} {
@@ -172,7 +172,7 @@ func TestSIGTERMFinishesTheCommandsInFlight(t *testing.T) {
 		equal(t, "the error in binding "+addr, err, nil)
 		_ = listener.Close()
 	}
-	line.Release()
+	shared.Release()
 	busy.Expect("1")
 	busy.ExpectClosed()
 	blocked.ExpectClosed()

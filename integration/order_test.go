@@ -34,7 +34,7 @@ func (p *nearside) cacheOld(network *relay.Relay, key string) *overtaken {
 	p.t.Helper()
 	reader := p.dial("SET " + key + " old")
 	p.warm(reader, "GET "+key, "old")
-	return &overtaken{p: p, reader: reader, key: key, shared: lineOf(p.t, network)}
+	return &overtaken{p: p, reader: reader, key: key, shared: sharedConnOf(p.t, network)}
 }
 
 // replace proves that the key is still a hit, and sets it to "new" behind the proxy's back.

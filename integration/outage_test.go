@@ -70,7 +70,7 @@ func TestALostRedisClosesTheClientsAndRefusesNewOnes(t *testing.T) {
 func TestAnOutageNamesItsCauseAndOutlastsAnUpgrade(t *testing.T) {
 	t.Parallel()
 	server := redistest.Start(t)
-	d := startDynasty(t, upstreamAt(server.Addr), cacheWith())
+	d := startUpgradable(t, upstreamAt(server.Addr), cacheWith())
 	c := d.dial("PING")
 	server.Kill()
 	c.ExpectClosed()
@@ -366,7 +366,7 @@ func TestClientsPastTheDescriptorsAreTurnedAwayAndRedisIsReachedAgain(t *testing
 
 func TestTheOldProcessCarriesOnIfTheNewOneDiesInTheHandOver(t *testing.T) {
 	t.Parallel()
-	d := startDynasty(t, upstreamAt(redistest.Start(t).Addr), cacheWith(), "shutdown-timeout: 1m")
+	d := startUpgradable(t, upstreamAt(redistest.Start(t).Addr), cacheWith(), "shutdown-timeout: 1m")
 	old, staying := d.latest(), d.dial("WATCH k")
 	t.Cleanup(func() { _ = syscall.Kill(old, syscall.SIGKILL) })
 	d.beginUpgrade()
@@ -382,7 +382,7 @@ func TestTheOldProcessCarriesOnIfTheNewOneDiesInTheHandOver(t *testing.T) {
 
 func TestTheOldProcessDoesNotOutliveANewOneThatIsStopped(t *testing.T) {
 	t.Parallel()
-	d := startDynasty(t, upstreamAt(redistest.Start(t).Addr), cacheWith(), "shutdown-timeout: 1m")
+	d := startUpgradable(t, upstreamAt(redistest.Start(t).Addr), cacheWith(), "shutdown-timeout: 1m")
 	staying := d.dial("WATCH k")
 	d.beginUpgrade()
 	d.signal(syscall.SIGTERM, "shutting down")

@@ -65,7 +65,7 @@ func TestAClientThatLosesItsWelcomeInsideATransactionIsRefused(t *testing.T) {
 	for _, node := range cluster.Primaries {
 		redistest.Dial(t, node.Addr).Run("CONFIG SET requirepass secret", "CLIENT KILL TYPE normal")
 	}
-	eventually(t, "the lines have closed", func() bool { return p.lines() == 0 })
+	eventually(t, "the shared connections have closed", func() bool { return p.sharedConns() == 0 })
 	c.Want("NOSUCH k", "-NOAUTH…")
 }
 

@@ -95,7 +95,7 @@ func TestPubSubInBothProtocols(t *testing.T) {
 			publisher.Want("SPUBLISH s hello", "1")
 			c.Expect("[smessage s hello]")
 			c.Want("SUNSUBSCRIBE", "[sunsubscribe s 0]")
-			publisher.Run("PING") // the barrier that the line may owe for those
+			publisher.Run("PING") // the shared connection may have to catch up with those
 			p.hit(c, "GET k", "v")
 		}
 	}
@@ -221,7 +221,7 @@ func TestClientsCanFindAndKillEachOther(t *testing.T) {
 	named.ExpectClosed()
 }
 
-func TestNoClientCanAddressTheLineAsItsOwn(t *testing.T) {
+func TestNoClientCanAddressTheSharedConnectionAsItsOwn(t *testing.T) {
 	_, p := setUp(t)
 	reader := p.dial()
 	p.warm(reader, "GET k", "nil")
@@ -238,7 +238,7 @@ func TestNoClientCanAddressTheLineAsItsOwn(t *testing.T) {
 	reader.Want("GET k", "v")
 }
 
-func TestWaitCoversWritesThatTookTheLine(t *testing.T) {
+func TestWaitCoversWritesThatTookTheSharedConnection(t *testing.T) {
 	t.Parallel()
 	server := redistest.Start(t)
 	network := startRelay(t, server.Addr)
@@ -275,7 +275,7 @@ func TestHandshakesTieUpNoConnection(t *testing.T) {
 		p.hit(c, "GET k", "nil")
 		c.Close()
 	}
-	if after := opened(); before > 10 || after > before+3 { // the audit may open a spare meanwhile
+	if after := opened(); before > 10 || after > before+3 { // a poll may open a pooled connection meanwhile
 		t.Fatalf("Redis has had %d connections, and then %d", before, after)
 	}
 }

@@ -89,7 +89,7 @@ func TestAReloadWithOtherSeedsOfTheSameClusterClosesNothing(t *testing.T) {
 
 func TestReloadOnChangeSeesAConfigMapsSwap(t *testing.T) {
 	t.Parallel()
-	d, upstream := newDynasty(t), upstreamAt(redistest.Start(t).Addr)
+	d, upstream := newUpgradable(t), upstreamAt(redistest.Start(t).Addr)
 	for _, mode := range []string{"cache", "bypass"} {
 		d.must(os.Mkdir(d.path(mode), 0o700))
 		d.write(mode+"/nearside.yaml", upstream, "reload-on-change: true", cacheWith("mode: "+mode))

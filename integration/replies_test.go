@@ -129,25 +129,25 @@ func judgeCut(t *testing.T, commands []string, got outcome, onRedis func([]strin
 	}
 }
 
-func TestAStrayReplyOnTheLineReachesNobody(t *testing.T) {
+func TestAStrayReplyOnTheSharedConnectionReachesNobody(t *testing.T) {
 	t.Parallel()
 	for _, stray := range []string{"$5\r\nstray\r\n", ":-1\r\n", "-ERR stray\r\n", "+PONG\r\n"} {
 		t.Run(reply(stray).String(), func(t *testing.T) {
 			_, network, p := setUpRelayed(t)
 			p.dial("MSET a 1 b 2 c 3 n 10")
 			requests := [][2]string{{"GET a", "1"}, {"GET b", "2"}, {"INCR n", "11"}, {"MGET c a", "[3 1]"}}
-			line := lineOf(t, network)
-			line.Requests.Hold()
+			shared := sharedConnOf(t, network)
+			shared.Requests.Hold()
 			var clients []*conn
 			for i, request := range requests {
 				clients = append(clients, p.dial())
 				if clients[i].Send(request[0]); i == 0 {
-					awaitHeld(t, line.Requests, "GET")
+					awaitHeld(t, shared.Requests, "GET")
 				}
 			}
 			clients[0].ExpectSilence() // while the others' requests arrive
-			line.Replies.Inject([]byte(stray))
-			line.Release()
+			shared.Replies.Inject([]byte(stray))
+			shared.Release()
 			for i, c := range clients {
 				if got, open := nextUnlessClosed(t, c); open && !isRefusal(got) {
 					equal(t, "the reply to "+requests[i][0], got.String(), requests[i][1])
@@ -162,7 +162,7 @@ func TestAStrayReplyOnTheLineReachesNobody(t *testing.T) {
 	}
 }
 
-func TestNoTransactionLeavesTheLineInItsState(t *testing.T) {
+func TestNoTransactionLeavesTheSharedConnectionInItsState(t *testing.T) {
 	t.Parallel()
 	const increment = "MULTI; INCR @n; EXEC"
 	for _, c := range []struct{ rules, pipeline string }{

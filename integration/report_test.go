@@ -31,12 +31,12 @@ func TestRoundTripsAreReportedAsTheNetworkCountsThem(t *testing.T) {
 			d := setUpFar(t, "mode: "+mode)
 			_, s := d.stages(t)
 			s.connect("")
-			d.account(s, "AUTH secret")
+			d.countTrips(s, "AUTH secret")
 			for _, row := range rows {
-				d.account(s, row.script) // fills the cache and the pool
+				d.countTrips(s, row.script) // fills the cache and the pool
 				var misreported, saved, inShadow []int
 				for range tries {
-					a := d.account(s, row.script)
+					a := d.countTrips(s, row.script)
 					misreported = append(misreported, max(a.reported-a.waited, a.waited-a.reported))
 					saved = append(saved, a.saved+a.inShadow)
 					inShadow = append(inShadow, a.inShadow)
@@ -49,10 +49,10 @@ func TestRoundTripsAreReportedAsTheNetworkCountsThem(t *testing.T) {
 					t.Errorf("%s: %v round trips are in shadow, want %d", row.script, inShadow, row.reads)
 				}
 			}
-			// A database's first read has to open a line.
-			opening := d.account(s, "SELECT 7; GET k")
+			// A database's first read has to open a shared connection.
+			opening := d.countTrips(s, "SELECT 7; GET k")
 			if opening.waited < 2 || opening.reported < 2 {
-				t.Errorf("opening a line took %d trips and %d are reported, want several of each", opening.waited, opening.reported)
+				t.Errorf("opening a shared connection took %d trips and %d are reported, want several of each", opening.waited, opening.reported)
 			}
 			all := d.Status()
 			sum := all.SavedRoundTrips + all.ShadowRoundTrips
@@ -64,8 +64,8 @@ func TestRoundTripsAreReportedAsTheNetworkCountsThem(t *testing.T) {
 	}
 }
 
-// tripAccount is the trips of one play of a script.
-type tripAccount struct {
+// tripCounts is the trips of one play of a script.
+type tripCounts struct {
 	waited int // by the client's clock
 	// The rest is the proxy's report.
 	reported int // one for each step, less those saved, plus those added
@@ -73,8 +73,8 @@ type tripAccount struct {
 	inShadow int
 }
 
-// account plays a script, and checks that the proxy counts each step as one round trip.
-func (d *distant) account(s *stage, script string) tripAccount {
+// countTrips plays a script, and checks that the proxy counts each step as one round trip.
+func (d *distant) countTrips(s *stage, script string) tripCounts {
 	d.t.Helper()
 	steps := strings.Count(script, "|") + 1
 	before := d.Status()
@@ -87,7 +87,7 @@ func (d *distant) account(s *stage, script string) tripAccount {
 	equal(d.t, "the number of round trips", int(after.RoundTrips-before.RoundTrips), steps)
 	saved := int(after.SavedRoundTrips - before.SavedRoundTrips)
 	added := int(after.AddedRoundTrips - before.AddedRoundTrips)
-	return tripAccount{
+	return tripCounts{
 		waited:   waited,
 		reported: steps - saved + added,
 		saved:    saved,

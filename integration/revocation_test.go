@@ -106,7 +106,7 @@ func TestALoginThatRedisConfirmsGoesOn(t *testing.T) {
 
 func TestTheCheckOfALoginStartsAsItArrives(t *testing.T) {
 	u := setUpUnconfirmed(t, "AUTH ann pw")
-	lineOf(t, u.network).Release()
+	sharedConnOf(t, u.network).Release()
 	for range 20 { // a check that waited for a timer would take far more trips than these
 		u.earlier.Run("INCR trips")
 	}

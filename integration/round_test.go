@@ -22,12 +22,12 @@ type round struct {
 	tags    []string // the checkers run once for each of these hash tags
 	cluster bool     // where a message and its data share no node
 
-	began      time.Time
-	over       atomic.Bool
-	clients    sync.WaitGroup
-	operations atomic.Int64
-	locked     atomic.Int64 // updates under the lock; not part of progress, since a fault may leave it held
-	verdicts   []func()
+	began       time.Time
+	over        atomic.Bool
+	clients     sync.WaitGroup
+	operations  atomic.Int64
+	locked      atomic.Int64 // updates under the lock; not part of progress, since a fault may leave it held
+	finalChecks []func()
 
 	mu         sync.Mutex
 	losses     []loss
@@ -72,8 +72,8 @@ func (r *round) run(during func()) {
 		defer r.over.Store(true)
 		during()
 	}()
-	for _, verdict := range r.verdicts {
-		verdict()
+	for _, check := range r.finalChecks {
+		check()
 	}
 	if len(r.losses) == 0 {
 		r.violations = append(r.violations, r.suspicions...)

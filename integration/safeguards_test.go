@@ -9,7 +9,7 @@ import (
 	"github.com/nearside/nearside/internal/redistest"
 )
 
-// Each test here forces the race that one safeguard is for, by holding a line's
+// Each test here forces the race that one safeguard is for, by holding a shared connection's
 // bytes in a relay. Heartbeats are too rare to get in the way unless it says so.
 // Those that wait to see that nothing arrives are in proxy/internal/sim.
 
@@ -19,14 +19,14 @@ func TestAFillIsDroppedIfItsKeyChangesBetweenItsReplies(t *testing.T) {
 	server, network, p := setUpRelayed(t)
 	server.Do("DEBUG", "SET-ACTIVE-EXPIRE", "0")
 	c := p.dial("SET k lasting")
-	line := lineOf(t, network)
-	line.Hold()
+	shared := sharedConnOf(t, network)
+	shared.Hold()
 	c.Send("GET k")
-	line.Requests.Pass(awaitHeld(t, line.Requests, "PTTL\r\n$1\r\nk\r\n"))
-	awaitHeld(t, line.Replies, ":-1\r\n")
+	shared.Requests.Pass(awaitHeld(t, shared.Requests, "PTTL\r\n$1\r\nk\r\n"))
+	awaitHeld(t, shared.Replies, ":-1\r\n")
 	server.Do("SET", "k", "brief", "PX", "400")
 	deadline := time.Now().Add(400*time.Millisecond + lastMillisecond)
-	line.Release()
+	shared.Release()
 	c.Next()
 	time.Sleep(time.Until(deadline))
 	c.Want("GET k", "nil")
@@ -37,13 +37,13 @@ func TestAPipelinedReadIsDecidedAtItsPlaceInWireOrder(t *testing.T) {
 	c := p.dial("MSET data old other x")
 	p.warm(c, "GET data", "old")
 	p.warm(c, "GET other", "x")
-	line := lineOf(t, network)
-	line.Replies.Hold()
+	shared := sharedConnOf(t, network)
+	shared.Replies.Hold()
 	server.Do("SET", "data", "new") // by the lock's last holder
-	awaitHeld(t, line.Replies, invalidation)
+	awaitHeld(t, shared.Replies, invalidation)
 	c.Send("SET lock me NX", "GET data", "GET other")
-	awaitHeld(t, line.Replies, "+OK\r\n")
-	line.Release()
+	awaitHeld(t, shared.Replies, "+OK\r\n")
+	shared.Release()
 	c.Expect("OK", "new", "x")
 }
 
@@ -51,14 +51,14 @@ func TestReadsBehindOneThatIsFetchedAfterAllAreRedone(t *testing.T) {
 	server, network, p := setUpRelayed(t)
 	c := p.dial("SET a 1", "SET b 1")
 	p.warm(c, "GET a", "1")
-	line := lineOf(t, network)
-	line.Replies.Hold()
+	shared := sharedConnOf(t, network)
+	shared.Replies.Hold()
 	server.Do("SET", "a", "2")
-	awaitHeld(t, line.Replies, invalidation)
+	awaitHeld(t, shared.Replies, invalidation)
 	c.Send("SET lock me", "GET a", "GET b") // a waits, and b is sent
-	awaitHeld(t, line.Replies, "$1\r\n1\r\n")
+	awaitHeld(t, shared.Replies, "$1\r\n1\r\n")
 	server.Do("MSET", "a", "3", "b", "3")
-	line.Release()
+	shared.Release()
 	c.Expect("OK", "3", "3")
 }
 
@@ -66,11 +66,11 @@ func TestWaitingReadsGoAheadOfALaterWrite(t *testing.T) {
 	_, network, p := setUpRelayed(t)
 	c := p.dial("SET k 1")
 	p.warm(c, "GET k", "1")
-	line := lineOf(t, network)
-	line.Replies.Hold()
+	shared := sharedConnOf(t, network)
+	shared.Replies.Hold()
 	c.Send("SET k 2", "GET k", "INCR k", "GET k")
-	awaitHeld(t, line.Replies, ":3\r\n")
-	line.Release()
+	awaitHeld(t, shared.Replies, ":3\r\n")
+	shared.Release()
 	c.Expect("OK", "2", "3", "3")
 }
 
@@ -119,12 +119,12 @@ func TestMGETNeverShowsHalfAnMSET(t *testing.T) {
 	server, network, p := setUpRelayed(t)
 	c := p.dial("MSET a 1 b 1")
 	p.warm(c, "GET a", "1")
-	line := lineOf(t, network)
-	line.Replies.Hold()
+	shared := sharedConnOf(t, network)
+	shared.Replies.Hold()
 	server.Do("MSET", "a", "2", "b", "2")
 	c.Send("MGET a b") // a is still cached
-	awaitHeld(t, line.Replies, "$1\r\n2\r\n")
-	line.Release()
+	awaitHeld(t, shared.Replies, "$1\r\n2\r\n")
+	shared.Release()
 	c.Expect("[2 2]")
 	p.warm(c, "MGET a b", "[2 2]")
 }

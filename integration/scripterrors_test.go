@@ -21,13 +21,13 @@ func TestAScriptsWriteIsSeenWhateverItsError(t *testing.T) {
 		reader.Run("SET k old")
 		writer := p.dial("WATCH other") // so that the script goes privately
 		p.warm(reader, "GET k", "old")
-		line := lineOf(t, network)
-		line.Replies.Hold()
+		shared := sharedConnOf(t, network)
+		shared.Replies.Hold()
 		writer.SendBytes(writeAndRefuse(code))
 		writer.Expect("-" + code + " no")
 		reader.Send("GET k")
 		reader.ExpectSilence()
-		line.Replies.Release()
+		shared.Replies.Release()
 		reader.Expect("new")
 	}
 }

@@ -86,14 +86,14 @@ func TestAPauseOfWritesDoesNotHoldUpAFirstReadOnlyScript(t *testing.T) {
 	equal(t, "the reply", c.Do("EVAL_RO", "return 1", "0"), server.Do("EVAL_RO", "return 1", "0"))
 }
 
-func TestScriptsShareTheLineUnlessTheServerLeavesLineBreaks(t *testing.T) {
+func TestScriptsUseTheSharedConnectionUnlessTheServerLeavesLineBreaks(t *testing.T) {
 	server, p := setUp(t)
 	leaves := strings.Contains(string(server.Do("EVAL", `error('a\rb')`, "0")), "a\rb")
 	equal(t, "the reply", p.dial().Do("EVAL", "return 1", "0").String(), "1")
-	equal(t, "whether it went on a private connection", p.Status().Writes == 0, leaves)
+	equal(t, "whether it went on a dedicated connection", p.Status().Writes == 0, leaves)
 }
 
-func TestARedirectedScriptIsSentAgainPrivately(t *testing.T) {
+func TestARedirectedScriptIsSentAgainOnADedicatedConnection(t *testing.T) {
 	cluster, p := setUpCluster(t, false)
 	key := cluster.Tag(0)
 	c := p.dial("SET " + key + " 1")
@@ -102,7 +102,7 @@ func TestARedirectedScriptIsSentAgainPrivately(t *testing.T) {
 	migration.MoveKey()
 	c.SendBytes(increment)
 	equal(t, "the reply after ASK", c.Next(), "*2\r\n:2\r\n$-1\r\n")
-	equal(t, "the number of lines", p.lines(), 1) // none has been opened to the other node
+	equal(t, "the number of shared connections", p.sharedConns(), 1) // none has been opened to the other node
 	migration.Finish()
 	c.SendBytes(increment)
 	c.Send("GET " + key)

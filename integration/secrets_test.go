@@ -123,7 +123,7 @@ func startTokenServer(t *testing.T) (*tokenGate, *conn) {
 	return startTokenGate(t, server.Addr), outsider
 }
 
-// doesEverything uses the line, a pooled connection and a private one, as a user.
+// doesEverything uses a shared, a pooled and a dedicated connection, as a user.
 func (p *nearside) doesEverything(c *conn, user string) {
 	p.t.Helper()
 	p.warm(c, "GET k", "v")
@@ -203,7 +203,7 @@ func TestTheSentinelsPasswordFileIsReadAgain(t *testing.T) {
 	eventually(t, "the sentinel is heard", func() bool { return p.tryCommands("GET k").String() == "second" })
 }
 
-func TestLoginClientsLendsThePasswordToThoseWhoGiveNone(t *testing.T) {
+func TestLoginClientsSuppliesThePasswordToThoseWhoGiveNone(t *testing.T) {
 	gate, outsider := startTokenServer(t)
 	outsider.Run("ACL SETUSER ann on >pw ~mine +@all")
 	p := startProxy(t, upstreamAt(gate.addr, "username: app", "password: token-1", "login-clients: true"), cacheWith())
@@ -221,7 +221,7 @@ func TestLoginClientsLendsThePasswordToThoseWhoGiveNone(t *testing.T) {
 	wrong.dial("AUTH ann pw").Want("GET mine", "nil")
 }
 
-func TestLoginClientsLendsTheCertificate(t *testing.T) {
+func TestLoginClientsSuppliesTheCertificate(t *testing.T) {
 	t.Parallel()
 	certificate, port := redistest.NewCertificate(t, t.TempDir()), redistest.FreePort()
 	user, settings := "default", append(tlsSettings(port, certificate), "user ann on >pw ~* +@all")
@@ -265,16 +265,16 @@ func remoteClients(t *testing.T, lines ...string) (dial func() *conn) {
 	return func() *conn { return redistest.Over(t, parts.Driver.Pipe(remote)) }
 }
 
-func TestProtectedModeGuardsTheLentLogin(t *testing.T) {
+func TestProtectedModeGuardsTheLoginThatTheProxySupplies(t *testing.T) {
 	gate, _ := startTokenServer(t)
-	lending := upstreamAt(gate.addr, "username: app", "password: token-1", "login-clients: true")
-	dial := remoteClients(t, lending)
+	loggingIn := upstreamAt(gate.addr, "username: app", "password: token-1", "login-clients: true")
+	dial := remoteClients(t, loggingIn)
 	for _, command := range []string{"GET k", "PING", "HELLO 3", "NEARSIDE INFO", "AUTH wrong", "RESET"} {
 		c := dial()
 		c.Want(command, "-DENIED Nearside is in protected mode: with login-clients…")
 		c.ExpectClosed()
 	}
-	remoteClients(t, lending, "protected-mode: false")().Want("GET k", "v")
+	remoteClients(t, loggingIn, "protected-mode: false")().Want("GET k", "v")
 }
 
 func TestAClientOutlivesItsPasswordUntilItsUserIsKilled(t *testing.T) {
@@ -393,13 +393,13 @@ func TestAUserWithoutAPasswordKeepsHouse(t *testing.T) {
 }
 
 // From Redis 7.2 on, a failed AUTH gets no reply while another reply is pending.
-func TestAWrongPasswordIsAnsweredOnAConnectionThatOwesAReply(t *testing.T) {
+func TestAWrongPasswordIsAnsweredOnAConnectionThatAwaitsAReply(t *testing.T) {
 	t.Parallel()
 	server := redistest.Start(t, "requirepass secret")
 	p := startProxy(t, upstreamAt(server.Addr), cacheWith())
 	c := p.dial("AUTH secret", "INFO server")
 	server.Signal(syscall.SIGSTOP)
-	eventually(t, "the pooled connections owe a PING", func() bool { return p.Status().Nodes[0].State == status.StateSilent })
+	eventually(t, "the pooled connections await the reply to a PING", func() bool { return p.Status().Nodes[0].State == status.StateSilent })
 	c.Send("AUTH wrong")
 	c.ExpectSilence()
 	server.Signal(syscall.SIGCONT)

@@ -13,7 +13,7 @@ import (
 
 // stall has the process that a signal makes read the config wait in that read, and returns
 // once it does. With resume it gets the file as it was. Other readers are not held up.
-func (d *dynasty) stall(pid int, signal syscall.Signal) (resume func()) {
+func (d *upgradable) stall(pid int, signal syscall.Signal) (resume func()) {
 	d.t.Helper()
 	file := d.path("nearside.yaml")
 	text, err := os.ReadFile(file)
@@ -45,7 +45,7 @@ func TestAConfigThatHasBecomeEmptyIsRefused(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			d := startDynastyWithFlags(t, start.script, settings)
+			d := startUpgradableWithFlags(t, start.script, settings)
 			d.must(os.WriteFile(d.path("nearside.yaml"), []byte(start.later), 0o600))
 			c := d.dial()
 			d.signal(syscall.SIGHUP, "reloaded")
@@ -59,7 +59,7 @@ func TestAConfigThatHasBecomeEmptyIsRefused(t *testing.T) {
 
 func TestAConfigMayStayEmptyUntilItHasHadSettings(t *testing.T) {
 	t.Parallel()
-	d := startDynastyWithFlags(t, `exec "$@" --config nearside.yaml`, "")
+	d := startUpgradableWithFlags(t, `exec "$@" --config nearside.yaml`, "")
 	d.signal(syscall.SIGHUP, "was reloaded")
 	d.upgrade()
 	for _, step := range []struct{ text, logged string }{
@@ -70,11 +70,11 @@ func TestAConfigMayStayEmptyUntilItHasHadSettings(t *testing.T) {
 	}
 }
 
-// startDynastyWithFlags gives both addresses as flags, so that no default is ever bound or
+// startUpgradableWithFlags gives both addresses as flags, so that no default is ever bound or
 // dialled. The script has the command in "$@".
-func startDynastyWithFlags(t *testing.T, script, config string) *dynasty {
+func startUpgradableWithFlags(t *testing.T, script, config string) *upgradable {
 	t.Helper()
-	d := newDynasty(t)
+	d := newUpgradable(t)
 	d.must(os.WriteFile(d.path("nearside.yaml"), []byte(config), 0o600))
 	d.startBy(script, "--listen", d.addr, "--upstream", "redis://"+redistest.Start(t).Addr)
 	return d
@@ -83,7 +83,7 @@ func startDynastyWithFlags(t *testing.T, script, config string) *dynasty {
 func TestSignalsDuringAHandOverReachTheNewProcess(t *testing.T) {
 	t.Parallel()
 	upstream := upstreamAt(redistest.Start(t).Addr)
-	d := startDynasty(t, upstream, "shutdown-timeout: 1m")
+	d := startUpgradable(t, upstream, "shutdown-timeout: 1m")
 	old, staying := d.latest(), d.dial("WATCH k")
 	d.beginUpgrade()
 	d.configure(upstream, cacheWith("max-age: 7m"))
@@ -99,7 +99,7 @@ func TestSignalsDuringAHandOverReachTheNewProcess(t *testing.T) {
 func TestSignalsWhileTheNewProcessStartsReachIt(t *testing.T) {
 	t.Parallel()
 	upstream := upstreamAt(redistest.Start(t).Addr)
-	d := startDynasty(t, upstream)
+	d := startUpgradable(t, upstream)
 	resume := d.stall(d.latest(), syscall.SIGUSR2)
 	d.configure(upstream, cacheWith("max-age: 7m"))
 	d.signal(syscall.SIGHUP, "was reloaded")
@@ -115,7 +115,7 @@ func TestSignalsWhileTheNewProcessStartsReachIt(t *testing.T) {
 
 func TestSIGTERMStopsANewProcessThatHasYetToTakeOver(t *testing.T) {
 	t.Parallel()
-	d := startDynasty(t, upstreamAt(redistest.Start(t).Addr))
+	d := startUpgradable(t, upstreamAt(redistest.Start(t).Addr))
 	old := d.latest()
 	resumeNew := d.stall(old, syscall.SIGUSR2)
 	resumeOld := d.stall(old, syscall.SIGHUP)

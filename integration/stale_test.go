@@ -51,7 +51,7 @@ func TestEntriesAreServedWhileRedisIsDeadAndGoWhenItIsBack(t *testing.T) {
 	server, p := setUp(t, staleForLong, "rules: [{match: lock, consistency: strict}]")
 	c := p.holding("k other lock written queued")
 	server.Kill()
-	eventually(t, "the line closes", func() bool { return p.lines() == 0 })
+	eventually(t, "the shared connection closes", func() bool { return p.sharedConns() == 0 })
 	p.stale(c, "GET k", "v")
 	p.stale(c, "MGET k other", "[v v]")
 	c.Send("GET k", "GET unknown", "GET lock", "SET written new", "GET written", "MGET k written", "GET other")
@@ -72,7 +72,7 @@ func TestEntriesAreServedWhileRedisIsDeadAndGoWhenItIsBack(t *testing.T) {
 func TestACutWithRedisStillThereServesNothingStale(t *testing.T) {
 	server, network, p := setUpRelayed(t, staleForLong)
 	c := p.holding("k")
-	lineOf(t, network).Hold()
+	sharedConnOf(t, network).Hold()
 	server.Do("SET", "k", "new")
 	network.Cut()
 	eventually(t, "the entries go", func() bool { return p.Status().CachedKeys == 0 })
@@ -100,9 +100,9 @@ func TestEntriesAreServedThroughASilentPartition(t *testing.T) {
 	server.Do("SET", "k", "new")
 	p.stale(p.dial(), "GET k", "v")
 
-	line, readers := lineOf(t, network), []*conn{p.dial(), p.dial()}
+	shared, readers := sharedConnOf(t, network), []*conn{p.dial(), p.dial()}
 	writer.Send("SET written new")
-	awaitHeld(t, line.Requests, "written")
+	awaitHeld(t, shared.Requests, "written")
 	stepwise.Send("EXEC")
 	eventually(t, "EXEC is on its way", func() bool {
 		return slices.ContainsFunc(network.Links(), func(l *relay.Link) bool { return bytes.Contains(l.Requests.Held(), []byte("EXEC")) })
@@ -177,12 +177,12 @@ func TestNothingIsServedStaleAfterAScriptOrAFlushWasAttempted(t *testing.T) {
 	}
 }
 
-func TestALineThatOwedABarrierServesNothingStale(t *testing.T) {
+func TestASharedConnectionThatWasBehindServesNothingStale(t *testing.T) {
 	_, network, p := setUpRelayed(t, staleForLong)
 	behind := p.holding("k")
-	line := lineOf(t, network)
+	shared := sharedConnOf(t, network)
 	ahead := p.holding("k", "SELECT 1")
-	line.Hold()
+	shared.Hold()
 	ahead.Run("SET news 1")
 	network.Close()
 	p.finds(status.StateUnreachable)
@@ -200,7 +200,7 @@ func TestStaleHitsAreForLoginsThatRedisHadAccepted(t *testing.T) {
 			p.holding("k", "AUTH secret")
 			old := p.holding("k", "HELLO 3 AUTH app own", "CLIENT SETNAME old", "SELECT 1")
 			p.dial("AUTH idle own", "SELECT 1")
-			p.warm(p.dial("AUTH secret"), "GET k", "v") // so that its line owes nothing
+			p.warm(p.dial("AUTH secret"), "GET k", "v") // so that its shared connection has caught up
 			p.warm(old, "GET k", "v")
 			stranger := p.dial()
 			stranger.Want("GET k", "-NOAUTH…")

@@ -110,15 +110,15 @@ func TestATimedFillThatOverlapsAWriteIsNotKept(t *testing.T) {
 	eachTimed(t, "", func(t *testing.T, s timedSetup) {
 		reader, writer := s.dial("AUTH ann pw"), s.dial("SET k0 v")
 		s.warm(reader, "GET k0", "v")
-		line := s.network.Links("ann", "nearside:probe")[0]
+		shared := s.network.Links("ann", "nearside:probe")[0]
 		for i, write := range []string{"SET %s new", "MULTI; SET %s new; EXEC", "EVAL redis.call('SET','%s','new') 0"} {
 			key := numbered("k", i+1)
 			writer.Run("SET " + key + " old")
-			line.Replies.Hold()
+			shared.Replies.Hold()
 			reader.Send("GET " + key)
-			awaitHeld(t, line.Replies, "old")
+			awaitHeld(t, shared.Replies, "old")
 			writer.Run(strings.Split(strings.ReplaceAll(write, "%s", key), "; ")...)
-			line.Replies.Release()
+			shared.Replies.Release()
 			reader.Expect("old")
 			s.warm(reader, "GET "+key, "new")
 		}
@@ -127,12 +127,12 @@ func TestATimedFillThatOverlapsAWriteIsNotKept(t *testing.T) {
 		s.warm(writer, "GET k1", "new")
 		var held []*relay.Link
 		for _, link := range s.network.Links("nearside:probe") {
-			if link != line {
+			if link != shared {
 				link.Requests.Hold()
 				held = append(held, link)
 			}
 		}
-		equal(t, "the writer's lines", len(held), 1)
+		equal(t, "the writer's shared connections", len(held), 1)
 		s.warm(reader, "GET k1", "new")
 		writer.Send("SET k1 newer")
 		awaitHeld(t, held[0].Requests, "newer")

@@ -298,7 +298,7 @@ func (d *distant) proxiedTrips(c commandCase, bystander *conn) int {
 	return steadyMedian(func() int {
 		d.loadSampleData()
 		admin.Run("NEARSIDE FLUSH")
-		// The second read is a hit, and only a line with hits has replies wait for it.
+		// The second read is a hit, and only a shared connection with hits has replies wait for it.
 		bystander.Run("SET {b}unrelated v", "GET {b}unrelated", "GET {b}unrelated")
 		trips := 0
 		for _, p := range c {

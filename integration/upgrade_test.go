@@ -20,7 +20,7 @@ import (
 func TestTenUpgradesUnderLoadGoUnnoticed(t *testing.T) {
 	t.Parallel()
 	server := redistest.Start(t, "requirepass secret")
-	d := startDynasty(t, upstreamAt(server.Addr, "password: secret"), cacheWith())
+	d := startUpgradable(t, upstreamAt(server.Addr, "password: secret"), cacheWith())
 	ctx, l := context.Background(), newTreadmill(t)
 	var dials atomic.Int64
 	connect := func() *redis.Client {
@@ -73,7 +73,7 @@ func TestTenUpgradesUnderLoadGoUnnoticed(t *testing.T) {
 
 func TestAClientThatNeverWaitsForItsRepliesMoves(t *testing.T) {
 	t.Parallel()
-	d := startDynasty(t, upstreamAt(redistest.Start(t).Addr), cacheWith(), "shutdown-timeout: 1m")
+	d := startUpgradable(t, upstreamAt(redistest.Start(t).Addr), cacheWith(), "shutdown-timeout: 1m")
 	c, l := d.dial(), newTreadmill(t)
 	request := redistest.Requests("INCR n")
 	c.SendBytes(slices.Concat(slices.Repeat(request, 200), request[:9]))
@@ -95,7 +95,7 @@ func TestAnUpgradeKeepsLoginsAndSettings(t *testing.T) {
 	server := redistest.Start(t)
 	const password = "\xff\xfe" // which is not UTF-8
 	server.Do("ACL", "SETUSER", "app", "on", ">"+password, "~*", "+@all")
-	d := startDynasty(t, upstreamAt(server.Addr), cacheWith("max-age: 1m"))
+	d := startUpgradable(t, upstreamAt(server.Addr), cacheWith("max-age: 1m"))
 	c := d.dial("HELLO 3 AUTH app "+password+" SETNAME worker", "SELECT 3", "SET k v")
 	hello := c.Do("HELLO").String()
 	socket, err := net.Dial("unix", d.path("s"))
@@ -134,7 +134,7 @@ func TestAnUpgradeKeepsLoginsAndSettings(t *testing.T) {
 
 func TestNeitherProcessServesHitsWhileBothServe(t *testing.T) {
 	t.Parallel()
-	d := startDynasty(t, upstreamAt(redistest.Start(t).Addr), cacheWith(), "shutdown-timeout: 1m")
+	d := startUpgradable(t, upstreamAt(redistest.Start(t).Addr), cacheWith(), "shutdown-timeout: 1m")
 	staying := d.dial("SET k 0")
 	awaitHit(t, staying, "GET k", "0")
 	staying.Run("WATCH other")
@@ -155,7 +155,7 @@ func TestNeitherProcessServesHitsWhileBothServe(t *testing.T) {
 
 func TestAWorkerMovesBetweenTwoPops(t *testing.T) {
 	t.Parallel()
-	d := startDynasty(t, upstreamAt(redistest.Start(t).Addr), cacheWith(), "shutdown-timeout: 1m")
+	d := startUpgradable(t, upstreamAt(redistest.Start(t).Addr), cacheWith(), "shutdown-timeout: 1m")
 	d.configure(upstreamAt(redistest.Start(t).Addr)) // so that its connection to Redis cannot go along
 	worker, l := d.dial(), newTreadmill(t)
 	l.repeat(func(int64) error {
@@ -170,7 +170,7 @@ func TestAWorkerMovesBetweenTwoPops(t *testing.T) {
 func TestSubscribersAndBlockedWorkersMoveWithTheirConnections(t *testing.T) {
 	t.Parallel()
 	server := redistest.Start(t, "requirepass secret") // which only the clients know
-	d := startDynasty(t, upstreamAt(server.Addr), cacheWith(), "shutdown-timeout: 1m")
+	d := startUpgradable(t, upstreamAt(server.Addr), cacheWith(), "shutdown-timeout: 1m")
 	dial := func(commands ...string) *conn { return d.dial(append([]string{"AUTH secret"}, commands...)...) }
 	direct := redistest.Dial(t, server.Addr)
 	direct.Run("AUTH secret")
@@ -220,7 +220,7 @@ func TestSubscribersAndBlockedWorkersMoveWithTheirConnections(t *testing.T) {
 func TestAWorkerOnAClusterMovesWhileBlocked(t *testing.T) {
 	t.Parallel()
 	cluster := redistest.StartCluster(t, false)
-	d := startDynasty(t, upstreamAt(cluster.Primaries[0].Addr), cacheWith(), "shutdown-timeout: 1m")
+	d := startUpgradable(t, upstreamAt(cluster.Primaries[0].Addr), cacheWith(), "shutdown-timeout: 1m")
 	key, worker, subscriber := cluster.Tag(1)+"jobs", d.dial(), d.dial("SUBSCRIBE news")
 	worker.Send("BRPOP "+key+" 0", "INCR "+key+":done", "MSET "+cluster.Tag(0)+"a 1 "+cluster.Tag(2)+"b 2")
 	awaitBlocked(t, cluster.Primaries[1], "1")
@@ -235,7 +235,7 @@ func TestAWorkerOnAClusterMovesWhileBlocked(t *testing.T) {
 func TestAClientThatCannotMoveIsServedUntilTheTimeout(t *testing.T) {
 	t.Parallel()
 	certificate := redistest.NewCertificate(t, t.TempDir())
-	d := startDynasty(t, upstreamAt(redistest.Start(t).Addr), tlsSection(certificate, certificate), "shutdown-timeout: 2s")
+	d := startUpgradable(t, upstreamAt(redistest.Start(t).Addr), tlsSection(certificate, certificate), "shutdown-timeout: 2s")
 	c, err := dialTLS(t, d.addr, certificate.Client)
 	d.must(err)
 	c.Run("SET k v")
@@ -252,7 +252,7 @@ func TestAFailedUpgradeChangesNothing(t *testing.T) {
 	t.Parallel()
 	server := redistest.Start(t)
 	upstream := upstreamAt(server.Addr)
-	d := startDynasty(t, upstream, cacheWith())
+	d := startUpgradable(t, upstream, cacheWith())
 	c := d.dial("SET k v")
 	fails := func(why string) {
 		t.Helper()

@@ -51,7 +51,7 @@ func TestWaitFailsOnceForWritesBeforeAnAddressMoved(t *testing.T) {
 func TestWaitCoversAClustersWritesFromBeforeAnUpgrade(t *testing.T) {
 	t.Parallel()
 	cluster := redistest.StartCluster(t, false)
-	d := startDynasty(t, upstreamAt(cluster.Primaries[0].Addr), cacheWith())
+	d := startUpgradable(t, upstreamAt(cluster.Primaries[0].Addr), cacheWith())
 	c := d.dial("SET " + cluster.Tag(2) + " v")
 	d.upgrade()
 	c.Want("WAIT 0 0", "0")
@@ -66,7 +66,7 @@ func TestWaitFailsOnceForWritesThatAFailoverLostAroundAnUpgrade(t *testing.T) {
 			redistest.StartReplica(t, next)
 			next.Do("SET", "server", "next")
 			network := startRelay(t, redistest.Start(t).Addr)
-			d := startDynasty(t, upstreamAt(network.Addr), cacheWith())
+			d := startUpgradable(t, upstreamAt(network.Addr), cacheWith())
 			unsure, sure := d.dial("SET k v"), d.dial("SET k v", "WAIT 0 0")
 			for event := range strings.SplitSeq(order, ", ") {
 				if event == "upgrade" {

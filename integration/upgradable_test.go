@@ -17,25 +17,25 @@ import (
 	"github.com/nearside/nearside/internal/redistest"
 )
 
-// dynasty is a proxy whose processes follow each other. They log to a file, which
+// upgradable is a proxy whose processes follow each other. They log to a file, which
 // outlasts the first, and are started through a link, which is the binary on disk.
-type dynasty struct {
+type upgradable struct {
 	t                    *testing.T
 	dir, addr, adminAddr string
 	systemd              *net.UnixConn
 }
 
-func startDynasty(t *testing.T, lines ...string) *dynasty {
+func startUpgradable(t *testing.T, lines ...string) *upgradable {
 	t.Helper()
-	d := newDynasty(t)
+	d := newUpgradable(t)
 	d.configure(lines...)
 	d.start()
 	return d
 }
 
-func newDynasty(t *testing.T) *dynasty {
+func newUpgradable(t *testing.T) *upgradable {
 	t.Helper()
-	d := &dynasty{t: t, dir: filepath.Dir(socketPath(t)), addr: redistest.Loopback(redistest.FreePort()), adminAddr: redistest.Loopback(redistest.FreePort())}
+	d := &upgradable{t: t, dir: filepath.Dir(socketPath(t)), addr: redistest.Loopback(redistest.FreePort()), adminAddr: redistest.Loopback(redistest.FreePort())}
 	var err error
 	d.systemd, err = net.ListenUnixgram("unixgram", &net.UnixAddr{Name: d.path("notify")})
 	d.must(err)
@@ -51,20 +51,20 @@ func newDynasty(t *testing.T) *dynasty {
 	return d
 }
 
-func (d *dynasty) must(err error) {
+func (d *upgradable) must(err error) {
 	d.t.Helper()
 	equal(d.t, "the error", err, nil)
 }
 
-func (d *dynasty) path(name string) string { return filepath.Join(d.dir, name) }
+func (d *upgradable) path(name string) string { return filepath.Join(d.dir, name) }
 
-func (d *dynasty) start() {
+func (d *upgradable) start() {
 	d.t.Helper()
 	d.startBy(`exec "$@" --config nearside.yaml`)
 }
 
 // startBy runs a script, which has the command and the flags in "$@".
-func (d *dynasty) startBy(script string, flags ...string) {
+func (d *upgradable) startBy(script string, flags ...string) {
 	d.t.Helper()
 	script = `cd "$0" && export NOTIFY_SOCKET="$0/notify" && exec >>log 2>&1 && ` + script
 	redistest.Spawn(d.t, "sh", append([]string{"-c", script, d.dir, "./nearside"}, flags...)...)
@@ -72,7 +72,7 @@ func (d *dynasty) startBy(script string, flags ...string) {
 	contains(d.t, d.notification(), "READY=1\nSTATUS=")
 }
 
-func (d *dynasty) notification() string {
+func (d *upgradable) notification() string {
 	d.t.Helper()
 	text := make([]byte, 256)
 	d.must(d.systemd.SetReadDeadline(time.Now().Add(redistest.Patience)))
@@ -81,37 +81,37 @@ func (d *dynasty) notification() string {
 	return string(text[:n])
 }
 
-func (d *dynasty) link(name, target string) {
+func (d *upgradable) link(name, target string) {
 	d.must(os.Symlink(target, d.path("new")))
 	d.must(os.Rename(d.path("new"), d.path(name)))
 }
 
-func (d *dynasty) installRelease() {
+func (d *upgradable) installRelease() {
 	path, err := binary()
 	d.must(err)
 	d.link("nearside", path)
 }
 
-func (d *dynasty) write(name string, lines ...string) {
+func (d *upgradable) write(name string, lines ...string) {
 	lines = append(lines, fmt.Sprintf("listen: ['%s', 'unix://%s']", d.addr, d.path("s")), "admin: {listen: '"+d.adminAddr+"'}")
 	d.must(os.WriteFile(d.path(name), []byte(strings.Join(lines, "\n")), 0o600))
 }
 
-func (d *dynasty) configure(lines ...string) { d.write("nearside.yaml", lines...) }
+func (d *upgradable) configure(lines ...string) { d.write("nearside.yaml", lines...) }
 
-func (d *dynasty) log() string {
+func (d *upgradable) log() string {
 	text, _ := os.ReadFile(d.path("log"))
 	return string(text)
 }
 
-func (d *dynasty) await(text string, times int) {
+func (d *upgradable) await(text string, times int) {
 	d.t.Helper()
 	eventually(d.t, "the log says "+text, func() bool { return strings.Count(d.log(), text) >= times })
 }
 
 var readyLine = regexp.MustCompile(`ready for clients.*"pid": (\d+)`)
 
-func (d *dynasty) pids() (pids []int) {
+func (d *upgradable) pids() (pids []int) {
 	for _, match := range readyLine.FindAllStringSubmatch(d.log(), -1) {
 		pid, _ := strconv.Atoi(match[1])
 		pids = append(pids, pid)
@@ -119,10 +119,10 @@ func (d *dynasty) pids() (pids []int) {
 	return pids
 }
 
-func (d *dynasty) latest() int { pids := d.pids(); return pids[len(pids)-1] }
+func (d *upgradable) latest() int { pids := d.pids(); return pids[len(pids)-1] }
 
 // signal signals the latest process, and waits for the log to say something once more.
-func (d *dynasty) signal(signal syscall.Signal, logged string) {
+func (d *upgradable) signal(signal syscall.Signal, logged string) {
 	d.t.Helper()
 	before := strings.Count(d.log(), logged)
 	d.must(syscall.Kill(d.latest(), signal))
@@ -130,25 +130,25 @@ func (d *dynasty) signal(signal syscall.Signal, logged string) {
 }
 
 // beginUpgrade returns when the new process serves, and systemd has been told to follow it.
-func (d *dynasty) beginUpgrade() {
+func (d *upgradable) beginUpgrade() {
 	d.t.Helper()
 	d.signal(syscall.SIGUSR2, "ready for clients")
 	equal(d.t, "the first notification", d.notification(), fmt.Sprint("MAINPID=", d.latest()))
 	contains(d.t, d.notification(), "READY=1")
 }
 
-func (d *dynasty) finishUpgrade() {
+func (d *upgradable) finishUpgrade() {
 	d.t.Helper()
 	d.await("the old process has gone", len(d.pids())-1)
 }
 
-func (d *dynasty) upgrade() {
+func (d *upgradable) upgrade() {
 	d.t.Helper()
 	d.beginUpgrade()
 	d.finishUpgrade()
 }
 
-func (d *dynasty) dial(commands ...string) *conn {
+func (d *upgradable) dial(commands ...string) *conn {
 	d.t.Helper()
 	c := redistest.Dial(d.t, d.addr)
 	c.Run(commands...)

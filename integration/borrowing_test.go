@@ -118,7 +118,7 @@ func TestTheNextBorrowerGetsNoInvalidationOfTheLastOnesKeys(t *testing.T) {
 	}
 }
 
-func TestAConnectionThatWasLeftCleanIsLentAgain(t *testing.T) {
+func TestAConnectionThatWasLeftCleanIsUsedAgain(t *testing.T) {
 	_, network, p := setUpRelayed(t)
 	c := p.dial("GET k")
 	const rounds = 30
