@@ -30,18 +30,27 @@ type app struct {
 }
 
 var apps = []app{
-	{"PHP sessions with phpredis", "php apps.php session", 1, false},
-	{"the same, with locking", "php apps.php locked_session", 1, false},
-	{"the same, unlocked, each visit on the other of two hosts", "php apps.php session", 2, false},
-	{"a WordPress-like object cache: PING, INFO, 20 GETs", "php apps.php wordpress", 1, false},
-	{"a Laravel-like cache and session: six GETs, SETEX", "php apps.php laravel", 1, false},
-	{"a GET on phpredis's pooled connection, checked by ECHO", "php apps.php pooled", 1, false},
-	{"Django's cache under ASGI, three reads", "python apps.py django_asgi", 1, false},
-	{"the same under WSGI", "python apps.py django_wsgi", 1, false},
-	{"redis-py's `pipeline()` of five GETs", "python apps.py pipeline", 1, false},
-	{"a hot key, read 3 ms after another host changed it", "python apps.py hot_key", 1, true},
-	{"express-session with connect-redis", "node apps.js session", 1, false},
-	{"a Celery task and its result", "python apps.py celery_task", 1, false},
+	{title: "PHP sessions with phpredis", command: "php apps.php session", hosts: 1},
+	{title: "the same, with locking", command: "php apps.php locked_session", hosts: 1},
+	{
+		title:   "the same, unlocked, each request on the other of two hosts",
+		command: "php apps.php session",
+		hosts:   2,
+	},
+	{title: "a WordPress-like object cache: PING, INFO, 20 GETs", command: "php apps.php wordpress", hosts: 1},
+	{title: "a Laravel-like cache and session: six GETs, SETEX", command: "php apps.php laravel", hosts: 1},
+	{title: "a GET on phpredis's pooled connection, checked by ECHO", command: "php apps.php pooled", hosts: 1},
+	{title: "Django's cache under ASGI, three reads", command: "python apps.py django_asgi", hosts: 1},
+	{title: "the same under WSGI", command: "python apps.py django_wsgi", hosts: 1},
+	{title: "redis-py's `pipeline()` of five GETs", command: "python apps.py pipeline", hosts: 1},
+	{
+		title:    "a hot key, read 3 ms after another host changed it",
+		command:  "python apps.py hot_key",
+		hosts:    1,
+		changing: true,
+	},
+	{title: "express-session with connect-redis", command: "node apps.js session", hosts: 1},
+	{title: "a Celery task and its result", command: "python apps.py celery_task", hosts: 1},
 }
 
 // cost is each request's trips and milliseconds, and the mean number of commands, the
@@ -51,25 +60,29 @@ type cost struct {
 	commands      float64
 }
 
+// compareApps reports what a request of each real application costs, with the proxy and without.
 func compareApps(s *scope) {
 	table("Each request, with Redis 1 ms away", "application", "trips, direct", "proxied",
 		"Redis's commands, direct", "proxied", "latency (ms), direct", "proxied")
 	for _, a := range apps {
-		var direct, proxied cost
+		var without, with cost
 		s.within(func(s *scope) {
-			measureDirect, measureProxied := s.setUpApp(a, false), s.setUpApp(a, true)
+			measureDirect := s.setUpApp(a, direct)
+			measureProxied := s.setUpApp(a, proxied)
 			for range *appRequests { // in turns, since the machine's speed drifts
-				measureDirect(&direct)
-				measureProxied(&proxied)
+				measureDirect(&without)
+				measureProxied(&with)
 			}
 		})
-		fmt.Printf("| %s | %.0f | %.0f | %.1f | %.1f | %.1f | %.1f |\n", a.title, median(direct.trips), median(proxied.trips),
-			direct.commands, proxied.commands, median(direct.millis), median(proxied.millis))
+		fmt.Printf("| %s | %.0f | %.0f | %.1f | %.1f | %.1f | %.1f |\n", a.title,
+			median(without.trips), median(with.trips),
+			without.commands, with.commands,
+			median(without.millis), median(with.millis))
 	}
 }
 
 // setUpApp returns a function that measures one request.
-func (s *scope) setUpApp(a app, proxied bool) (measure func(*cost)) {
+func (s *scope) setUpApp(a app, way route) (measure func(*cost)) {
 	backend := redistest.Start(s, "requirepass "+appPassword)
 	otherHost := redistest.Dial(s, backend.Addr)
 	otherHost.Run("AUTH "+appPassword, "SELECT 1")
@@ -79,7 +92,8 @@ func (s *scope) setUpApp(a app, proxied bool) (measure func(*cost)) {
 	network := s.network(backend.Addr, time.Millisecond)
 	addrs := make([]string, a.hosts)
 	for i := range addrs {
-		if addrs[i] = network.Addr; proxied {
+		addrs[i] = network.Addr
+		if way == proxied {
 			addrs[i] = s.nearside(":" + appPassword + "@" + network.Addr).addr
 		}
 	}
@@ -91,7 +105,7 @@ func (s *scope) setUpApp(a app, proxied bool) (measure func(*cost)) {
 
 	commands := func() float64 { return s.field(otherHost.Do("INFO", "stats"), "total_commands_processed") }
 	return func(c *cost) {
-		ours := 1.0 // the INFO
+		ours := 1.0 // the benchmark's own commands, of which one is the INFO
 		if a.changing {
 			for range 10 { // which keeps the key hot
 				request()
@@ -124,7 +138,10 @@ func (s *scope) startApp(a app, addrs []string) (request func() (micros float64)
 	out, err := cmd.StdoutPipe()
 	s.check(err)
 	s.check(cmd.Start())
-	stop := func() { _, _ = in.Close(), cmd.Wait() }
+	stop := func() {
+		_ = in.Close()
+		_ = cmd.Wait()
+	}
 	s.Cleanup(stop)
 	lines := bufio.NewReader(out)
 	return func() (micros float64) {

@@ -13,7 +13,9 @@ import (
 // The reads are skewed, and one key in ten does not exist.
 func measureBudget(s *scope) {
 	const keys, reads = 100_000, 2_000_000
-	table("What the tracking budget costs in hits", "Redis's maxmemory", "proxies", "tracking-share", "reads that hit", "keys that Redis tracks", "keys that it evicted")
+	table("What the tracking budget costs in hits",
+		"Redis's maxmemory", "proxies", "tracking-share", "reads that hit",
+		"keys that Redis tracks", "keys that it evicted")
 	for _, proxies := range []int{1, 10} {
 		for _, memory := range []string{"32mb", "256mb", "1gb"} {
 			for _, share := range []string{"1", "0.05"} {
@@ -26,8 +28,10 @@ func measureBudget(s *scope) {
 						return []string{"SET", key(i), value}
 					})
 					hits := s.skewedHits(backend, proxies, keys, reads, "tracking-share: "+share)
-					fmt.Printf("| %s | %d | %s | %.1f%% | %.0f | %.0f |\n", memory, proxies, share, 100*hits/reads,
-						s.number(backend.Addr, "tracking_total_keys", "INFO"), s.number(backend.Addr, "evicted_keys", "INFO"))
+					tracked := s.number(backend.Addr, "tracking_total_keys", "INFO")
+					evicted := s.number(backend.Addr, "evicted_keys", "INFO")
+					fmt.Printf("| %s | %d | %s | %.1f%% | %.0f | %.0f |\n",
+						memory, proxies, share, 100*hits/reads, tracked, evicted)
 				})
 			}
 		}
@@ -36,14 +40,16 @@ func measureBudget(s *scope) {
 
 // skewedHits spreads reads over new proxies, which take turns, and returns how many hit.
 func (s *scope) skewedHits(backend *redistest.Server, count, keys, reads int, setting string) (hits float64) {
-	const turn = 5000
+	const perTurn = 5000
 	var proxies []contender
 	for range count {
 		proxies = append(proxies, s.nearside(backend.Addr, setting))
 	}
 	skewed := rand.NewZipf(rand.New(rand.NewPCG(1, 1)), 1.01, 1, uint64(keys-1))
-	for i := range reads / turn {
-		s.each(proxies[i%count].addr, turn, func(int) []string { return []string{"GET", key(int(skewed.Uint64()))} })
+	for i := range reads / perTurn {
+		s.each(proxies[i%count].addr, perTurn, func(int) []string {
+			return []string{"GET", key(int(skewed.Uint64()))}
+		})
 	}
 	for _, proxy := range proxies {
 		hits += s.counter(proxy, "hits")

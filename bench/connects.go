@@ -25,37 +25,43 @@ func compareConnects(s *scope) {
 	all := slices.Concat(proxies, s.replicas(backend, appUser))
 	var runs []func() result
 	for _, c := range all {
-		s.check(visit(c.addr))
-		runs = append(runs, func() result { return s.visits(c, max(*requests/10, visitors)) })
+		s.check(connectOnce(c.addr))
+		runs = append(runs, func() result { return s.connectMany(c, max(*requests/10, connectingClients)) })
 	}
 	r := alternate(runs...)
 	replicas := r[len(proxies):]
 	fastest := max(replicas[0].perSecond, replicas[1].perSecond)
-	peerRow("connect, AUTH, SELECT, GET and close, a second ÷ the replica's", func(i int) string { return ratio(r[i].perSecond / fastest) },
+	peerRow("connect, AUTH, SELECT, GET and close, a second ÷ the replica's",
+		func(i int) string { return ratio(r[i].perSecond / fastest) },
 		"", listed(all, "%.0f", func(i int) float64 { return r[i].perSecond }))
-	peerRow("its CPU ÷ the replica's", func(i int) string { return ratio(r[i].over(cheaper(replicas))) }, "", listedCPU(all, r))
+	peerRow("its CPU ÷ the replica's",
+		func(i int) string { return ratio(r[i].over(cheaper(replicas))) },
+		"", listedCPU(all, r))
 }
 
-const visitors = 16 // at once
+const connectingClients = 16 // at once
 
-func (s *scope) visits(c contender, n int) result {
-	each, failures := n/visitors, make([]error, visitors)
-	before, start := cpu(c.Process), time.Now()
+// connectMany measures about n short-lived connections.
+func (s *scope) connectMany(c contender, n int) result {
+	each := n / connectingClients
+	failures := make([]error, connectingClients)
+	before := cpu(c.Process)
+	start := time.Now()
 	var running sync.WaitGroup
-	for i := range visitors {
+	for i := range connectingClients {
 		running.Go(func() {
 			for j := 0; j < each && failures[i] == nil; j++ {
-				failures[i] = visit(c.addr)
+				failures[i] = connectOnce(c.addr)
 			}
 		})
 	}
 	running.Wait()
 	s.check(errors.Join(failures...))
-	done := float64(each * visitors)
+	done := float64(each * connectingClients)
 	return result{cpu: (cpu(c.Process) - before) / done, perSecond: done / time.Since(start).Seconds()}
 }
 
-var visitSteps = []struct {
+var connectSteps = []struct {
 	request []byte
 	reply   string
 }{
@@ -64,7 +70,8 @@ var visitSteps = []struct {
 	{redistest.Requests("GET " + key(0)), fmt.Sprintf("$%d\r\n%s\r\n", len(value), value)},
 }
 
-func visit(addr string) error {
+// connectOnce connects, logs in, reads a key and closes.
+func connectOnce(addr string) error {
 	conn, err := (&net.Dialer{KeepAlive: -1}).Dial("tcp", addr)
 	if err != nil {
 		return err
@@ -73,7 +80,7 @@ func visit(addr string) error {
 	if err := conn.SetDeadline(time.Now().Add(redistest.Patience)); err != nil {
 		return err
 	}
-	for _, step := range visitSteps {
+	for _, step := range connectSteps {
 		if _, err := conn.Write(step.request); err != nil {
 			return err
 		}

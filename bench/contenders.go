@@ -7,12 +7,21 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
 
 	"github.com/nearside/nearside/internal/redistest"
 	"github.com/nearside/nearside/internal/relay"
+)
+
+// route is how a client reaches Redis.
+type route int
+
+const (
+	direct route = iota
+	proxied
 )
 
 // contender is a server under test.
@@ -22,11 +31,14 @@ type contender struct {
 	admin, socket string // Nearside's HTTP address and Unix socket
 }
 
+// launch runs a command on the tested core, with the path of a file that holds config as its
+// last argument, and waits until it listens on addr.
 func (s *scope) launch(name, addr, config string, command ...string) contender {
 	file := filepath.Join(s.TempDir(), "config")
 	s.check(os.WriteFile(file, []byte(config), 0o600))
 	c := contender{name: name, addr: addr}
-	c.Process = redistest.Spawn(s, "taskset", append(append([]string{"-c", testedCore}, command...), file)...)
+	args := slices.Concat([]string{"-c", testedCore}, command, []string{file})
+	c.Process = redistest.Spawn(s, "taskset", args...)
 	redistest.Eventually(s, name+" listens", func() bool {
 		if c.Exited() {
 			s.Fatalf("%s did not start: %s", name, c.Output())
@@ -45,10 +57,19 @@ func (s *scope) nearside(upstream string, settings ...string) contender {
 }
 
 func (s *scope) proxy(name, program, upstream string, settings []string) contender {
-	addr, admin, socket := freeAddr(), freeAddr(), filepath.Join(s.TempDir(), "socket")
-	c := s.launch(name, addr, fmt.Sprintf("listen: ['unix://%s', '%s']\nupstream: {url: 'redis://%s'}\ncache: {%s}\nadmin: {listen: '%s', pprof: true}",
-		socket, addr, upstream, strings.Join(settings, ", "), admin), program, "--config")
-	c.admin, c.socket = admin, socket
+	const template = `
+listen: ['unix://%s', '%s']
+upstream: {url: 'redis://%s'}
+cache: {%s}
+admin: {listen: '%s', pprof: true}
+`
+	addr := freeAddr()
+	admin := freeAddr()
+	socket := filepath.Join(s.TempDir(), "socket")
+	config := fmt.Sprintf(template, socket, addr, upstream, strings.Join(settings, ", "), admin)
+	c := s.launch(name, addr, config, program, "--config")
+	c.admin = admin
+	c.socket = socket
 	return c
 }
 
@@ -65,8 +86,9 @@ func (s *scope) proxies(upstream string, settings ...string) []contender {
 func (s *scope) peers(settings ...string) []contender {
 	start := func(name, program string) contender {
 		port := redistest.FreePort()
-		return s.launch(name, redistest.Loopback(port),
-			fmt.Sprintf("bind 127.0.0.1\nport %d\ndir %q\nsave ''\n%s\n", port, s.TempDir(), strings.Join(settings, "\n")), program)
+		config := fmt.Sprintf("bind 127.0.0.1\nport %d\ndir %q\nsave ''\n%s\n",
+			port, s.TempDir(), strings.Join(settings, "\n"))
+		return s.launch(name, redistest.Loopback(port), config, program)
 	}
 	return []contender{start("Redis 8.8", *redis8), start("Valkey 9.1", *valkey9)}
 }
@@ -76,21 +98,25 @@ func (s *scope) replicas(primary *redistest.Server, settings ...string) []conten
 	replicas := s.peers(append(settings, fmt.Sprint("replicaof 127.0.0.1 ", primary.Port))...)
 	for _, replica := range replicas {
 		c := redistest.Dial(s, replica.addr)
-		redistest.Eventually(s, replica.name+" catches up", func() bool { return c.Do("INFO", "replication").Info("master_link_status") == "up" })
+		redistest.Eventually(s, replica.name+" catches up", func() bool {
+			return c.Do("INFO", "replication").Info("master_link_status") == "up"
+		})
 	}
 	return replicas
 }
 
 func (s *scope) twemproxy(upstream string) contender {
 	addr := freeAddr()
-	return s.launch("twemproxy", addr, fmt.Sprintf("pool:\n  listen: %s\n  redis: true\n  servers:\n    - %s:1\n", addr, upstream),
-		"nutcracker", "-a", "127.0.0.1", "-s", strconv.Itoa(redistest.FreePort()), "-c")
+	config := fmt.Sprintf("pool:\n  listen: %s\n  redis: true\n  servers:\n    - %s:1\n", addr, upstream)
+	statsPort := strconv.Itoa(redistest.FreePort())
+	return s.launch("twemproxy", addr, config, "nutcracker", "-a", "127.0.0.1", "-s", statsPort, "-c")
 }
 
 func (s *scope) haproxy(upstream string) contender {
 	addr := freeAddr()
-	return s.launch("HAProxy", addr, fmt.Sprintf("global\n maxconn 1000\nlisten redis\n mode tcp\n timeout connect 5s\n"+
-		" timeout client 1h\n timeout server 1h\n bind %s\n server redis %s\n", addr, upstream), "haproxy", "-db", "-f")
+	config := fmt.Sprintf("global\n maxconn 1000\nlisten redis\n mode tcp\n timeout connect 5s\n"+
+		" timeout client 1h\n timeout server 1h\n bind %s\n server redis %s\n", addr, upstream)
+	return s.launch("HAProxy", addr, config, "haproxy", "-db", "-f")
 }
 
 // redis is a Redis that is itself under test.
@@ -105,6 +131,7 @@ func (s *scope) away(addr string, roundTrip time.Duration) string {
 	return s.network(addr, roundTrip).Addr
 }
 
+// network returns a relay that puts a server that round trip away.
 func (s *scope) network(addr string, roundTrip time.Duration) *relay.Relay {
 	network, err := relay.Start(addr)
 	s.check(err)
@@ -139,6 +166,7 @@ func (s *scope) field(info redistest.Reply, name string) float64 {
 	return n
 }
 
+// counter returns a field of NEARSIDE INFO.
 func (s *scope) counter(c contender, field string) float64 {
 	return s.number(c.addr, field, "NEARSIDE", "INFO")
 }

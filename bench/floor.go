@@ -37,21 +37,24 @@ func serveFloor(s *scope, addr string) {
 	watch := func(fd int) {
 		s.check(unix.EpollCtl(poll, unix.EPOLL_CTL_ADD, fd, &unix.EpollEvent{Events: unix.EPOLLIN, Fd: int32(fd)}))
 	}
-	entrance := int(file.Fd())
-	watch(entrance)
+	listening := int(file.Fd())
+	watch(listening)
 
 	var (
 		input   [16 << 10]byte
 		events  [1024]unix.EpollEvent
 		partial [1 << 16]int // by descriptor, the bytes of a request that is not whole yet
 	)
-	requestSize, reply := len(resp.AppendCommand(nil, "GET", key(0))), fmt.Appendf(nil, "$%d\r\n%s\r\n", len(value), value)
+	requestSize := len(resp.AppendCommand(nil, "GET", key(0)))
+	reply := fmt.Appendf(nil, "$%d\r\n%s\r\n", len(value), value)
 	replies := bytes.Repeat(reply, len(input)/requestSize+1)
+	const noTimeout = ^uintptr(0) // -1
 	for {
-		ready, _, _ := unix.RawSyscall6(unix.SYS_EPOLL_PWAIT, uintptr(poll), uintptr(unsafe.Pointer(&events)), uintptr(len(events)), ^uintptr(0), 0, 0)
+		ready, _, _ := unix.RawSyscall6(unix.SYS_EPOLL_PWAIT,
+			uintptr(poll), uintptr(unsafe.Pointer(&events)), uintptr(len(events)), noTimeout, 0, 0)
 		for _, event := range events[:max(int(ready), 0)] {
 			fd := int(event.Fd)
-			if fd == entrance {
+			if fd == listening {
 				if client, _, err := unix.Accept(fd); err == nil {
 					s.check(unix.SetsockoptInt(client, unix.IPPROTO_TCP, unix.TCP_NODELAY, 1))
 					partial[client] = 0
@@ -59,15 +62,18 @@ func serveFloor(s *scope, addr string) {
 				}
 				continue
 			}
-			n, _, _ := unix.RawSyscall(unix.SYS_READ, uintptr(fd), uintptr(unsafe.Pointer(&input)), uintptr(len(input)))
+			n, _, _ := unix.RawSyscall(unix.SYS_READ,
+				uintptr(fd), uintptr(unsafe.Pointer(&input)), uintptr(len(input)))
 			if int(n) <= 0 {
 				_ = unix.Close(fd)
 				continue
 			}
 			pending := partial[fd] + int(n)
 			partial[fd] = pending % requestSize
+			length := pending / requestSize * len(reply)
 			// A client that has gone is found by the next read.
-			_, _, _ = unix.RawSyscall(unix.SYS_WRITE, uintptr(fd), uintptr(unsafe.Pointer(&replies[0])), uintptr(pending/requestSize*len(reply)))
+			_, _, _ = unix.RawSyscall(unix.SYS_WRITE,
+				uintptr(fd), uintptr(unsafe.Pointer(&replies[0])), uintptr(length))
 		}
 	}
 }

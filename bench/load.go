@@ -11,6 +11,7 @@ import (
 	"os/exec"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/nearside/nearside/internal/redistest"
@@ -61,7 +62,13 @@ type load struct {
 }
 
 func standardLoad(command string, depth int) load {
-	l := load{command: command + " key:__rand_int__", depth: depth, clients: 50, keys: standardKeys, requests: *requests}
+	l := load{
+		command:  command + " key:__rand_int__",
+		depth:    depth,
+		clients:  50,
+		keys:     standardKeys,
+		requests: *requests,
+	}
 	if command == "SET" {
 		l.command = "SET put:__rand_int__ " + value // keys that nobody reads, so none is refilled
 	}
@@ -87,45 +94,59 @@ func (r result) over(other result) float64 {
 	return median(ratios)
 }
 
+// benchmark runs a load once. The CPU is that of the contender, for each request.
 func (s *scope) benchmark(c contender, l load) (r result) {
 	server := "-s " + c.addr
 	if host, port, err := net.SplitHostPort(c.addr); err == nil {
 		server = "-h " + host + " -p " + port
 	}
-	args := fmt.Sprintf("%s -P %d -c %d -r %d -n %d --csv %s", server, l.depth, l.clients, l.keys, l.requests, l.command)
+	args := fmt.Sprintf("-c %s redis-benchmark %s -P %d -c %d -r %d -n %d --csv %s",
+		cmp.Or(l.core, otherCore), server, l.depth, l.clients, l.keys, l.requests, l.command)
 	before := cpu(c.Process)
-	out, err := exec.Command("taskset", strings.Fields("-c "+cmp.Or(l.core, otherCore)+" redis-benchmark "+args)...).Output()
+	out, err := exec.Command("taskset", strings.Fields(args)...).Output()
 	s.check(err)
 	r.cpu = (cpu(c.Process) - before) / float64(l.requests)
-	rows, err := csv.NewReader(bytes.NewReader(out[max(0, bytes.Index(out, []byte(`"test"`))):])).ReadAll()
+	header := max(0, bytes.Index(out, []byte(`"test"`))) // a warning may come before it
+	rows, err := csv.NewReader(bytes.NewReader(out[header:])).ReadAll()
 	s.check(err)
 	column := func(i int) float64 { // test, rps, avg, min, p50, p95, p99, max
 		n, err := strconv.ParseFloat(rows[1][i], 64)
 		s.check(err)
 		return n
 	}
-	r.perSecond, r.p50, r.p99 = column(1), 1e3*column(4), 1e3*column(6)
+	r.perSecond = column(1)
+	r.p50 = 1e3 * column(4)
+	r.p99 = 1e3 * column(6)
 	return r
 }
 
 // alternate takes turns among the runs, and returns the medians of each.
 func alternate(runs ...func() result) []result {
-	figures := make([][4][]float64, len(runs))
+	results := make([][]result, len(runs))
 	for range *rounds {
 		for i, run := range runs {
-			r := run()
-			for j, figure := range [4]float64{r.cpu, r.perSecond, r.p50, r.p99} {
-				figures[i][j] = append(figures[i][j], figure)
-			}
+			results[i] = append(results[i], run())
 		}
 	}
 	medians := make([]result, len(runs))
-	for i, f := range figures {
-		medians[i] = result{median(f[0]), median(f[1]), median(f[2]), median(f[3]), f[0]}
+	for i := range runs {
+		medians[i] = medianOf(results[i])
 	}
 	return medians
 }
 
+func medianOf(rounds []result) result {
+	var cpu, perSecond, p50, p99 []float64
+	for _, r := range rounds {
+		cpu = append(cpu, r.cpu)
+		perSecond = append(perSecond, r.perSecond)
+		p50 = append(p50, r.p50)
+		p99 = append(p99, r.p99)
+	}
+	return result{cpu: median(cpu), perSecond: median(perSecond), p50: median(p50), p99: median(p99), cpuByRound: cpu}
+}
+
+// compare runs one load on each contender in turns.
 func (s *scope) compare(l load, contenders ...contender) []result {
 	var runs []func() result
 	for _, c := range contenders {
@@ -141,12 +162,30 @@ func timed(c *redistest.Conn, args ...string) float64 {
 	return float64(time.Since(start)) / 1e3
 }
 
-// allHits fails unless the proxy answers every read of the function from its cache, but for
-// each client's first: redis-benchmark begins with CONFIG GET, after which an idle line owes a barrier.
-func (s *scope) allHits(c contender, run func()) {
-	misses, hits := s.counter(c, "misses"), s.counter(c, "hits")
+// inBackground runs a function in a goroutine, and returns a flag that is set when it has ended.
+func inBackground(run func()) (ended *atomic.Bool) {
+	ended = new(atomic.Bool)
+	go func() {
+		run()
+		ended.Store(true)
+	}()
+	return ended
+}
+
+// readsDuring returns the hits and misses that a proxy counts while a function runs.
+func (s *scope) readsDuring(proxy contender, run func()) (hits, misses float64) {
+	hitsBefore := s.counter(proxy, "hits")
+	missesBefore := s.counter(proxy, "misses")
 	run()
-	if misses, hits = s.counter(c, "misses")-misses, s.counter(c, "hits")-hits; misses > hits/20 {
+	return s.counter(proxy, "hits") - hitsBefore, s.counter(proxy, "misses") - missesBefore
+}
+
+// allHits fails unless the proxy answers every read of the function from its cache, but for
+// each client's first: redis-benchmark begins with CONFIG GET, after which an idle shared
+// connection has to catch up.
+func (s *scope) allHits(c contender, run func()) {
+	hits, misses := s.readsDuring(c, run)
+	if misses > hits/20 {
 		s.Fatalf("%.0f misses among %.0f hits", misses, hits)
 	}
 }

@@ -40,13 +40,24 @@ var sections = []struct {
 	group, name string
 	run         func(*scope)
 }{
-	{"peers", "hits", compareHits}, {"peers", "unix", compareUnix}, {"peers", "cluster", compareCluster},
-	{"peers", "forwards", compareForwards}, {"peers", "connects", compareConnects}, {"peers", "footprint", compareFootprint},
-	{"rest", "cpu", compareCPU}, {"rest", "advice", compareAdvice}, {"rest", "latency", compareLatency},
-	{"rest", "memory", compareMemory}, {"rest", "traffic", measureTraffic}, {"rest", "waste", measureWaste},
+	{"peers", "hits", compareHits},
+	{"peers", "unix", compareUnix},
+	{"peers", "cluster", compareCluster},
+	{"peers", "forwards", compareForwards},
+	{"peers", "connects", compareConnects},
+	{"peers", "footprint", compareFootprint},
+	{"rest", "cpu", compareCPU},
+	{"rest", "advice", compareAdvice},
+	{"rest", "latency", compareLatency},
+	{"rest", "memory", compareMemory},
+	{"rest", "traffic", measureTraffic},
+	{"rest", "waste", measureWaste},
 	{"rest", "budget", measureBudget},
-	{"rest", "growth", measureGrowth}, {"rest", "stalls", measureStalls}, {"rest", "deletion", measureDeletion},
-	{"apps", "apps", compareApps}, {"apps", "order", measureOrder},
+	{"rest", "growth", measureGrowth},
+	{"rest", "stalls", measureStalls},
+	{"rest", "deletion", measureDeletion},
+	{"apps", "apps", compareApps},
+	{"apps", "order", measureOrder},
 }
 
 // The server under test has one core to itself. All else runs on the other.
@@ -73,7 +84,8 @@ func main() {
 	}
 	for _, name := range chosen {
 		if !slices.Contains(names, name) {
-			new(scope).Fatalf("unknown section %q; after any flags, name some of %s", name, strings.Join(slices.Compact(names), ", "))
+			new(scope).Fatalf("unknown section %q; after any flags, name some of %s",
+				name, strings.Join(slices.Compact(names), ", "))
 		}
 	}
 	pin(new(scope), os.Getpid(), otherCore)
@@ -85,58 +97,19 @@ func main() {
 	}
 }
 
+// pin keeps all of a process's threads on one core.
 func pin(s *scope, pid int, core string) {
-	if out, err := exec.Command("taskset", "-a", "-p", "-c", core, strconv.Itoa(pid)).CombinedOutput(); err != nil {
-		s.Fatalf("the benchmark needs taskset and two cores: %v: %s", err, out)
-	}
-}
-
-// scope is to a measurement what testing.T is to a test.
-type scope struct {
-	parent   *scope
-	cleanups []func()
-}
-
-func (s *scope) within(run func(*scope)) {
-	inner := &scope{parent: s}
-	defer inner.close()
-	run(inner)
-}
-
-func (s *scope) close() {
-	for _, cleanup := range slices.Backward(s.cleanups) {
-		cleanup()
-	}
-}
-
-func (s *scope) Helper() {}
-
-func (s *scope) Cleanup(f func()) { s.cleanups = append(s.cleanups, f) }
-
-func (s *scope) Fatalf(format string, args ...any) {
-	fmt.Fprintf(os.Stderr, "bench: "+format+"\n", args...)
-	for ; s != nil; s = s.parent {
-		s.close()
-	}
-	os.Exit(1)
-}
-
-func (s *scope) TempDir() string {
-	dir, err := os.MkdirTemp("", "nearside-bench")
-	s.check(err)
-	s.Cleanup(func() { _ = os.RemoveAll(dir) })
-	return dir
-}
-
-func (s *scope) check(err error) {
+	out, err := exec.Command("taskset", "-a", "-p", "-c", core, strconv.Itoa(pid)).CombinedOutput()
 	if err != nil {
-		s.Fatalf("%v", err)
+		s.Fatalf("the benchmark needs taskset and two cores: %v: %s", err, out)
 	}
 }
 
 // table prints a heading and the head of a Markdown table.
 func table(title string, columns ...string) {
-	fmt.Printf("\n### %s\n\n| %s |\n|%s\n", title, strings.Join(columns, " | "), strings.Repeat(" --- |", len(columns)))
+	fmt.Printf("\n### %s\n\n", title)
+	fmt.Printf("| %s |\n", strings.Join(columns, " | "))
+	fmt.Printf("|%s\n", strings.Repeat(" --- |", len(columns)))
 }
 
 // quantile returns the value with that share below it.

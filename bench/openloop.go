@@ -69,7 +69,9 @@ func (p pool) run(st stream, length time.Duration, seed uint64) (done int) {
 	}
 	working.Wait()
 	if held > done/100 {
-		fmt.Fprintf(os.Stderr, "bench: %d of %d arrivals found no free connection, so the machine is too busy for the next row\n", held, done)
+		fmt.Fprintf(os.Stderr,
+			"bench: %d of %d requests found no free connection, so the machine is too busy for the next row\n",
+			held, done)
 	}
 	return done
 }
@@ -85,7 +87,7 @@ func schedule(perSecond float64, length time.Duration, seed uint64) []time.Durat
 	return moments
 }
 
-// sleepUntil uses a system call, since Go's timers would bunch arrivals by the millisecond.
+// sleepUntil uses a system call, since Go's timers would bunch requests by the millisecond.
 func sleepUntil(moment time.Time) {
 	for left := time.Until(moment); left > 0; left = time.Until(moment) {
 		span := syscall.NsecToTimespec(int64(left))

@@ -30,6 +30,14 @@ func peerRow(measure string, figure func(proxy int) string, floor, from string) 
 	fmt.Printf("| %s | %s | %s |\n", strings.Join(cells, " | "), floor, from)
 }
 
+// pipelining describes a load's depth.
+func pipelining(depth int) string {
+	if depth == 1 {
+		return "no pipelining"
+	}
+	return fmt.Sprint("pipelines of ", depth)
+}
+
 func ratio(r float64) string { return fmt.Sprintf("%.2f", r) }
 
 // listed gives each contender's figure, in a format such as "%.2f µs".
@@ -78,14 +86,23 @@ func compareHits(s *scope) {
 	backend := redistest.Start(s)
 	proxies := s.warmProxies(backend.Addr)
 	others := append(s.replicas(backend), s.floor())
-	all, n := slices.Concat(proxies, others), len(proxies)
+	all := slices.Concat(proxies, others)
 	crowd := standardLoad("GET", 1)
-	crowd.clients, crowd.requests = 500, 2*crowd.requests // so that connecting counts for little
-	for i, l := range []load{standardLoad("GET", 1), crowd, standardLoad("GET", 16)} {
-		name := []string{"no pipelining", "500 clients", "pipelines of 16"}[i]
-		r := s.compareHitting(l, proxies, others...)
-		replica, floor := cheaper(r[n:]), r[len(r)-1]
-		peerRow("CPU of a hit ÷ the replica's GET, "+name, func(i int) string { return ratio(r[i].over(replica)) },
+	crowd.clients = 500
+	crowd.requests *= 2 // so that connecting counts for little
+	for _, row := range []struct {
+		name string
+		load load
+	}{
+		{"no pipelining", standardLoad("GET", 1)},
+		{"500 clients", crowd},
+		{"pipelines of 16", standardLoad("GET", 16)},
+	} {
+		r := s.compareHitting(row.load, proxies, others...)
+		replica := cheaper(r[len(proxies):])
+		floor := r[len(r)-1]
+		peerRow("CPU of a hit ÷ the replica's GET, "+row.name,
+			func(i int) string { return ratio(r[i].over(replica)) },
 			ratio(floor.over(replica)), listedCPU(all, r))
 		peerRow("its p99 latency ÷ the replica's", func(i int) string { return ratio(r[i].p99 / replica.p99) },
 			ratio(floor.p99/replica.p99), listed(all, "%.0f µs", func(i int) float64 { return r[i].p99 }))
@@ -96,16 +113,19 @@ func compareUnix(s *scope) {
 	proxies := s.warmProxies(redistest.Start(s).Addr)
 	var local []contender
 	for _, proxy := range proxies {
-		proxy.name, proxy.addr = proxy.name+" on a Unix socket", proxy.socket
+		proxy.name += " on a Unix socket"
+		proxy.addr = proxy.socket
 		local = append(local, proxy)
 	}
 	r := s.compareHitting(standardLoad("GET", 1), proxies, local...)
-	peerRow("CPU of a hit over a Unix socket ÷ over TCP", func(i int) string { return ratio(r[len(proxies)+i].over(r[i])) },
+	peerRow("CPU of a hit over a Unix socket ÷ over TCP",
+		func(i int) string { return ratio(r[len(proxies)+i].over(r[i])) },
 		"", listedCPU(slices.Concat(proxies, local), r))
 }
 
 func compareCluster(s *scope) {
-	single, clustered := s.warmProxies(redistest.Start(s).Addr), s.warmProxies(redistest.StartCluster(s, false).Primaries[0].Addr)
+	single := s.warmProxies(redistest.Start(s).Addr)
+	clustered := s.warmProxies(redistest.StartCluster(s, false).Primaries[0].Addr)
 	for i := range clustered {
 		clustered[i].name += " on a Cluster"
 	}
@@ -118,9 +138,9 @@ func compareCluster(s *scope) {
 func compareForwards(s *scope) {
 	backend := redistest.Start(s)
 	all := append(s.proxies(backend.Addr), s.twemproxy(backend.Addr))
-	for i, depth := range []int{1, 16} {
+	for _, depth := range []int{1, 16} {
 		r := s.compare(standardLoad("SET", depth), all...)
-		peerRow("CPU of a forwarded SET ÷ twemproxy's, "+[]string{"no pipelining", "pipelines of 16"}[i],
+		peerRow("CPU of a forwarded SET ÷ twemproxy's, "+pipelining(depth),
 			func(i int) string { return ratio(r[i].over(r[len(r)-1])) }, "", listedCPU(all, r))
 	}
 }

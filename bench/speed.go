@@ -12,21 +12,20 @@ import (
 // lasting keeps entries for longer than any measurement.
 const lasting = "max-age: 1h"
 
+// compareCPU reports the CPU for each request, beside Redis and two proxies that only forward.
 func compareCPU(s *scope) {
-	backend, direct := redistest.Start(s), s.redis()
+	backend := redistest.Start(s)
+	local := s.redis()
 	proxy := s.nearside(backend.Addr, lasting)
-	contenders := []contender{proxy, direct, s.twemproxy(backend.Addr), s.haproxy(backend.Addr)}
+	contenders := []contender{proxy, local, s.twemproxy(backend.Addr), s.haproxy(backend.Addr)}
 	s.store(backend.Addr, standardKeys)
-	s.store(direct.addr, standardKeys)
+	s.store(local.addr, standardKeys)
 	s.readAll(proxy.addr, standardKeys)
 	table("CPU per request", "load", "server", "CPU (µs)", "Nearside ÷ it", "requests/s", "p50 (µs)", "p99 (µs)")
 	var panels []panel
 	for _, command := range []string{"GET", "SET"} {
 		for _, depth := range []int{1, 16} {
-			p := panel{title: command + ", no pipelining"}
-			if depth > 1 {
-				p.title = fmt.Sprintf("%s, pipelines of %d", command, depth)
-			}
+			p := panel{title: command + ", " + pipelining(depth)}
 			var results []result
 			s.allHits(proxy, func() { results = s.compare(standardLoad(command, depth), contenders...) })
 			for i, r := range results {
@@ -42,6 +41,7 @@ func compareCPU(s *scope) {
 	}
 }
 
+// compareAdvice reports what gathering advice adds to a hit.
 func compareAdvice(s *scope) {
 	backend := redistest.Start(s)
 	proxies := []contender{s.nearside(backend.Addr, lasting), s.nearside(backend.Addr, lasting, "advice: false")}
@@ -60,7 +60,8 @@ func compareAdvice(s *scope) {
 // can cost more than all the rest of a hit.
 func compareLatency(s *scope) {
 	const keys = 200
-	backend, local := redistest.Start(s), s.redis()
+	backend := redistest.Start(s)
+	local := s.redis()
 	distant := s.away(backend.Addr, time.Millisecond)
 	s.store(backend.Addr, keys)
 	s.store(local.addr, keys)
@@ -74,7 +75,8 @@ func compareLatency(s *scope) {
 			l := load{command: "GET key:__rand_int__", depth: 1, clients: 1, keys: keys, requests: 2 * keys, core: core}
 			runs = append(runs, func() result { return s.benchmark(contender{Process: local.Process, addr: addr}, l) })
 		}
-		results, where := alternate(runs...), map[string]string{otherCore: "the other core", testedCore: "the same core"}[core]
+		results := alternate(runs...)
+		where := map[string]string{otherCore: "the other core", testedCore: "the same core"}[core]
 		for i, r := range results {
 			fmt.Printf("| %s | %s | %.0f | %.0f | %.1f |\n", where, names[i], r.p50, r.p99, results[0].p50/r.p50)
 		}

@@ -32,7 +32,7 @@ function read(Redis $redis, int $keys): void
     }
 }
 
-// With five visitors and two addresses, each visit goes to the other address.
+// With five visitors and two addresses, each request goes to the other address.
 function session(int $n): void
 {
     global $addresses, $password, $value;

@@ -28,17 +28,25 @@ func (s setup) printAdviceError(names []string, traces []trace) {
 	if len(loads) == 0 {
 		loads = replay.Synthetic(s.entries, syntheticSteps, s.rate)
 	}
-	cfg := config.Cache{Advice: true, MaxMemory: int64(s.entries) * replay.EntryCost, Policy: s.policy(policy.AllKeysLRU)}
-	fmt.Println("| load | mean error | worst estimate, mean run | worst estimate, worst run |\n| --- | --- | --- | --- |")
+	cfg := config.Cache{
+		Advice:    true,
+		MaxMemory: int64(s.entries) * replay.EntryCost,
+		Policy:    s.policy(policy.AllKeysLRU),
+	}
+	fmt.Println("| load | mean error | worst estimate, mean run | worst estimate, worst run |")
+	fmt.Println("| --- | --- | --- | --- |")
 	for _, load := range loads {
 		truth := load.Truth(cfg, load.Advise(cfg).Sizes)
 		var means, worsts, worstOfAll float64
 		for load.Seed = range uint64(adviceSeeds) {
 			mean, worst := replay.Error(load.Advise(cfg).Curves, truth)
-			means, worsts, worstOfAll = means+mean, worsts+worst, max(worstOfAll, worst)
+			means += mean
+			worsts += worst
+			worstOfAll = max(worstOfAll, worst)
 		}
 		fmt.Printf("| %s | %.1f | %.1f | %.1f |\n", load.Name, means/adviceSeeds, worsts/adviceSeeds, worstOfAll)
 	}
-	fmt.Printf("\nPercentage points, over %d policies, 5 sizes around %d entries and %d hash seeds, at %d requests a second.\n",
+	fmt.Printf("\nPercentage points, over %d policies, 5 sizes around %d entries and %d hash seeds, "+
+		"at %d requests a second.\n",
 		len(policy.Names()), s.entries, adviceSeeds, s.rate)
 }

@@ -84,7 +84,8 @@ func run(s setup, only string, paths []string) error {
 	traces := make([]trace, len(paths))
 	names := make([]string, len(paths))
 	for i, path := range paths {
-		if traces[i], err = readTrace(path); err != nil {
+		traces[i], err = readTrace(path)
+		if err != nil {
 			return fmt.Errorf("%s: %w", path, err)
 		}
 		names[i] = strings.TrimSuffix(strings.TrimSuffix(filepath.Base(path), ".gz"), ".txt")
@@ -117,7 +118,8 @@ func run(s setup, only string, paths []string) error {
 func (s setup) synthetic() (names []string, traces []trace) {
 	for _, load := range replay.Synthetic(s.entries, syntheticSteps, s.rate) {
 		if !slices.ContainsFunc(load.Steps, func(step replay.Step) bool { return step.Write }) {
-			names, traces = append(names, load.Name), append(traces, keysOf(load))
+			names = append(names, load.Name)
+			traces = append(traces, keysOf(load))
 		}
 	}
 	return names, traces
@@ -166,7 +168,8 @@ func (s setup) replay(t trace, name policy.Name) (hits int) {
 	rng := rand.New(rand.NewPCG(1, 1))
 	gap := time.Second / time.Duration(s.rate)
 	end := gap * time.Duration(len(t))
-	variant, buf := []byte{1}, []byte("key:")
+	variant := []byte{1}
+	buf := []byte("key:")
 	for i, n := range t {
 		now := gap * time.Duration(i)
 		buf = binary.BigEndian.AppendUint64(buf[:len("key:")], n)
@@ -189,7 +192,8 @@ func (s setup) replay(t trace, name policy.Name) (hits int) {
 }
 
 func (s setup) exactLRU(t trace) (hits int) {
-	order, places := list.New(), make(map[uint64]*list.Element)
+	order := list.New() // the most recently read first
+	places := make(map[uint64]*list.Element)
 	for _, n := range t {
 		if place := places[n]; place != nil {
 			hits++
