@@ -46,7 +46,8 @@ func run(ctx context.Context, url, key string, out io.Writer) error {
 	defer func() { _ = client.Close() }()
 	var value string
 	for range reads {
-		if value, err = client.Get(ctx, key).Result(); err != nil && !errors.Is(err, redis.Nil) {
+		value, err = client.Get(ctx, key).Result()
+		if err != nil && !errors.Is(err, redis.Nil) {
 			return err
 		}
 	}

@@ -108,7 +108,8 @@ func (g Gain) summary(mode config.Mode) string {
 	share, predicted := g.Headline(mode)
 	switch {
 	case predicted && share < 0:
-		return fmt.Sprintf("Predicted: in cache mode Nearside would add %s to the round trips, a net loss.", Percent(-share))
+		return fmt.Sprintf("Predicted: in cache mode Nearside would add %s to the round trips, a net loss.",
+			Percent(-share))
 	case predicted:
 		return fmt.Sprintf("Predicted: in cache mode Nearside would save %s of round trips.", Percent(share))
 	}
