@@ -43,8 +43,8 @@ func (c *canary) noteInvalidation() {
 	}
 }
 
-// WriteAnswered takes the outcome of the write that WatchWrite took as the canary.
-func (c *canary) WriteAnswered(succeeded bool) {
+// noteReply records the write's reply. One that failed may have changed nothing, and so shows nothing.
+func (c *canary) noteReply(succeeded bool) {
 	if succeeded && c.state == canarySent {
 		c.state = canaryAnswered
 	} else {
@@ -52,9 +52,8 @@ func (c *canary) WriteAnswered(succeeded bool) {
 	}
 }
 
-// EndBatch is called when all of a batch has been applied. It returns false if the batch held the
-// canary's reply and not its invalidation.
-func (c *canary) EndBatch() (inOrder bool) {
+// endBatch returns false if the write has been answered and its invalidation has not come.
+func (c *canary) endBatch() (inOrder bool) {
 	if c.state != canaryAnswered {
 		return true
 	}

@@ -48,11 +48,11 @@ type Partition struct {
 	entries entries
 	fills   pendingFills
 	samples samples
+	canary  canary
 
-	// The exported methods of these three are the partition's own.
+	// The exported methods of these two are the partition's own.
 	progress     // how far the connection has kept up with Redis
 	withheldKeys // the keys whose fills' replies are being held
-	canary       // the write that shows whether invalidations come in order
 }
 
 // Plan decides whether and how a read is cached in this partition, and writes that into read.
@@ -238,6 +238,13 @@ func (p *Partition) WatchWrite(key localcache.Key, now time.Duration) bool {
 	}
 	return cached
 }
+
+// WriteAnswered takes the outcome of the write that WatchWrite took as the canary.
+func (p *Partition) WriteAnswered(succeeded bool) { p.canary.noteReply(succeeded) }
+
+// EndBatch is called when all of a batch has been applied. It returns false if the batch held the
+// canary's reply and not its invalidation.
+func (p *Partition) EndBatch() (inOrder bool) { return p.canary.endBatch() }
 
 // NeedsSamples reports whether the connection has to take samples (samples.go).
 func (p *Partition) NeedsSamples() bool { return p.lacksPolls() || p.Server.InCluster }
