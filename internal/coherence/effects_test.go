@@ -25,6 +25,22 @@ func TestOnlyACommandThatSendsNoInvalidationAlwaysHasEffects(t *testing.T) {
 	}
 }
 
+func TestACommandThatSendsNoInvalidationDropsWhatItMayChange(t *testing.T) {
+	c := newConn(t)
+	apply := func(request string) {
+		args := argsOf(request)
+		effects := EffectsOf(command.Lookup(args), args, UnannouncedOnly)
+		c.state.Apply(&effects, c.partitions, c.now)
+	}
+	c.cache("a", "1")
+	c.cache("b", "2")
+	apply("BITFIELD a OVERFLOW FAIL INCRBY u8 0 300")
+	c.wantMiss("GET a")
+	c.wantHit("GET b", bulk("2"))
+	apply("ACL SETUSER alice off")
+	c.wantMiss("GET b")
+}
+
 func TestEffectsOnTooManyKeysCoverEveryKey(t *testing.T) {
 	c := newConn(t)
 	c.cache("a", "1")

@@ -132,8 +132,10 @@ func TestHitsEndWhenTheGrantsCannotBeCheckedAnyMore(t *testing.T) {
 }
 
 func TestAClusterNodeServesHitsOnlyWhileItsSlotsAreConfirmed(t *testing.T) {
-	c := newProxy(t).clusterNode().connect()
+	c := newProxy(t).newClusterNode().connect()
 	c.cache("a", "1")
+	c.wantMiss("GET a")
+	c.state.ConfirmSlots(c.now)
 	c.wantHit("GET a", bulk("1"))
 	c.wait(maxStaleness)
 	c.ping()

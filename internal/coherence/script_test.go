@@ -95,8 +95,15 @@ type node struct {
 
 func (p *proxy) standalone() *node { return &node{proxy: p, state: p.store.NewNodeState(false)} }
 
-func (p *proxy) clusterNode() *node {
+// newClusterNode returns a node of a Cluster whose slots have yet to be confirmed.
+func (p *proxy) newClusterNode() *node {
 	return &node{proxy: p, state: p.store.NewNodeState(true), inCluster: true}
+}
+
+func (p *proxy) clusterNode() *node {
+	n := p.newClusterNode()
+	n.state.ConfirmSlots(p.now)
+	return n
 }
 
 // orderReads is a reply that orders the node's reads, such as one on a dedicated connection.
@@ -137,7 +144,11 @@ func (n *node) connect() *conn {
 	p.TracksReads = true
 	n.partitions = append(n.partitions, p)
 	c := &conn{node: n, Partition: p}
-	c.renewAll()
+	c.ping()
+	c.poll()
+	if n.inCluster {
+		c.Sampled(c.now)
+	}
 	return c
 }
 
@@ -150,21 +161,11 @@ func (c *conn) poll() {
 	c.Grants.Until = c.now + 5*time.Second
 }
 
-// renewAll is everything that a healthy proxy does each second.
-func (c *conn) renewAll() {
-	c.ping()
-	c.poll()
-	if c.inCluster {
-		c.StillOwns()
-		c.state.ConfirmSlots(c.now)
-		c.Sampled(c.now)
-	}
-}
-
-// runFor lets time pass, in which the connection stays healthy.
+// runFor lets time pass, in which a connection to a standalone Redis stays healthy.
 func (c *conn) runFor(d time.Duration) {
 	c.wait(d)
-	c.renewAll()
+	c.ping()
+	c.poll()
 }
 
 func (c *conn) invalidate(key string) { c.Invalidate([]byte(key), c.now) }
