@@ -1,244 +1,153 @@
 package model
 
-// A Cluster here is primaries alone. Each node has its own view of who owns a slot, as in
-// Redis, and the views differ during a move until the nodes have heard from each other.
-// The bus is no connection: whoever runs the model says when one node hears from another.
-
 import (
 	"fmt"
 	"maps"
+	"net"
 	"slices"
+	"strconv"
+	"strings"
 
 	"github.com/nearside/nearside/internal/hashslot"
 	"github.com/nearside/nearside/internal/resp"
 )
 
-const (
-	crossSlot   = "CROSSSLOT Keys in request don't hash to the same slot"
-	tryAgain    = "TRYAGAIN Multiple keys request during rehashing of slot"
-	clusterDown = "CLUSTERDOWN The cluster is down"
-)
+const busPortOffset = 10000
 
-// Member names a node of a Cluster.
-type Member struct {
-	ID      string
-	Address string // as host:port
-}
+// span is a run of slots with one owner.
+type span struct{ first, last, node int }
 
-// cluster is what all of the nodes share. Its slices are indexed by node.
-type cluster struct {
-	members []Member
-	servers []*Server
-}
-
-// shard is one node's view of its Cluster. Nodes are known by their index.
-type shard struct {
-	*cluster
-	self      int
-	epochs    []int       // by node
-	moved     map[int]int // the owner of each slot that has ever changed hands
-	migrating map[int]int // by slot, to the node that is taking it in
-	importing map[int]int // by slot, from the node that is giving it away
-}
-
-// FormCluster makes new servers the nodes of a Cluster, with equal shares of the slots.
-func FormCluster(servers []*Server, members []Member) {
-	c := &cluster{members: members, servers: slices.Clone(servers)}
-	var epochs []int
-	for i := range servers {
-		epochs = append(epochs, i+1)
+// clustered wraps a command that only a node of a Cluster runs.
+func clustered(run func(*client, [][]byte)) func(*client, [][]byte) {
+	return func(c *client, args [][]byte) {
+		if c.server.shard == nil {
+			c.replyError("ERR This instance has cluster support disabled")
+			return
+		}
+		run(c, args)
 	}
-	for i, s := range servers {
-		s.shard = &shard{
-			cluster:   c,
-			self:      i,
-			epochs:    slices.Clone(epochs),
-			moved:     map[int]int{},
-			migrating: map[int]int{},
-			importing: map[int]int{},
+}
+
+// spans returns all of the slots, in order.
+func (sh *shard) spans() []span {
+	edges := []int{hashslot.Count}
+	for node := range sh.members {
+		edges = append(edges, firstSlot(node, len(sh.members)))
+	}
+	for slot := range sh.moved {
+		edges = append(edges, slot, slot+1)
+	}
+	slices.Sort(edges)
+	edges = slices.Compact(edges)
+	var spans []span
+	for i, first := range edges[:len(edges)-1] {
+		next := span{first: first, last: edges[i+1] - 1, node: sh.owner(first)}
+		if i > 0 && spans[len(spans)-1].node == next.node {
+			spans[len(spans)-1].last = next.last
+		} else {
+			spans = append(spans, next)
 		}
 	}
+	return spans
 }
 
-// Home returns the node on which a slot starts, in a Cluster of so many nodes.
-func Home(slot, nodes int) int {
-	node := 0
-	for slot >= firstSlot(node+1, nodes) {
-		node++
-	}
-	return node
+func (m Member) endpoint() (host string, port int) {
+	host, digits, _ := net.SplitHostPort(m.Address)
+	port, _ = strconv.Atoi(digits)
+	return host, port
 }
 
-func firstSlot(node, nodes int) int { return node * hashslot.Count / nodes }
-
-// Node returns the server's index in its Cluster, or 0 if it is in none.
-func (s *Server) Node() int {
-	if s.shard == nil {
-		return 0
-	}
-	return s.shard.self
+func (c *client) ask([][]byte) {
+	c.asking = true
+	c.replyOK()
 }
 
-// passTo makes a new process the node, as its nodes.conf does.
-func (sh *shard) passTo(next *Server) {
-	next.shard = &shard{
-		cluster:   sh.cluster,
-		self:      sh.self,
-		epochs:    slices.Clone(sh.epochs),
-		moved:     maps.Clone(sh.moved),
-		migrating: maps.Clone(sh.migrating),
-		importing: maps.Clone(sh.importing),
-	}
-	sh.servers[sh.self] = next
-}
-
-func (sh *shard) owner(slot int) int {
-	node, moved := sh.moved[slot]
-	if moved {
-		return node
-	}
-	return Home(slot, len(sh.members))
-}
-
-func (sh *shard) redirect(code string, slot, node int) string {
-	return fmt.Sprintf("%s %d %s", code, slot, sh.members[node].Address)
-}
-
-// Hear takes in another node's claims, as from a message on the bus. The higher epoch wins a slot.
-func (s *Server) Hear(from *Server) {
-	mine := s.shard
-	theirs := from.shard
-	epoch := theirs.epochs[theirs.self]
-	mine.epochs[theirs.self] = epoch
-	for slot, node := range theirs.moved {
-		_, importing := mine.importing[slot]
-		if node != theirs.self || importing {
-			continue
+func (c *client) clusterNodes([][]byte) {
+	sh := c.server.shard
+	spans := sh.spans()
+	var text strings.Builder
+	for node, m := range sh.members {
+		flags := "master"
+		if node == sh.self {
+			flags = "myself,master"
 		}
-		if mine.epochs[mine.owner(slot)] < epoch {
-			mine.moved[slot] = node
+		_, port := m.endpoint()
+		fmt.Fprintf(&text, "%s %s@%d %s - 0 0 %d connected",
+			m.ID, m.Address, port+busPortOffset, flags, sh.epochs[node])
+		for _, run := range spans {
+			switch {
+			case run.node != node:
+			case run.first == run.last:
+				fmt.Fprintf(&text, " %d", run.first)
+			default:
+				fmt.Fprintf(&text, " %d-%d", run.first, run.last)
+			}
 		}
-	}
-	s.redirectBlocked()
-}
-
-// Peek returns what a key of database 0 holds here, whoever owns its slot.
-func (s *Server) Peek(key string) Value {
-	v := s.dbs[0][key]
-	if v == nil {
-		return Value{}
-	}
-	return *v
-}
-
-// KeysInSlot returns the names of a slot's keys, in order.
-func (s *Server) KeysInSlot(slot int) []string {
-	var keys []string
-	for key := range s.dbs[0] {
-		if hashslot.Of([]byte(key)) == slot {
-			keys = append(keys, key)
+		if node == sh.self {
+			text.WriteString(sh.describeMoves())
 		}
+		text.WriteString("\n")
 	}
-	slices.Sort(keys)
-	return keys
+	c.replyVerbatim(text.String())
 }
 
-// Migrate moves a key to another node. As with MIGRATE, both nodes tell those who watch
-// or track it. The observer is not told, since the key's value stays the same.
-func (s *Server) Migrate(key string, to *Server) {
-	v := s.find(0, []byte(key))
-	if v == nil {
+func (sh *shard) describeMoves() string {
+	var text strings.Builder
+	for _, slot := range slices.Sorted(maps.Keys(sh.migrating)) {
+		fmt.Fprintf(&text, " [%d->-%s]", slot, sh.members[sh.migrating[slot]].ID)
+	}
+	for _, slot := range slices.Sorted(maps.Keys(sh.importing)) {
+		fmt.Fprintf(&text, " [%d-<-%s]", slot, sh.members[sh.importing[slot]].ID)
+	}
+	return text.String()
+}
+
+func (c *client) clusterSlots([][]byte) {
+	sh := c.server.shard
+	spans := sh.spans()
+	c.replyHeader(resp.Array, len(spans))
+	for _, run := range spans {
+		m := sh.members[run.node]
+		host, port := m.endpoint()
+		c.replyHeader(resp.Array, 3)
+		c.replyInt(int64(run.first))
+		c.replyInt(int64(run.last))
+		c.replyHeader(resp.Array, 4)
+		c.replyStrings(host)
+		c.replyInt(int64(port))
+		c.replyStrings(m.ID)
+		c.replyHeader(resp.Map, 0)
+	}
+}
+
+// setSlot is CLUSTER SETSLOT slot IMPORTING, MIGRATING or NODE id. It trusts its caller
+// to take the steps of a move in their proper order.
+func (c *client) setSlot(args [][]byte) {
+	sh := c.server.shard
+	slot, _ := strconv.Atoi(string(args[2]))
+	node := slices.IndexFunc(sh.members, func(m Member) bool { return m.ID == string(args[4]) })
+	switch {
+	case isWord(args[3], "IMPORTING"):
+		sh.importing[slot] = node
+	case isWord(args[3], "MIGRATING"):
+		sh.migrating[slot] = node
+	default:
+		sh.assign(slot, node)
+		c.server.redirectBlocked()
+	}
+	c.replyOK()
+}
+
+// assign ends a move. The node that has taken the slot in gives itself the highest epoch.
+func (sh *shard) assign(slot, node int) {
+	sh.moved[slot] = node
+	delete(sh.migrating, slot)
+	if node != sh.self {
 		return
 	}
-	delete(s.dbs[0], key)
-	s.signal(0, key)
-	to.dbs[0][key] = v
-	to.signal(0, key)
-	to.pushed = true
-	to.serveBlocked()
-}
-
-// misdirection returns the error for a request that this node may not run, or "".
-func (c *client) misdirection(cmd *command, args [][]byte) string {
-	s := c.server
-	sh := s.shard
-	if sh == nil {
-		return ""
-	}
-	keys := c.keysAtStake(cmd, args)
-	slot := hashslot.OfAll(keys)
-	switch {
-	case slot == hashslot.None:
-		return ""
-	case slot == hashslot.Mixed:
-		return crossSlot
-	case s.ClusterDown:
-		return clusterDown
-	}
-	owner := sh.owner(slot)
-	target, migrating := sh.migrating[slot]
-	_, importing := sh.importing[slot]
-	switch {
-	case migrating && owner == sh.self:
-		missing := s.countMissing(keys)
-		if missing == len(keys) {
-			return sh.redirect("ASK", slot, target)
-		}
-		if missing > 0 {
-			return tryAgain
-		}
-	case importing && c.asking:
-		if areSeveral(keys) && s.countMissing(keys) > 0 {
-			return tryAgain
-		}
-	case owner != sh.self:
-		return sh.redirect("MOVED", slot, owner)
-	}
-	return ""
-}
-
-// keysAtStake returns a request's keys. Those of EXEC are its whole transaction's.
-func (c *client) keysAtStake(cmd *command, args [][]byte) [][]byte {
-	if cmd.name != "exec" {
-		return slices.Collect(cmd.keys(args))
-	}
-	var keys [][]byte
-	var parser resp.Parser
-	for rest := c.queued[:c.kept]; len(rest) > 0; {
-		n, _ := parser.Next(rest) // it was parsed before
-		keys = append(keys, Keys(parser.Args)...)
-		rest = rest[n:]
-	}
-	return keys
-}
-
-func areSeveral(keys [][]byte) bool {
-	return slices.ContainsFunc(keys, func(key []byte) bool { return string(key) != string(keys[0]) })
-}
-
-// countMissing counts an expired key as missing, and leaves it where it is.
-func (s *Server) countMissing(keys [][]byte) int {
-	missing := 0
-	for _, key := range keys {
-		v := s.dbs[0][string(key)]
-		if v == nil || s.hasExpired(v) {
-			missing++
-		}
-	}
-	return missing
-}
-
-// redirectBlocked ends the waits for keys whose slot has gone to another node.
-func (s *Server) redirectBlocked() {
-	sh := s.shard
-	for _, c := range slices.Clone(s.blocked) {
-		slot := hashslot.Of(c.wait.keys[0])
-		_, importing := sh.importing[slot]
-		if importing || sh.owner(slot) == sh.self {
-			continue
-		}
-		c.unsent = resp.AppendError(c.unsent, sh.redirect("MOVED", slot, sh.owner(slot)))
-		c.unblock()
-		s.host.Soon(c.resume)
+	delete(sh.importing, slot)
+	highest := slices.Max(sh.epochs)
+	if sh.epochs[node] < highest {
+		sh.epochs[node] = highest + 1
 	}
 }

@@ -16,10 +16,14 @@ import (
 
 // In a request, K is a key of the slot that moves, and O one of a slot that stays.
 var clusterRequests = []string{
-	"GET K", "GET K", "GET O", "PTTL K", "MGET K K", "MGET K O", "EXISTS K K", "SET K V", "SET K V", "SET O V", "MSET K V K V", "DEL K",
-	"ASKING; GET K", "ASKING; SET K V", "ASKING; MGET K K", "ASKING; PING; GET K", "ASKING; PTTL K; GET K", "ASKING; WATCH K", "WATCH K",
-	"MULTI; SET K V; GET K; EXEC", "ASKING; MULTI; SET K V; GET K; EXEC", "MULTI; GET K; GET O; EXEC", "MULTI; PING; EXEC",
-	"EVAL " + model.Script + " 1 {m}a GET {m}a", "ASKING; EVAL " + model.Script + " 1 {m}a SET {m}a V", "SELECT 0", "SELECT 1", "SWAPDB 0 1",
+	"GET K", "GET K", "GET O", "PTTL K", "MGET K K", "MGET K O",
+	"EXISTS K K", "SET K V", "SET K V", "SET O V", "MSET K V K V", "DEL K",
+	"ASKING; GET K", "ASKING; SET K V", "ASKING; MGET K K", "ASKING; PING; GET K",
+	"ASKING; PTTL K; GET K", "ASKING; WATCH K", "WATCH K",
+	"MULTI; SET K V; GET K; EXEC", "ASKING; MULTI; SET K V; GET K; EXEC",
+	"MULTI; GET K; GET O; EXEC", "MULTI; PING; EXEC",
+	"EVAL " + model.Script + " 1 {m}a GET {m}a", "ASKING; EVAL " + model.Script + " 1 {m}a SET {m}a V", "SELECT 0",
+	"SELECT 1", "SWAPDB 0 1",
 }
 
 var clusterFillings = map[string][]string{"K": {"{m}a", "{m}b", "{m}c"}, "O": {"a", "b", "c"}, "V": {"1", "x"}}
@@ -36,11 +40,11 @@ func newClusterTwins(t *testing.T) *clusterTwins {
 	if !is70 {
 		t.Skip("the model's Cluster is that of Redis 7.0")
 	}
-	d := &clusterTwins{twins: noTwins(t), rng: rand.New(rand.NewPCG(1, 0))}
+	d := &clusterTwins{twins: emptyTwins(t), rng: rand.New(rand.NewPCG(1, 0))}
 	var servers []*model.Server
 	var members []model.Member
 	for _, primary := range redistest.StartCluster(t, false).Primaries {
-		node := d.imitate(primary)
+		node := d.addModel(primary)
 		d.nodes = append(d.nodes, node)
 		servers = append(servers, node.model)
 		members = append(members, model.Member{ID: primary.ID(), Address: primary.Addr})
@@ -58,8 +62,8 @@ func newClusterTwins(t *testing.T) *clusterTwins {
 	return d
 }
 
-// stir sends random requests to all nodes, and compares their descriptions of the Cluster.
-func (d *clusterTwins) stir() {
+// sendRandom sends random requests to all nodes, and compares their descriptions of the Cluster.
+func (d *clusterTwins) sendRandom() {
 	d.t.Helper()
 	for range 120 {
 		i := d.rng.IntN(2 * len(d.nodes))
@@ -94,8 +98,8 @@ func (d *clusterTwins) migrate(key string, from, to int) {
 	d.machine.Do(func() { d.nodes[from].model.Migrate(key, d.nodes[to].model) })
 }
 
-// handOver ends a move on its target, and lets the others hear of that.
-func (d *clusterTwins) handOver(slot, to int) {
+// finishMove ends a move on its target, and lets the others hear of that.
+func (d *clusterTwins) finishMove(slot, to int) {
 	d.t.Helper()
 	d.setSlot(to, slot, "NODE", to)
 	for _, node := range d.nodes {
@@ -112,19 +116,19 @@ func TestTheModelMovesASlotAsRedisDoes(t *testing.T) {
 	from := model.Home(slot, len(d.nodes))
 	for range d.nodes {
 		to := (from + 1) % len(d.nodes)
-		d.stir()
+		d.sendRandom()
 		d.send(from, "MSET {m}a 1 {m}b 1")
 		blocked := d.connect(d.nodes[from])
 		d.send(blocked, "BLPOP {m}q 0")
 		d.setSlot(to, slot, "IMPORTING", from)
-		d.stir()
+		d.sendRandom()
 		d.setSlot(from, slot, "MIGRATING", to)
 		for _, key := range d.nodes[from].model.KeysInSlot(slot) {
 			d.migrate(key, from, to)
-			d.stir()
+			d.sendRandom()
 		}
-		d.handOver(slot, to)
-		d.stir()
+		d.finishMove(slot, to)
+		d.sendRandom()
 		d.setSlot(from, slot, "NODE", to)
 		if d.clients[blocked].blocked {
 			t.Fatal("a client is still blocked on the slot's old node")
@@ -138,9 +142,13 @@ func TestAModelNodeThatIsDownAnswersAsRedisDoes(t *testing.T) {
 	node := d.nodes[0]
 	node.real.Do("CONFIG", "SET", "cluster-require-full-coverage", "yes")
 	node.real.Do("CLUSTER", "DELSLOTS", "0")
-	redistest.Eventually(t, "the node is down", func() bool { return node.real.Do("CLUSTER", "INFO").Info("cluster_state") == "fail" })
+	redistest.Eventually(t, "the node is down", func() bool {
+		return node.real.Do("CLUSTER", "INFO").Info("cluster_state") == "fail"
+	})
 	node.model.ClusterDown = true
-	for _, request := range []string{"GET a", "GET b", "SET b 1", "EXISTS a b", "PING", "WATCH b", "MULTI", "GET b", "EXEC", "PUBLISH news 1"} {
+	for _, request := range []string{
+		"GET a", "GET b", "SET b 1", "EXISTS a b", "PING", "WATCH b", "MULTI", "GET b", "EXEC", "PUBLISH news 1",
+	} {
 		d.send(0, request)
 	}
 }

@@ -26,11 +26,11 @@ func (v *Value) FieldIndex(name []byte) int {
 	return slices.IndexFunc(v.Fields, func(f Field) bool { return f.Name == string(name) })
 }
 
-// hash returns a copy of a key's value, unless it has answered that the key is no hash.
+// hash returns a copy of a key's value. If the key is no hash, it replies with an error and returns false.
 func (c *client) hash(key []byte) (Value, bool) {
-	v := c.find(key)
+	v := c.useKey(key)
 	if v.Exists() && len(v.Fields) == 0 {
-		c.fail(wrongType)
+		c.replyError(wrongType)
 		return v, false
 	}
 	v.Fields = slices.Clone(v.Fields) // the observer keeps the old ones
@@ -53,12 +53,12 @@ func (s *Server) reclaim(db int, key string, wanted func(Field) bool) {
 	if len(left) == 0 {
 		delete(s.dbs[db], key)
 	}
-	s.signal(db, key)
+	s.signalChange(db, key)
 }
 
 func (c *client) hset(args [][]byte) {
 	if len(args)%2 != 0 {
-		c.fail(wrongArity("hset"))
+		c.replyError(wrongArity("hset"))
 		return
 	}
 	v, ok := c.hash(args[1])
@@ -77,7 +77,7 @@ func (c *client) hset(args [][]byte) {
 		}
 	}
 	c.server.store(c.db, args[1], v)
-	c.integer(added)
+	c.replyInt(added)
 }
 
 func (c *client) hget(args [][]byte) {
@@ -88,16 +88,16 @@ func (c *client) hget(args [][]byte) {
 	i := v.FieldIndex(args[2])
 	switch {
 	case i < 0:
-		c.null()
+		c.replyNull()
 	case v.Fields[i].ExpiredBy(c.server.host.Now()):
 		c.server.reclaim(c.db, string(args[1]), func(f Field) bool { return f.Name == string(args[2]) })
-		c.null()
+		c.replyNull()
 	default:
-		c.texts(v.Fields[i].Text)
+		c.replyStrings(v.Fields[i].Text)
 	}
 }
 
-// liveFields returns the fields that have not expired, unless it has answered with an error.
+// liveFields returns the fields that have not expired, or false once it has replied with an error.
 func (c *client) liveFields(key []byte) ([]Field, bool) {
 	v, ok := c.hash(key)
 	now := c.server.host.Now()
@@ -109,9 +109,9 @@ func (c *client) hgetall(args [][]byte) {
 	if !ok {
 		return
 	}
-	c.header(resp.Map, len(fields))
+	c.replyHeader(resp.Map, len(fields))
 	for _, f := range fields {
-		c.texts(f.Name, f.Text)
+		c.replyStrings(f.Name, f.Text)
 	}
 }
 
@@ -120,17 +120,17 @@ func (c *client) hkeys(args [][]byte) {
 	if !ok {
 		return
 	}
-	c.header(resp.Array, len(fields))
+	c.replyHeader(resp.Array, len(fields))
 	for _, f := range fields {
-		c.texts(f.Name)
+		c.replyStrings(f.Name)
 	}
 }
 
-// fieldNames returns the names in "FIELDS count name...", or nil once it has answered with an error.
+// fieldNames returns the names in "FIELDS count name...", or nil once it has replied with an error.
 func (c *client) fieldNames(args [][]byte) [][]byte {
 	count, _ := resp.ParseInt(args[1])
-	if !is(args[0], "FIELDS") || int(count) != len(args)-2 {
-		c.fail(badSyntax)
+	if !isWord(args[0], "FIELDS") || int(count) != len(args)-2 {
+		c.replyError(badSyntax)
 		return nil
 	}
 	return args[2:]
@@ -146,11 +146,11 @@ func (c *client) hpttl(args [][]byte) {
 		return
 	}
 	now := c.server.host.Now()
-	c.header(resp.Array, len(names))
+	c.replyHeader(resp.Array, len(names))
 	for _, name := range names {
 		i := v.FieldIndex(name)
 		if i >= 0 && v.Fields[i].Expires == 0 {
-			c.integer(-1)
+			c.replyInt(-1)
 			continue
 		}
 		var left int64
@@ -160,7 +160,7 @@ func (c *client) hpttl(args [][]byte) {
 		if left <= 0 { // in its last millisecond a field can still be read, and yet has no TTL
 			left = -2
 		}
-		c.integer(left)
+		c.replyInt(left)
 	}
 }
 
@@ -172,7 +172,7 @@ func (c *client) hexpire(args [][]byte) {
 	}
 	ttl, _ := resp.ParseInt(args[2])
 	if ttl <= 0 {
-		c.fail(notInteger)
+		c.replyError(notInteger)
 		return
 	}
 	names := c.fieldNames(args[3:])
@@ -180,16 +180,16 @@ func (c *client) hexpire(args [][]byte) {
 		return
 	}
 	changed := false
-	c.header(resp.Array, len(names))
+	c.replyHeader(resp.Array, len(names))
 	for _, name := range names {
 		i := v.FieldIndex(name)
 		if i < 0 {
-			c.integer(-2)
+			c.replyInt(-2)
 			continue
 		}
 		v.Fields[i].Expires = c.server.expiry(ttl * unit(args[0][1:]))
 		changed = true
-		c.integer(1)
+		c.replyInt(1)
 	}
 	if changed {
 		c.server.store(c.db, args[1], v)

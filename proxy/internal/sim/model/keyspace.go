@@ -28,23 +28,26 @@ func millisLeft(expires, now time.Duration) int64 {
 	return expires.Milliseconds() - 1 - now.Milliseconds()
 }
 
+// expiry returns Value.Expires for a TTL in milliseconds. Redis keeps a key through the whole of its last one.
 func (s *Server) expiry(ttl int64) time.Duration {
 	return time.Duration(s.host.Now().Milliseconds()+ttl+1) * time.Millisecond
 }
 
+// hasExpired takes nil for no key.
 func (s *Server) hasExpired(v *Value) bool {
 	return v != nil && v.Expires != 0 && s.host.Now() >= v.Expires
 }
 
-// find returns a key's value, or nil. A primary removes a key that it finds expired.
-func (s *Server) find(db int, key []byte) *Value {
+// expireIfDue removes a key that has expired, as a primary does on each use of it. It returns the value of a
+// key that is alive, or nil.
+func (s *Server) expireIfDue(db int, key []byte) *Value {
 	v := s.dbs[db][string(key)]
 	if !s.hasExpired(v) {
 		return v
 	}
 	if !s.replica {
 		delete(s.dbs[db], string(key))
-		s.signal(db, string(key))
+		s.signalChange(db, string(key))
 	}
 	return nil
 }
@@ -60,21 +63,22 @@ func (s *Server) store(db int, name []byte, v Value) {
 	default:
 		s.dbs[db][key] = new(v)
 	}
-	s.report(db, key, v)
-	s.signal(db, key)
+	s.reportChange(db, key, v)
+	s.signalChange(db, key)
 }
 
-func (s *Server) report(db int, key string, v Value) {
+func (s *Server) reportChange(db int, key string, v Value) {
 	if s.Observer != nil {
 		s.Observer.Changed(db, key, v)
 	}
 }
 
-// signal tells those who watch or track a key that it has changed.
-func (s *Server) signal(db int, key string) {
+// signalChange breaks the WATCHes of a key, and sends an invalidation to those who track it. They then track
+// it no more, until they read it again.
+func (s *Server) signalChange(db int, key string) {
 	for _, w := range s.watchers {
 		if w.db == db && w.key == key {
-			w.client.spoiled = true
+			w.client.watchBroken = true
 		}
 	}
 	trackers := s.tracked[key]
@@ -89,13 +93,15 @@ func (s *Server) signal(db int, key string) {
 	*trackers = (*trackers)[:0]
 }
 
+// invalidate starts an invalidation. The keys follow, or a null for all of them.
 const invalidate = ">2\r\n$10\r\ninvalidate\r\n"
 
+// notify sends an invalidation to a client, if it can take one.
 func (s *Server) notify(c *client, push []byte) {
 	switch {
-	case !c.tracking || !c.resp3 || c.gone:
+	case !c.tracking || !c.resp3 || c.closed:
 	case c == s.current:
-		s.own = append(s.own, push...)
+		s.ownPushes = append(s.ownPushes, push...)
 	default:
 		c.unsent = append(c.unsent, push...)
 		c.send()
@@ -122,25 +128,26 @@ func (s *Server) tableSize() (keys, items int) {
 	return keys, items
 }
 
-// replace gives a database other contents, as a flush or a swap does. It sends no
-// invalidation.
+// replace gives a database other contents, as a flush or a swap does. It sends no invalidation.
 func (s *Server) replace(db int, values map[string]*Value) {
 	for _, w := range s.watchers {
 		if w.db == db && (s.dbs[db][w.key] != nil || values[w.key] != nil) {
-			w.client.spoiled = true
+			w.client.watchBroken = true
 		}
 	}
 	for key := range s.dbs[db] {
 		if values[key] == nil {
-			s.report(db, key, Value{})
+			s.reportChange(db, key, Value{})
 		}
 	}
 	for key, v := range values {
-		s.report(db, key, *v)
+		s.reportChange(db, key, *v)
 	}
-	s.dbs[db], s.pushed = values, true
+	s.dbs[db] = values
+	s.listsGrew = true
 }
 
+// flush empties the databases from one index up to, but without, another.
 func (s *Server) flush(from, to int) {
 	for db := from; db < to; db++ {
 		s.replace(db, map[string]*Value{})
@@ -153,31 +160,34 @@ func (s *Server) flush(from, to int) {
 
 func (c *client) flushAll([][]byte) {
 	c.server.flush(0, Databases)
-	c.ok()
+	c.replyOK()
 }
 
 func (c *client) flushDB([][]byte) {
 	c.server.flush(c.db, c.db+1)
-	c.ok()
+	c.replyOK()
 }
 
 func (c *client) swapDB(args [][]byte) {
+	s := c.server
 	a, aOK := resp.ParseInt(args[1])
 	b, bOK := resp.ParseInt(args[2])
-	switch s := c.server; {
+	switch {
 	case s.shard != nil:
-		c.fail("ERR SWAPDB is not allowed in cluster mode")
+		c.replyError("ERR SWAPDB is not allowed in cluster mode")
 	case !aOK:
-		c.fail("ERR invalid first DB index")
+		c.replyError("ERR invalid first DB index")
 	case !bOK:
-		c.fail("ERR invalid second DB index")
+		c.replyError("ERR invalid second DB index")
 	case min(a, b) < 0 || max(a, b) >= Databases:
-		c.fail(noSuchDB)
+		c.replyError(noSuchDB)
+	case a == b:
+		c.replyOK()
 	default:
-		if first, second := s.dbs[a], s.dbs[b]; a != b {
-			s.replace(int(a), second)
-			s.replace(int(b), first)
-		}
-		c.ok()
+		first := s.dbs[a]
+		second := s.dbs[b]
+		s.replace(int(a), second)
+		s.replace(int(b), first)
+		c.replyOK()
 	}
 }

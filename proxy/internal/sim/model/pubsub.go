@@ -11,7 +11,7 @@ func (c *client) subscribe(args [][]byte) {
 		if !slices.Contains(c.channels, string(channel)) {
 			c.channels = append(c.channels, string(channel))
 		}
-		c.confirm("subscribe", channel)
+		c.replyConfirmation("subscribe", channel)
 	}
 }
 
@@ -24,19 +24,19 @@ func (c *client) unsubscribe(args [][]byte) {
 		}
 	}
 	if len(channels) == 0 {
-		c.confirm("unsubscribe", nil)
+		c.replyConfirmation("unsubscribe", nil)
 	}
 	for _, channel := range channels {
 		c.channels = without(c.channels, string(channel))
-		c.confirm("unsubscribe", channel)
+		c.replyConfirmation("unsubscribe", channel)
 	}
 }
 
-func (c *client) confirm(what string, channel []byte) {
-	c.header(resp.Push, 3)
-	c.texts(what)
-	c.text(Value{Text: channel})
-	c.integer(int64(len(c.channels)))
+func (c *client) replyConfirmation(what string, channel []byte) {
+	c.replyHeader(resp.Push, 3)
+	c.replyStrings(what)
+	c.replyValue(Value{Text: channel})
+	c.replyInt(int64(len(c.channels)))
 }
 
 // publication is a message on its way between two nodes of a Cluster.
@@ -45,7 +45,7 @@ type publication struct{ channel, text string }
 func (c *client) publish(args [][]byte) {
 	s := c.server
 	p := publication{channel: string(args[1]), text: string(args[2])}
-	c.integer(s.announce(p))
+	c.replyInt(s.sendToSubscribers(p))
 	if s.shard == nil {
 		return
 	}
@@ -57,21 +57,21 @@ func (c *client) publish(args [][]byte) {
 	}
 }
 
-// takeInbound announces other nodes' messages. It comes before each request, so that all
+// takeInbound delivers other nodes' messages. It comes before each request, so that all
 // nodes give messages in one order. A real Cluster keeps only each publisher's.
 func (s *Server) takeInbound() {
 	for _, p := range s.inbound {
-		s.announce(p)
+		s.sendToSubscribers(p)
 	}
 	s.inbound = s.inbound[:0]
 }
 
-// announce sends a message to this server's subscribers, and returns their number.
-func (s *Server) announce(p publication) int64 {
+// sendToSubscribers sends a message to this server's subscribers, and returns their number.
+func (s *Server) sendToSubscribers(p publication) int64 {
 	var n int64
 	for _, to := range s.clients {
 		if slices.Contains(to.channels, p.channel) {
-			to.unsent = append(to.unsent, to.either("*", ">")+"3\r\n$7\r\nmessage\r\n"...)
+			to.unsent = append(to.unsent, to.byProtocol("*", ">")+"3\r\n$7\r\nmessage\r\n"...)
 			to.unsent = resp.AppendBulk(resp.AppendBulk(to.unsent, p.channel), p.text)
 			to.send()
 			n++

@@ -1,5 +1,7 @@
 package model
 
+// The methods here append to the running command's reply, in its client's protocol.
+
 import (
 	"strconv"
 
@@ -13,29 +15,31 @@ const (
 	badSyntax  = "ERR syntax error"
 	readOnly   = "READONLY You can't write against a read only replica."
 	noSuchDB   = "ERR DB index is out of range"
+	// execRefused is followed by the error that EXEC itself would have got.
+	execRefused = "EXECABORT Transaction discarded because of: "
 )
 
-func (c *client) raw(bytes string) { c.server.out = append(c.server.out, bytes...) }
-func (c *client) ok()              { c.raw(resp.OK) }
-func (c *client) fail(text string) { c.server.out = resp.AppendError(c.server.out, text) }
-func (c *client) integer(n int64)  { c.server.out = resp.AppendInt(c.server.out, n) }
-func (c *client) bulk(text []byte) { c.server.out = resp.AppendBulk(c.server.out, text) }
-func (c *client) null()            { c.raw(c.either("$-1\r\n", "_\r\n")) }
-func (c *client) nullArray()       { c.raw(c.either("*-1\r\n", "_\r\n")) }
+func (c *client) replyRaw(bytes string)  { c.server.out = append(c.server.out, bytes...) }
+func (c *client) replyOK()               { c.replyRaw(resp.OK) }
+func (c *client) replyError(text string) { c.server.out = resp.AppendError(c.server.out, text) }
+func (c *client) replyInt(n int64)       { c.server.out = resp.AppendInt(c.server.out, n) }
+func (c *client) replyBulk(text []byte)  { c.server.out = resp.AppendBulk(c.server.out, text) }
+func (c *client) replyNull()             { c.replyRaw(c.byProtocol("$-1\r\n", "_\r\n")) }
+func (c *client) replyNullArray()        { c.replyRaw(c.byProtocol("*-1\r\n", "_\r\n")) }
 
-func (c *client) texts(texts ...string) {
+func (c *client) replyStrings(texts ...string) {
 	for _, text := range texts {
 		c.server.out = resp.AppendBulk(c.server.out, text)
 	}
 }
 
-func (c *client) verbatim(text string) {
-	text = c.either("", "txt:") + text
-	c.raw(c.either("$", "=") + strconv.Itoa(len(text)) + "\r\n" + text + "\r\n")
+func (c *client) replyVerbatim(text string) {
+	text = c.byProtocol("", "txt:") + text
+	c.replyRaw(c.byProtocol("$", "=") + strconv.Itoa(len(text)) + "\r\n" + text + "\r\n")
 }
 
-// header starts an aggregate of n elements, or a map of n pairs.
-func (c *client) header(kind byte, n int) {
+// replyHeader starts an aggregate of n elements, or a map of n pairs.
+func (c *client) replyHeader(kind byte, n int) {
 	if !c.resp3 {
 		if kind == resp.Map {
 			n *= 2
@@ -45,7 +49,8 @@ func (c *client) header(kind byte, n int) {
 	c.server.out = resp.AppendHeader(c.server.out, kind, n)
 }
 
-func (c *client) either(resp2, resp3 string) string {
+// byProtocol returns the text for the client's protocol.
+func (c *client) byProtocol(resp2, resp3 string) string {
 	if c.resp3 {
 		return resp3
 	}

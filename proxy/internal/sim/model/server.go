@@ -1,7 +1,13 @@
-// Package model is a small Redis 7.0 for the simulator: strings, lists and hashes, expiry,
-// tracking, transactions, blocking pops, pub/sub, databases, users, and a Cluster whose
-// slots move. It is a state machine on wire, as the proxy is, and a differential test holds
-// its bytes and their order to a real server's. It has no persistence or replication stream.
+// Package model is a small Redis 7.0 for the simulator. It has strings, lists and hashes, expiry, tracking,
+// transactions, blocking pops, pub/sub, databases, users, and a Cluster whose slots move. It has no
+// persistence and no replication stream.
+//
+// A [Server] is a state machine on package wire, as the proxy is. Each connection has a client, which parses
+// requests and looks them up in the table of commands (table.go). The commands are that client's methods, with
+// a file for each group of them. All changes of data go through keyspace.go, which sends the invalidations and
+// tells the [Observer].
+//
+// Differential tests hold the model's bytes, and their order, to those of a real server.
 package model
 
 import (
@@ -34,19 +40,21 @@ type Options struct {
 	SecondReplyDelay time.Duration
 }
 
-// Observer is told the truth as it comes about.
+// Observer is told what a server does, as it happens.
 type Observer interface {
-	// Changed gives a key's new value. Expiry is not reported: the value had its time.
+	// Changed gives a key's new value. Expiry is not reported, since the old value says when it ends.
 	Changed(db int, key string, v Value)
 	// UserChanged gives a user's new rules.
 	UserChanged(u *User)
-	// Ran follows the changes that a call made, if any.
+	// Ran tells of a call that may change something. It follows the changes that the call made, if any.
 	Ran(s *Server, c Call)
-	// Served tells of a request that has run, and neither reads nor changes data. It is lent.
+	// Served tells of a request that has run, and neither reads nor changes data. The bytes are valid during
+	// the call.
 	Served(s *Server, request []byte)
 }
 
-// Call is a request that may change something, with its outcome. Its slices are lent.
+// Call is a request that may change something, with its outcome. Its slices are valid only during
+// Observer.Ran.
 type Call struct {
 	Request []byte // for EXEC, the requests that were queued
 	Reply   []byte
@@ -54,7 +62,7 @@ type Call struct {
 	DB      int
 }
 
-// Server is one process.
+// Server is one Redis process.
 type Server struct {
 	Options
 	// Observer may be nil.
@@ -70,25 +78,27 @@ type Server struct {
 	dbs      [Databases]map[string]*Value
 	users    map[string]*User
 	clients  []*client // oldest first
-	accepted int
-	calls    []int // by command
+	accepted int       // how many connections there have been, which numbers the clients
+	calls    []int     // by the index of the command
 
-	tracked  map[string]*[]*client // by key name, whatever the database
-	watchers []watch
-	blocked  []*client // longest waiting first
-	pushed   bool      // to a list, since blocked clients were last served
+	tracked   map[string]*[]*client // by key name, whatever the database
+	watchers  []watch
+	blocked   []*client // longest waiting first
+	listsGrew bool      // a list may have new items since serveBlocked last ran
 
-	current *client // whose command is running
-	out     []byte  // its reply
-	own     []byte  // the invalidations that follow that reply
+	// The command that is running.
+	current   *client
+	out       []byte // its reply
+	ownPushes []byte // the invalidations for its own client, which follow that reply
 }
 
 // New returns an empty primary whose default user needs no password.
 func New(host wire.Host) *Server {
+	defaultUser := &User{Name: "default", on: true, noPass: true, patterns: []string{"*"}, rules: []string{"+@all"}}
 	s := &Server{
 		host:    host,
 		runID:   fmt.Sprintf("%040x", host.Random()),
-		users:   map[string]*User{"default": {Name: "default", on: true, noPass: true, patterns: []string{"*"}, rules: []string{"+@all"}}},
+		users:   map[string]*User{"default": defaultUser},
 		calls:   make([]int, len(table)),
 		tracked: map[string]*[]*client{},
 	}
@@ -98,13 +108,18 @@ func New(host wire.Host) *Server {
 	return s
 }
 
-// Successor returns a new primary with this one's data, users and observer.
+// Successor returns a new primary with this one's options, observer, users and data, as after a restart or a
+// failover that loses nothing.
 func (s *Server) Successor(host wire.Host) *Server {
 	next := New(host)
-	next.Options, next.Observer, next.users = s.Options, s.Observer, maps.Clone(s.users)
+	next.Options = s.Options
+	next.Observer = s.Observer
+	next.users = maps.Clone(s.users)
 	for db, values := range s.dbs {
 		for key, v := range values {
-			next.dbs[db][key] = &Value{Text: v.Text, Items: slices.Clone(v.Items), Fields: v.Fields, Expires: v.Expires}
+			copied := *v
+			copied.Items = slices.Clone(v.Items) // only a list is changed in place
+			next.dbs[db][key] = &copied
 		}
 	}
 	if s.shard != nil {
@@ -137,7 +152,7 @@ func (s *Server) Do(args ...string) string {
 func (s *Server) Demote() {
 	s.replica = true
 	for _, c := range slices.Clone(s.blocked) {
-		c.fail("UNBLOCKED force unblock from blocking operation, instance state changed (master -> replica?)")
+		c.replyError("UNBLOCKED force unblock from blocking operation, instance state changed (master -> replica?)")
 		c.unblock()
 		c.deliver()
 		c.close()
@@ -148,7 +163,7 @@ func (s *Server) Demote() {
 func (s *Server) Stop() {
 	s.stopped = true
 	for _, c := range slices.Clone(s.clients) {
-		c.forget()
+		c.remove()
 	}
 }
 
@@ -171,17 +186,35 @@ func (s *Server) User(name string) *User { return s.users[name] }
 // ExpireEvery starts active expiry. Without it, a key is only removed when it is used.
 func (s *Server) ExpireEvery(d time.Duration) {
 	s.host.After(d, func() {
-		if s.stopped {
-			return
+		if !s.stopped {
+			s.expireAll()
+			s.ExpireEvery(d)
 		}
-		for db, values := range s.dbs {
-			if len(values) > 0 {
-				for _, key := range slices.Sorted(maps.Keys(values)) {
-					s.find(db, []byte(key))
-					s.reclaim(db, key, func(Field) bool { return true })
-				}
-			}
-		}
-		s.ExpireEvery(d)
 	})
+}
+
+// expireAll goes in the order of the keys' names, so that a run's invalidations always come in one order.
+func (s *Server) expireAll() {
+	for db, values := range s.dbs {
+		if len(values) == 0 {
+			continue // which saves sorting, for most databases
+		}
+		for _, key := range slices.Sorted(maps.Keys(values)) {
+			s.expireIfDue(db, []byte(key))
+			s.reclaim(db, key, func(Field) bool { return true })
+		}
+	}
+}
+
+// needsNoLogin reports whether a new connection is the default user's without AUTH.
+func (s *Server) needsNoLogin() bool {
+	user := s.users["default"]
+	return user.on && user.noPass
+}
+
+func (s *Server) mode() string {
+	if s.shard == nil {
+		return "standalone"
+	}
+	return "cluster"
 }

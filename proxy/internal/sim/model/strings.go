@@ -1,5 +1,7 @@
 package model
 
+// These are the commands for strings, and those for keys of any type.
+
 import (
 	"bytes"
 	"strconv"
@@ -8,129 +10,160 @@ import (
 	"github.com/nearside/nearside/internal/resp"
 )
 
-func (c *client) find(key []byte) Value {
-	if v := c.server.find(c.db, key); v != nil {
+// useKey returns a key's value, which is the zero Value if there is none. It removes a key that has expired.
+func (c *client) useKey(key []byte) Value {
+	if v := c.server.expireIfDue(c.db, key); v != nil {
 		return *v
 	}
 	return Value{}
 }
 
-func (c *client) text(v Value) {
+// replyValue replies with a string, or with a null for any other value.
+func (c *client) replyValue(v Value) {
 	if v.Text == nil {
-		c.null()
+		c.replyNull()
 	} else {
-		c.bulk(v.Text)
+		c.replyBulk(v.Text)
 	}
 }
 
 func (c *client) get(args [][]byte) {
-	if v := c.find(args[1]); v.isCollection() {
-		c.fail(wrongType)
+	if v := c.useKey(args[1]); v.isCollection() {
+		c.replyError(wrongType)
 	} else {
-		c.text(v)
+		c.replyValue(v)
 	}
 }
 
 func (c *client) mget(args [][]byte) {
-	c.header(resp.Array, len(args)-1)
+	c.replyHeader(resp.Array, len(args)-1)
 	for _, key := range args[1:] {
-		c.text(c.find(key))
+		c.replyValue(c.useKey(key))
 	}
 }
 
+// exists is EXISTS and TOUCH.
 func (c *client) exists(args [][]byte) {
 	var n int64
 	for _, key := range args[1:] {
-		if c.server.find(c.db, key) != nil {
+		if c.server.expireIfDue(c.db, key) != nil {
 			n++
 		}
 	}
-	c.integer(n)
+	c.replyInt(n)
 }
 
 // pfcount knows no HyperLogLog, so only absent keys can be counted.
 func (c *client) pfcount(args [][]byte) {
 	for _, key := range args[1:] {
-		if v := c.find(key); v.Text != nil {
-			c.fail("WRONGTYPE Key is not a valid HyperLogLog string value.")
+		v := c.useKey(key)
+		if v.Text != nil {
+			c.replyError("WRONGTYPE Key is not a valid HyperLogLog string value.")
 			return
-		} else if v.Exists() {
-			c.fail(wrongType)
+		}
+		if v.Exists() {
+			c.replyError(wrongType)
 			return
 		}
 	}
-	c.integer(0)
+	c.replyInt(0)
 }
 
-// unit returns the milliseconds in the unit of a command or option, such as TTL or PX.
+// unit returns the milliseconds in the unit of a command or an option. Those that count milliseconds, such as
+// PTTL and PX, start with a P.
 func unit(name []byte) int64 {
-	if name[0]|' ' == 'p' {
+	if isWord(name[:1], "P") {
 		return 1
 	}
 	return 1000
 }
 
+// ttl is TTL and PTTL.
 func (c *client) ttl(args [][]byte) {
-	switch v, unit := c.find(args[1]), unit(args[0]); {
+	v := c.useKey(args[1])
+	switch {
 	case !v.Exists():
-		c.integer(-2)
+		c.replyInt(-2)
 	case v.Expires == 0:
-		c.integer(-1)
+		c.replyInt(-1)
 	default:
-		c.integer((v.TTL(c.server.host.Now()) + unit/2) / unit)
+		millis := unit(args[0])
+		c.replyInt((v.TTL(c.server.host.Now()) + millis/2) / millis)
 	}
 }
 
-func (c *client) set(args [][]byte) {
-	var nx, xx, get, keep bool
-	var scale, ttl []byte
-	for i := 3; i < len(args); i++ {
-		switch arg := args[i]; {
-		case is(arg, "NX") && !xx:
-			nx = true
-		case is(arg, "XX") && !nx:
-			xx = true
-		case is(arg, "GET"):
-			get = true
-		case is(arg, "KEEPTTL") && ttl == nil:
-			keep = true
-		case (is(arg, "EX") || is(arg, "PX")) && !keep && ttl == nil && i+1 < len(args):
-			scale, ttl = arg, args[i+1]
-			i++
-		case is(arg, "IFDEQ") && c.server.AnswersTwice != nil:
-			c.get(args)
-			return
+// setOptions is what follows the value in a SET.
+type setOptions struct {
+	nx, xx, get, keepTTL bool
+	ttlOption            []byte // EX or PX, or nil
+	ttl                  []byte // the number behind that
+}
+
+// parseSetOptions stops at the first argument that is unknown or contradicts an earlier one, and returns the
+// arguments from there on.
+func parseSetOptions(args [][]byte) (o setOptions, rest [][]byte) {
+	for len(args) > 0 {
+		arg := args[0]
+		isTTLOption := (isWord(arg, "EX") || isWord(arg, "PX")) && len(args) > 1
+		switch {
+		case isWord(arg, "NX") && !o.xx:
+			o.nx = true
+		case isWord(arg, "XX") && !o.nx:
+			o.xx = true
+		case isWord(arg, "GET"):
+			o.get = true
+		case isWord(arg, "KEEPTTL") && o.ttlOption == nil:
+			o.keepTTL = true
+		case isTTLOption && !o.keepTTL && o.ttlOption == nil:
+			o.ttlOption = arg
+			o.ttl = args[1]
+			args = args[1:]
 		default:
-			c.fail(badSyntax)
-			return
+			return o, args
 		}
+		args = args[1:]
+	}
+	return o, nil
+}
+
+func (c *client) set(args [][]byte) {
+	options, rest := parseSetOptions(args[3:])
+	switch {
+	case len(rest) == 0:
+	case isWord(rest[0], "IFDEQ") && c.server.AnswersTwice != nil:
+		c.get(args) // as the first of Redis 8.8.0's two replies
+		return
+	default:
+		c.replyError(badSyntax)
+		return
 	}
 	v := Value{Text: bytes.Clone(args[2])}
-	if ttl != nil {
-		n, ok := resp.ParseInt(ttl)
-		if !ok {
-			c.fail(notInteger)
-			return
-		} else if n <= 0 {
-			c.fail("ERR invalid expire time in '" + strings.ToLower(string(args[0])) + "' command")
+	if options.ttlOption != nil {
+		ttl, isInt := resp.ParseInt(options.ttl)
+		if !isInt {
+			c.replyError(notInteger)
 			return
 		}
-		v.Expires = c.server.expiry(n * unit(scale))
+		if ttl <= 0 {
+			c.replyError("ERR invalid expire time in '" + strings.ToLower(string(args[0])) + "' command")
+			return
+		}
+		v.Expires = c.server.expiry(ttl * unit(options.ttlOption))
 	}
-	old := c.find(args[1])
-	skipped := (nx && old.Exists()) || (xx && !old.Exists())
+	old := c.useKey(args[1])
+	skipped := (options.nx && old.Exists()) || (options.xx && !old.Exists())
 	switch {
-	case get && old.isCollection():
-		c.fail(wrongType)
+	case options.get && old.isCollection():
+		c.replyError(wrongType)
 		return
-	case get:
-		c.text(old)
+	case options.get:
+		c.replyValue(old)
 	case skipped:
-		c.null()
+		c.replyNull()
 	default:
-		c.ok()
+		c.replyOK()
 	}
-	if keep {
+	if options.keepTTL {
 		v.Expires = old.Expires
 	}
 	if !skipped {
@@ -144,96 +177,71 @@ func (c *client) setex(args [][]byte) {
 
 func (c *client) mset(args [][]byte) {
 	if len(args)%2 == 0 {
-		c.fail(wrongArity("mset"))
+		c.replyError(wrongArity("mset"))
 		return
 	}
 	for i := 1; i < len(args); i += 2 {
-		c.find(args[i])
+		c.useKey(args[i]) // an old value that has expired sends its own invalidation
 		c.server.store(c.db, args[i], Value{Text: bytes.Clone(args[i+1])})
 	}
-	c.ok()
+	c.replyOK()
 }
 
+// incr is INCR and INCRBY.
 func (c *client) incr(args [][]byte) {
-	by, ok := int64(1), true
+	by := int64(1)
+	isInt := true
 	if len(args) > 2 {
-		if by, ok = resp.ParseInt(args[2]); !ok {
-			c.fail(notInteger)
-			return
-		}
+		by, isInt = resp.ParseInt(args[2])
+	}
+	if !isInt {
+		c.replyError(notInteger)
+		return
 	}
 	var n int64
-	v := c.find(args[1])
+	v := c.useKey(args[1])
 	if v.Text != nil {
-		n, ok = resp.ParseInt(v.Text)
+		n, isInt = resp.ParseInt(v.Text)
 	}
 	switch {
 	case v.isCollection():
-		c.fail(wrongType)
-	case !ok:
-		c.fail(notInteger)
+		c.replyError(wrongType)
+	case !isInt:
+		c.replyError(notInteger)
 	default:
 		v.Text = strconv.AppendInt(nil, n+by, 10)
 		c.server.store(c.db, args[1], v)
-		c.integer(n + by)
+		c.replyInt(n + by)
 	}
 }
 
 func (c *client) del(args [][]byte) {
 	var n int64
 	for _, key := range args[1:] {
-		if c.server.find(c.db, key) != nil {
+		if c.server.expireIfDue(c.db, key) != nil {
 			c.server.store(c.db, key, Value{})
 			n++
 		}
 	}
-	c.integer(n)
+	c.replyInt(n)
 }
 
+// expire is EXPIRE and PEXPIRE, with no condition.
 func (c *client) expire(args [][]byte) {
 	n, ok := resp.ParseInt(args[2])
 	if !ok {
-		c.fail(notInteger)
+		c.replyError(notInteger)
 		return
 	}
-	v := c.find(args[1])
+	v := c.useKey(args[1])
 	if !v.Exists() {
-		c.integer(0)
+		c.replyInt(0)
 		return
 	}
-	if v.Expires = c.server.expiry(n * unit(args[0])); n <= 0 {
+	v.Expires = c.server.expiry(n * unit(args[0]))
+	if n <= 0 {
 		v = Value{}
 	}
 	c.server.store(c.db, args[1], v)
-	c.integer(1)
-}
-
-// Script is the one script that the model can run. Its arguments are a command, whose
-// keys need not be declared. On a Cluster they must be.
-const Script = "return(redis.call(unpack(ARGV)))"
-
-// declaredKeys returns how many keys an EVAL declares, or 0 if it gives no such number.
-func declaredKeys(args [][]byte) int {
-	n, _ := resp.ParseInt(args[2])
-	if n < 0 || int(n) > len(args)-3 {
-		return 0
-	}
-	return int(n)
-}
-
-func (c *client) eval(args [][]byte) {
-	call := args[3+declaredKeys(args):]
-	if string(args[1]) != Script || len(call) == 0 {
-		c.fail("ERR the model has no Lua")
-		return
-	}
-	cmd, refusal := c.server.lookUp(call)
-	if refusal == "" {
-		refusal = c.refusal(cmd, call)
-	}
-	if refusal != "" {
-		c.fail(refusal)
-		return
-	}
-	c.call(cmd, call)
+	c.replyInt(1)
 }

@@ -7,22 +7,24 @@ import (
 	"strings"
 )
 
+// flags say how a command is treated.
 type flags uint16
 
 const (
-	reads      flags = 1 << iota // its keys are tracked
-	writes                       // a replica refuses it
-	acts                         // it is reported to the observer, like a write
-	anonymous                    // it needs no login and no grant
-	immediate                    // it is not queued in a transaction
-	subscribed                   // a RESP2 subscriber may send it
-	whileBusy
-	container // its first argument names a subcommand
-	fieldTTL  // it is unknown without Options.FieldTTLs
-	declares  // its keys follow their number, as EVAL's do
+	reads        flags = 1 << iota // its keys are tracked
+	writes                         // a replica refuses it
+	hasEffect                      // it is no write, but is reported to the observer like one
+	anonymous                      // it needs no login and no grant
+	notQueued                      // it runs at once inside MULTI
+	subscribed                     // a RESP2 subscriber may send it
+	whileBusy                      // it runs although the server is busy
+	container                      // its first argument names a subcommand
+	fieldTTL                       // it is unknown without Options.FieldTTLs
+	declaresKeys                   // its keys follow their number, as EVAL's do
 )
 
-// keySpec says where the keys are. A negative last counts from the end.
+// keySpec says where a command's keys are. They start at the first argument, and come every step up to the
+// index last, which counts from the end if it is negative.
 type keySpec struct{ last, step int }
 
 var (
@@ -32,26 +34,39 @@ var (
 	keyPairs = keySpec{-1, 2}
 )
 
+// row is what the table says of a command.
 type row struct {
-	name  string
-	arity int // negative is a minimum
+	name  string // in lower case; a subcommand's is "container|subcommand"
+	arity int    // the number of words, with the name; a negative one is a minimum
 	flags flags
 	spec  keySpec
 	run   func(*client, [][]byte)
 }
 
+// command is a row, with its index in the table.
 type command struct {
 	row
 	index int
 }
 
-func (c *command) is(f flags) bool { return c.flags&f != 0 }
+// has reports whether the command has any of some flags.
+func (c *command) has(f flags) bool { return c.flags&f != 0 }
+
+// isNamed takes nil for an unknown command.
+func (c *command) isNamed(name string) bool { return c != nil && c.name == name }
+
+func (c *command) acceptsLength(words int) bool {
+	if c.arity < 0 {
+		return words >= -c.arity
+	}
+	return words == c.arity
+}
 
 func (c *command) keys(args [][]byte) iter.Seq[[]byte] {
 	return func(yield func([]byte) bool) {
 		first := 1
 		last := (len(args) + c.spec.last) % len(args)
-		if c.is(declares) {
+		if c.has(declaresKeys) {
 			first = 3
 			last = 2 + declaredKeys(args)
 		}
@@ -74,7 +89,7 @@ func Keys(args [][]byte) [][]byte {
 
 var (
 	table    []row
-	commands = map[string]*command{}
+	commands = map[string]*command{} // by name, in lower case and in upper case
 )
 
 func init() { // EXEC and EVAL look commands up, so the table cannot be an initial value
@@ -108,25 +123,25 @@ func init() { // EXEC and EVAL look commands up, so the table cannot be an initi
 		{"flushall", -1, writes, noKeys, (*client).flushAll},
 		{"flushdb", -1, writes, noKeys, (*client).flushDB},
 		{"swapdb", 3, writes, noKeys, (*client).swapDB},
-		{"eval", -3, acts | declares, noKeys, (*client).eval},
+		{"eval", -3, hasEffect | declaresKeys, noKeys, (*client).eval},
 
-		{"multi", 1, immediate | whileBusy, noKeys, (*client).multi},
-		{"exec", 1, immediate, noKeys, (*client).exec},
-		{"discard", 1, immediate | whileBusy, noKeys, (*client).discard},
-		{"watch", -2, immediate | whileBusy, allKeys, (*client).watch},
+		{"multi", 1, notQueued | whileBusy, noKeys, (*client).multi},
+		{"exec", 1, notQueued, noKeys, (*client).exec},
+		{"discard", 1, notQueued | whileBusy, noKeys, (*client).discard},
+		{"watch", -2, notQueued | whileBusy, allKeys, (*client).watch},
 		{"unwatch", 1, whileBusy, noKeys, (*client).unwatch},
 
 		{"subscribe", -2, subscribed, noKeys, (*client).subscribe},
 		{"unsubscribe", -1, subscribed, noKeys, (*client).unsubscribe},
-		{"publish", 3, acts, noKeys, (*client).publish},
+		{"publish", 3, hasEffect, noKeys, (*client).publish},
 
 		{"auth", -2, anonymous, noKeys, (*client).auth},
 		{"hello", -1, anonymous, noKeys, (*client).hello},
-		{"reset", 1, anonymous | immediate | subscribed, noKeys, (*client).resetCommand},
-		{"quit", -1, anonymous | immediate | subscribed, noKeys, (*client).quit},
+		{"reset", 1, anonymous | notQueued | subscribed, noKeys, (*client).resetCommand},
+		{"quit", -1, anonymous | notQueued | subscribed, noKeys, (*client).quit},
 		{"select", 2, 0, noKeys, (*client).selectDB},
 		{"ping", -1, subscribed, noKeys, (*client).ping},
-		{"echo", 2, 0, noKeys, func(c *client, args [][]byte) { c.bulk(args[1]) }},
+		{"echo", 2, 0, noKeys, func(c *client, args [][]byte) { c.replyBulk(args[1]) }},
 		{"time", 1, 0, noKeys, (*client).time},
 		{"info", -1, 0, noKeys, (*client).info},
 		{"role", 1, 0, noKeys, (*client).role},
@@ -138,39 +153,41 @@ func init() { // EXEC and EVAL look commands up, so the table cannot be an initi
 		{"cluster|setslot", 5, 0, noKeys, clustered((*client).setSlot)},
 
 		{"client", -2, container, noKeys, nil},
-		{"client|id", 2, 0, noKeys, func(c *client, _ [][]byte) { c.integer(int64(c.id)) }},
+		{"client|id", 2, 0, noKeys, func(c *client, _ [][]byte) { c.replyInt(int64(c.id)) }},
 		{"client|setname", 3, 0, noKeys, (*client).setName},
 		{"client|getname", 2, 0, noKeys, (*client).getName},
 		{"client|tracking", -3, 0, noKeys, (*client).setTracking},
 		{"client|unblock", -3, 0, noKeys, (*client).unblockOther},
 		{"client|kill", -3, 0, noKeys, (*client).kill},
 		{"acl", -2, container, noKeys, nil},
-		{"acl|setuser", -3, acts, noKeys, (*client).setUser},
+		{"acl|setuser", -3, hasEffect, noKeys, (*client).setUser},
 		{"acl|getuser", 3, 0, noKeys, (*client).getUser},
-		{"acl|whoami", 2, 0, noKeys, func(c *client, _ [][]byte) { c.texts(c.user) }},
+		{"acl|whoami", 2, 0, noKeys, func(c *client, _ [][]byte) { c.replyStrings(c.user) }},
 	}
 	for i, r := range table {
 		cmd := &command{r, i}
-		commands[r.name], commands[strings.ToUpper(r.name)] = cmd, cmd
+		commands[r.name] = cmd
+		commands[strings.ToUpper(r.name)] = cmd
 	}
 }
 
-// lookUp returns a request's command, and Redis's error if it is unknown or has the
-// wrong number of arguments.
+// lookUp returns a request's command, and Redis's error if it is unknown or has the wrong number of arguments.
 func lookUp(args [][]byte) (cmd *command, refusal string) {
-	if cmd = commands[string(args[0])]; cmd == nil {
+	cmd = commands[string(args[0])]
+	if cmd == nil { // only a name in mixed case pays for the conversion
 		cmd = commands[strings.ToLower(string(args[0]))]
 	}
 	if cmd == nil {
 		return nil, unknownCommand(args)
 	}
-	if cmd.is(container) && len(args) > 1 {
+	if cmd.has(container) && len(args) > 1 {
 		parent := cmd.name
-		if cmd = commands[parent+"|"+strings.ToLower(string(args[1]))]; cmd == nil {
+		cmd = commands[parent+"|"+strings.ToLower(string(args[1]))]
+		if cmd == nil {
 			return nil, fmt.Sprintf("ERR unknown subcommand '%s'. Try %s HELP.", args[1], strings.ToUpper(parent))
 		}
 	}
-	if len(args) < -cmd.arity || (cmd.arity > 0 && len(args) != cmd.arity) {
+	if !cmd.acceptsLength(len(args)) {
 		return cmd, wrongArity(cmd.name)
 	}
 	return cmd, ""
@@ -179,7 +196,7 @@ func lookUp(args [][]byte) (cmd *command, refusal string) {
 // lookUp leaves out the commands that this server's options do not give it.
 func (s *Server) lookUp(args [][]byte) (cmd *command, refusal string) {
 	cmd, refusal = lookUp(args)
-	if cmd != nil && cmd.is(fieldTTL) && !s.FieldTTLs {
+	if cmd != nil && cmd.has(fieldTTL) && !s.FieldTTLs {
 		return nil, unknownCommand(args)
 	}
 	return cmd, refusal

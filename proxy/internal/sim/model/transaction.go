@@ -6,14 +6,18 @@ import (
 	"github.com/nearside/nearside/internal/resp"
 )
 
+// transaction is a client's state from WATCH or MULTI until EXEC.
 type transaction struct {
 	inMulti bool
-	queued  []byte
-	kept    int  // the length of those that were queued before it was refused or spoiled: Redis drops the rest
-	refused bool // a command was, while it was being queued
-	spoiled bool // a watched key has changed
+	queued  []byte // the requests, as they came
+	// keptLength is how much of queued came before EXEC was sure to fail. Redis drops the rest, so their keys
+	// do not count when a Cluster checks the slot of EXEC.
+	keptLength  int
+	queueFailed bool // a command was refused in place of being queued
+	watchBroken bool // a watched key has changed
 }
 
+// watch is one key that one client watches.
 type watch struct {
 	client *client
 	db     int
@@ -27,102 +31,114 @@ func (c *client) endTransaction() {
 
 func (c *client) enqueue(raw []byte) {
 	c.queued = append(c.queued, raw...)
-	if !c.refused && !c.spoiled {
-		c.kept = len(c.queued)
+	if !c.queueFailed && !c.watchBroken {
+		c.keptLength = len(c.queued)
 	}
-	c.raw("+QUEUED\r\n")
+	c.replyRaw("+QUEUED\r\n")
 }
 
 func (c *client) dropWatches() {
-	c.spoiled = false
+	c.watchBroken = false
 	c.server.watchers = slices.DeleteFunc(c.server.watchers, func(w watch) bool { return w.client == c })
 }
 
 func (c *client) multi([][]byte) {
 	if c.inMulti {
-		c.fail("ERR MULTI calls can not be nested")
+		c.replyError("ERR MULTI calls can not be nested")
 		return
 	}
 	c.inMulti = true
-	c.ok()
+	c.replyOK()
 }
 
 func (c *client) discard([][]byte) {
 	if !c.inMulti {
-		c.fail("ERR DISCARD without MULTI")
+		c.replyError("ERR DISCARD without MULTI")
 		return
 	}
 	c.endTransaction()
-	c.ok()
+	c.replyOK()
 }
 
 func (c *client) watch(args [][]byte) {
 	if c.inMulti {
-		c.fail("ERR WATCH inside MULTI is not allowed")
+		c.replyError("ERR WATCH inside MULTI is not allowed")
 		return
 	}
 	for _, key := range args[1:] {
-		c.find(key) // so that a key which has already expired spoils nothing
+		c.useKey(key) // so that a key which has already expired does not break the watch
 		c.server.watchers = append(c.server.watchers, watch{c, c.db, string(key)})
 	}
-	c.ok()
+	c.replyOK()
 }
 
 func (c *client) unwatch([][]byte) {
 	c.dropWatches()
-	c.ok()
+	c.replyOK()
 }
 
 func (c *client) exec([][]byte) {
 	if !c.inMulti {
-		c.fail("ERR EXEC without MULTI")
+		c.replyError("ERR EXEC without MULTI")
 		return
 	}
-	for _, w := range c.server.watchers {
-		if w.client == c && c.server.hasExpired(c.server.dbs[w.db][w.key]) {
-			c.spoiled = true // but the key stays until it is next used
-		}
+	defer c.endTransaction()
+	if c.queueFailed {
+		c.replyError("EXECABORT Transaction discarded because of previous errors.")
+		return
 	}
-	if c.refused {
-		c.fail("EXECABORT Transaction discarded because of previous errors.")
-	} else {
-		c.runQueued(!c.spoiled)
+	requests := splitRequests(c.queued)
+	switch {
+	case c.server.replica && anyHas(requests, writes): // it has become one since they were queued
+		c.replyError(execRefused + readOnly)
+		return
+	case c.watchBroken || c.watchesExpiredKey():
+		c.replyNullArray()
+	default:
+		c.runQueued(requests)
 	}
-	c.endTransaction()
+	if anyHas(requests, writes|hasEffect) {
+		c.reportRan(c.queued)
+	}
 }
 
-// runQueued runs the transaction or not, and reports it if it is one that writes.
-func (c *client) runQueued(run bool) {
-	var parser resp.Parser
-	var requests [][][]byte
-	for rest := c.queued; len(rest) > 0; {
-		n, _ := parser.Next(rest) // it was parsed before
-		requests, rest = append(requests, slices.Clone(parser.Args)), rest[n:]
-	}
+// watchesExpiredKey leaves such a key where it is, as Redis's EXEC does.
+func (c *client) watchesExpiredKey() bool {
+	s := c.server
+	return slices.ContainsFunc(s.watchers, func(w watch) bool {
+		return w.client == c && s.hasExpired(s.dbs[w.db][w.key])
+	})
+}
+
+// runQueued checks each request again before it runs it, since the user's rules may have changed.
+func (c *client) runQueued(requests [][][]byte) {
+	c.replyHeader(resp.Array, len(requests))
 	for _, args := range requests {
-		if cmd, _ := lookUp(args); c.server.replica && cmd.is(writes) { // it has become one meanwhile
-			c.fail("EXECABORT Transaction discarded because of: " + readOnly)
-			return
-		}
-	}
-	if run {
-		c.header(resp.Array, len(requests))
-	} else {
-		c.nullArray()
-	}
-	acted := false
-	for _, args := range requests {
-		cmd, _ := lookUp(args)
-		if acted = acted || cmd.is(writes|acts); !run {
-			continue
-		}
+		cmd, _ := lookUp(args) // it was found when it was queued
 		if refusal := c.refusal(cmd, args); refusal != "" {
-			c.fail(refusal)
+			c.replyError(refusal)
 		} else {
 			c.call(cmd, args)
 		}
 	}
-	if acted {
-		c.report(c.queued)
+}
+
+// splitRequests returns the arguments of each queued request.
+func splitRequests(queued []byte) [][][]byte {
+	var parser resp.Parser
+	var requests [][][]byte
+	for len(queued) > 0 {
+		n, _ := parser.Next(queued) // it was parsed before
+		requests = append(requests, slices.Clone(parser.Args))
+		queued = queued[n:]
 	}
+	return requests
+}
+
+// anyHas reports whether the command of any queued request has any of some flags.
+func anyHas(requests [][][]byte, f flags) bool {
+	return slices.ContainsFunc(requests, func(args [][]byte) bool {
+		cmd, _ := lookUp(args)
+		return cmd.has(f)
+	})
 }

@@ -35,14 +35,9 @@ func (u *User) Refusal(args [][]byte) string {
 	return u.refusal(cmd, args)
 }
 
+// refusal is Refusal for a command that has been looked up.
 func (u *User) refusal(cmd *command, args [][]byte) string {
-	allowed := u.rules[0][0] == '+'
-	for _, rule := range u.rules[1:] {
-		if parent, _, _ := strings.Cut(cmd.name, "|"); rule[1:] == cmd.name || rule[1:] == parent {
-			allowed = rule[0] == '+'
-		}
-	}
-	if !allowed {
+	if !u.mayRun(cmd) {
 		return "NOPERM this user has no permissions to run the '" + cmd.name + "' command"
 	}
 	if slices.Contains(u.patterns, "*") {
@@ -56,31 +51,56 @@ func (u *User) refusal(cmd *command, args [][]byte) string {
 	return ""
 }
 
-// apply changes the user by one rule. It changes no slice in place.
-func (u *User) apply(rule string) (known bool) {
-	other := func(all []string, one string) []string { return without(slices.Clone(all), one) }
-	switch {
-	case rule == "on" || rule == "off":
-		u.on = rule == "on"
-	case rule == "nopass" || rule == "resetpass":
-		u.noPass, u.passwords = rule == "nopass", nil
-	case rule == "resetkeys":
-		u.patterns = nil
-	case rule == "+@all" || rule == "-@all":
-		u.rules = []string{rule}
-	case rule == "&*":
-	case len(rule) < 2:
-		return false
-	case rule[0] == '>':
-		u.noPass, u.passwords = false, append(other(u.passwords, rule[1:]), rule[1:])
-	case rule[0] == '<':
-		u.passwords = other(u.passwords, rule[1:])
-	case rule[0] == '~':
-		if !slices.Contains(u.patterns, rule[1:]) {
-			u.patterns = append(slices.Clone(u.patterns), rule[1:])
+// mayRun follows the last rule that names the command or its container, or else the one for @all.
+func (u *User) mayRun(cmd *command) bool {
+	for _, rule := range slices.Backward(u.rules[1:]) {
+		parent, _, _ := strings.Cut(cmd.name, "|")
+		if rule[1:] == cmd.name || rule[1:] == parent {
+			return rule[0] == '+'
 		}
-	case (rule[0] == '+' || rule[0] == '-') && commands[rule[1:]] != nil:
-		u.rules = append(other(other(u.rules, "+"+rule[1:]), "-"+rule[1:]), rule)
+	}
+	return u.rules[0] == "+@all"
+}
+
+// apply changes the user by one rule of ACL SETUSER. It changes no slice in place, since the user's earlier
+// versions share them.
+func (u *User) apply(rule string) (known bool) {
+	switch rule {
+	case "on", "off":
+		u.on = rule == "on"
+	case "nopass", "resetpass":
+		u.noPass = rule == "nopass"
+		u.passwords = nil
+	case "resetkeys":
+		u.patterns = nil
+	case "+@all", "-@all":
+		u.rules = []string{rule}
+	case "&*":
+		// Every user has every channel.
+	default:
+		return len(rule) >= 2 && u.applySigned(rule[0], rule[1:])
+	}
+	return true
+}
+
+// applySigned is apply for a rule that is a sign and then a password, a key pattern or a command.
+func (u *User) applySigned(sign byte, text string) (known bool) {
+	switch sign {
+	case '>':
+		u.noPass = false
+		u.passwords = append(without(slices.Clone(u.passwords), text), text)
+	case '<':
+		u.passwords = without(slices.Clone(u.passwords), text)
+	case '~':
+		if !slices.Contains(u.patterns, text) {
+			u.patterns = append(slices.Clone(u.patterns), text)
+		}
+	case '+', '-':
+		if commands[text] == nil {
+			return false
+		}
+		others := slices.DeleteFunc(slices.Clone(u.rules), func(rule string) bool { return rule[1:] == text })
+		u.rules = slices.Concat(others, []string{string(sign) + text})
 	default:
 		return false
 	}
@@ -94,24 +114,27 @@ func (c *client) setUser(args [][]byte) {
 		u = *old
 	}
 	for _, rule := range args[3:] {
-		if !u.apply(string(rule)) {
-			c.fail("ERR Error in ACL SETUSER modifier '" + string(rule) + "': Syntax error")
+		known := u.apply(string(rule))
+		if !known {
+			c.replyError("ERR Error in ACL SETUSER modifier '" + string(rule) + "': Syntax error")
 			return
 		}
 	}
-	if s.users[u.Name] = &u; s.Observer != nil {
+	s.users[u.Name] = &u
+	if s.Observer != nil {
 		s.Observer.UserChanged(&u)
 	}
-	c.ok()
+	c.replyOK()
 }
 
 func (c *client) getUser(args [][]byte) {
 	u := c.server.users[string(args[2])]
 	if u == nil {
-		c.null()
+		c.replyNull()
 		return
 	}
-	flags, keys := []string{"off"}, ""
+	flags := []string{"off"}
+	var keys string
 	if u.on {
 		flags[0] = "on"
 	}
@@ -121,15 +144,15 @@ func (c *client) getUser(args [][]byte) {
 	if len(u.patterns) > 0 {
 		keys = "~" + strings.Join(u.patterns, " ~")
 	}
-	c.header(resp.Map, 6)
-	c.texts("flags")
-	c.header(resp.Set, len(flags))
-	c.texts(flags...)
-	c.texts("passwords")
-	c.header(resp.Array, len(u.passwords))
+	c.replyHeader(resp.Map, 6)
+	c.replyStrings("flags")
+	c.replyHeader(resp.Set, len(flags))
+	c.replyStrings(flags...)
+	c.replyStrings("passwords")
+	c.replyHeader(resp.Array, len(u.passwords))
 	for _, password := range u.passwords {
-		c.texts(fmt.Sprintf("%x", sha256.Sum256([]byte(password))))
+		c.replyStrings(fmt.Sprintf("%x", sha256.Sum256([]byte(password))))
 	}
-	c.texts("commands", strings.Join(u.rules, " "), "keys", keys, "channels", "&*", "selectors")
-	c.header(resp.Array, 0)
+	c.replyStrings("commands", strings.Join(u.rules, " "), "keys", keys, "channels", "&*", "selectors")
+	c.replyHeader(resp.Array, 0)
 }
