@@ -3,149 +3,79 @@ package main
 import (
 	"fmt"
 	"go/ast"
-	"go/parser"
-	"go/token"
-	"io/fs"
-	"os"
-	"path/filepath"
 	"slices"
-	"strings"
 )
 
-// A safeguard is marked in the source by a comment on the line above its statement or case:
-//
-//	// safeguard: lease-ends
-//	return m.Leased(now, r.maxStaleness)
-//
-// A mutant names the marker and a kind of change, so it follows the code through renames and moves.
-const markerPrefix = "// safeguard: "
-
-// site is a marked statement.
-type site struct {
-	file *sourceFile
-	node ast.Stmt
-}
-
-type sourceFile struct {
-	path      string
-	text      string
-	positions *token.File
-}
-
-// findSites returns the marked statements under a directory, by marker. One may stand in several places.
-func findSites(root string) (map[string][]site, error) {
-	sites := map[string][]site{}
-	err := filepath.WalkDir(root, func(path string, entry fs.DirEntry, err error) error {
-		switch {
-		case err != nil:
-			return err
-		case entry.IsDir() && slices.Contains([]string{"sim", ".tools", ".git"}, entry.Name()):
-			return filepath.SkipDir
-		case filepath.Ext(path) != ".go":
-			return nil
-		}
-		return addSites(sites, path)
-	})
-	return sites, err
-}
-
-func addSites(sites map[string][]site, path string) error {
-	text, err := os.ReadFile(path)
-	if err != nil {
-		return err
-	}
-	files := token.NewFileSet()
-	tree, err := parser.ParseFile(files, path, text, parser.ParseComments)
-	if err != nil {
-		return err
-	}
-	file := &sourceFile{path: path, text: string(text), positions: files.File(tree.Pos())}
-	for _, group := range tree.Comments {
-		for _, comment := range group.List {
-			name, marked := strings.CutPrefix(comment.Text, markerPrefix)
-			if !marked {
-				continue
-			}
-			node := file.statementOn(tree, file.positions.Line(group.End())+1)
-			if node == nil {
-				return fmt.Errorf("%s: no statement follows the marker %s", path, name)
-			}
-			sites[name] = append(sites[name], site{file, node})
-		}
-	}
-	return nil
-}
-
-// statementOn returns the outermost statement that starts on a line, or nil.
-func (f *sourceFile) statementOn(tree *ast.File, line int) ast.Stmt {
-	for node := range ast.Preorder(tree) {
-		statement, isStatement := node.(ast.Stmt)
-		if isStatement && f.positions.Line(node.Pos()) == line {
-			return statement
-		}
-	}
-	return nil
-}
-
-// change is a way to spoil a marked statement. It wraps a part of it, and takes none away,
-// so every variable stays in use.
+// change is a way to break a marked statement. It wraps a part of that statement in text and takes nothing
+// away, so that every variable stays in use and the mutant compiles.
 type change struct {
 	marker        string
-	part          func(ast.Stmt) ast.Node // nil if the statement has no such part
+	part          func(ast.Stmt) ast.Node // returns what to wrap, or nil if the statement has no such part
 	before, after string
 }
 
 // skip has a statement not run.
 func skip(marker string) change {
-	return change{marker, func(s ast.Stmt) ast.Node { return s }, "if false {", "}"}
+	return change{marker: marker, part: wholeStatement, before: "if false {", after: "}"}
 }
 
-// precede puts code ahead of a statement, for a fault that takes more than leaving something out.
+// precede puts code ahead of a statement, for a bug that takes more than leaving something out.
 func precede(marker, code string) change {
-	return change{marker, func(s ast.Stmt) ast.Node { return s }, code + "\n", ""}
+	return change{marker: marker, part: wholeStatement, before: code + "\n"}
 }
 
-// never makes a statement's condition false, or with a path one of that condition's operands.
-// Operands count from 0, so in a && (b || c) the path 1, 0 leads to b.
+// never makes a statement's condition false, or with a path one of that condition's operands. Operands count
+// from 0, so in a && (b || c) the path 1, 0 leads to b.
 func never(marker string, path ...int) change {
-	return change{marker, operandAt(path), "(false && (", "))"}
+	return change{marker: marker, part: operandAt(path), before: "(false && (", after: "))"}
 }
 
-// always makes it true.
+// always is like never, but makes the condition true.
 func always(marker string, path ...int) change { return alsoIf(marker, "true", path...) }
 
-// alsoIf makes it true under a further condition.
+// alsoIf is like never, but makes the condition true whenever a further one is.
 func alsoIf(marker, condition string, path ...int) change {
-	return change{marker, operandAt(path), "(" + condition + " || (", "))"}
+	return change{marker: marker, part: operandAt(path), before: "(" + condition + " || (", after: "))"}
 }
 
-// zero makes a statement's value 0.
-func zero(marker string) change { return change{marker, operandAt(nil), "(0 * (", "))"} }
+// zero makes the value that a statement assigns or returns 0.
+func zero(marker string) change {
+	return change{marker: marker, part: operandAt(nil), before: "(0 * (", after: "))"}
+}
 
-// raise adds to an argument of the call that is a statement, or its value.
+// raise adds to an argument of the call that a statement makes. Arguments count from 0.
 func raise(marker string, argument int, by int64) change {
-	return change{marker, operandAt([]int{argument}), "(", fmt.Sprintf(" + %d)", by)}
+	return change{marker: marker, part: operandAt([]int{argument}), before: "(", after: fmt.Sprintf(" + %d)", by)}
 }
 
+func wholeStatement(statement ast.Stmt) ast.Node { return statement }
+
+// operandAt returns a change's part for a path. The empty path leads to a statement's first value. Any other
+// starts among the values if there are several, as in a case with commas, and else among the one's operands.
 func operandAt(path []int) func(ast.Stmt) ast.Node {
-	return func(s ast.Stmt) ast.Node {
-		values, rest := valuesOf(s), path
-		if len(values) == 1 && len(rest) > 0 {
-			values = operandsOf(values[0])
+	return func(statement ast.Stmt) ast.Node {
+		values := valuesOf(statement)
+		switch {
+		case len(path) == 0:
+			return follow(values, []int{0})
+		case len(values) == 1:
+			return follow(operandsOf(values[0]), path)
 		}
-		if len(rest) == 0 {
-			rest = []int{0}
-		}
-		var chosen ast.Node
-		for _, i := range rest {
-			if i >= len(values) {
-				return nil
-			}
-			chosen = values[i]
-			values = operandsOf(values[i])
-		}
-		return chosen
+		return follow(values, path)
 	}
+}
+
+// follow returns the expression that a path leads to from a list of them, or nil.
+func follow(choices []ast.Expr, path []int) ast.Node {
+	var chosen ast.Expr
+	for _, i := range path {
+		if i >= len(choices) {
+			return nil
+		}
+		chosen = choices[i]
+		choices = operandsOf(chosen)
+	}
+	return chosen
 }
 
 // valuesOf returns the conditions that a statement tests, or the values that it gives.
@@ -186,8 +116,8 @@ type insertion struct {
 	text   string
 }
 
-// mutate returns the files that some changes touch, by path, with the changes made.
-// Of two changes to one statement, only the first may wrap it.
+// mutate returns the files that some changes touch, by path, with the changes made. Of two changes to one
+// statement, only the first may wrap it.
 func mutate(sites map[string][]site, changes []change) (map[string]string, error) {
 	insertions := map[*sourceFile][]insertion{}
 	for _, c := range changes {
@@ -199,18 +129,23 @@ func mutate(sites map[string][]site, changes []change) (map[string]string, error
 			if part == nil {
 				return nil, fmt.Errorf("%s: the statement under the marker %s has no such part", s.file.path, c.marker)
 			}
-			offset := s.file.positions.Offset
-			insertions[s.file] = append(insertions[s.file], insertion{offset(part.Pos()), c.before}, insertion{offset(part.End()), c.after})
+			insertions[s.file] = append(insertions[s.file],
+				insertion{offset: s.file.positions.Offset(part.Pos()), text: c.before},
+				insertion{offset: s.file.positions.Offset(part.End()), text: c.after})
 		}
 	}
 	mutated := map[string]string{}
 	for file, all := range insertions {
-		slices.SortStableFunc(all, func(a, b insertion) int { return b.offset - a.offset })
-		text := file.text
-		for _, in := range all {
-			text = text[:in.offset] + in.text + text[in.offset:]
-		}
-		mutated[file.path] = text
+		mutated[file.path] = insertAll(file.text, all)
 	}
 	return mutated, nil
+}
+
+// insertAll works from the end of the text, so that the offsets still to come stay valid.
+func insertAll(text string, insertions []insertion) string {
+	slices.SortStableFunc(insertions, func(a, b insertion) int { return b.offset - a.offset })
+	for _, in := range insertions {
+		text = text[:in.offset] + in.text + text[in.offset:]
+	}
+	return text
 }

@@ -1,146 +1,92 @@
-// Command mutants shows that the simulator can fail. It takes each safeguard out of the
-// proxy in turn, by changing a copy of its source, and runs the simulator's tests, which
-// must then fail. For what the model of Redis lacks, a test against a real server must.
-// Run it from the module's root; an argument picks mutants by name.
+// Command mutants shows that the simulator can fail. A mutant is the proxy with one safeguard taken out, and
+// the simulator's tests must catch each. Where the model of Redis lacks what a safeguard is for, a test against
+// a real server must.
+//
+// The source marks each safeguard with a comment (sites.go). A mutant (table.go) names markers and what to
+// change there (edit.go). The changes go into copies of the files, which the go command builds in place of the
+// originals, so the source is never touched.
+//
+// Run it from the module's root. An argument is a regular expression that picks mutants by name.
 package main
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
-	"os/exec"
-	"path/filepath"
 	"regexp"
-	"strings"
-)
-
-// mutant is the proxy without one safeguard.
-type mutant struct {
-	name     string
-	changes  []change
-	realTest string // the test in integration that must fail, if the simulator cannot
-	redis    string // the version that it runs against
-}
-
-func remove(name string, changes ...change) mutant { return mutant{name: name, changes: changes} }
-
-func (m mutant) caughtBy(realTest, redis string) mutant {
-	m.realTest, m.redis = realTest, redis
-	return m
-}
-
-// skipped are the simulator's tests of itself, and those of speed.
-const skipped = "^Test(PlainForwarding|EachVice|Exploring|ASeedReplays|.*Trip)"
-
-var (
-	failedTest    = regexp.MustCompile(`--- FAIL: (\w+)`)
-	brokenPromise = regexp.MustCompile(`promise \d|service`)
+	"slices"
 )
 
 func main() {
-	if caught, err := simulate(""); caught != "" || err != nil {
-		fmt.Println("the simulator fails with every safeguard in place:", caught, err)
-		os.Exit(1)
+	var pattern string
+	if len(os.Args) > 1 {
+		pattern = os.Args[1]
 	}
-	sites, err := findSites(".")
-	if err != nil {
+	if err := run(pattern); err != nil {
 		fmt.Println(err)
 		os.Exit(1)
 	}
-	tried, failures := 0, 0
-	for _, m := range mutants {
-		if len(os.Args) > 1 && !strings.Contains(m.name, os.Args[1]) {
-			continue
-		}
-		tried++
+}
+
+// run tries the mutants whose names match, prints what caught each, and fails unless all were caught.
+func run(pattern string) error {
+	picked, err := pick(pattern)
+	if err != nil {
+		return err
+	}
+	sites, err := findSites(".")
+	if err != nil {
+		return err
+	}
+	if err := checkUnchanged(picked); err != nil {
+		return err
+	}
+	caught := 0
+	for _, m := range picked {
 		verdict, err := m.try(sites)
 		if err != nil {
 			verdict = "FAILED: " + err.Error()
-			failures++
+		} else {
+			caught++
 		}
-		fmt.Printf("%-72s %s\n", m.name, verdict)
+		fmt.Printf("%-78s %s\n", m.name, verdict)
 	}
-	if fmt.Printf("%d of %d were caught\n", tried-failures, tried); failures > 0 || tried == 0 {
-		os.Exit(1)
+	summary := fmt.Sprintf("%d of %d were caught", caught, len(picked))
+	if caught < len(picked) {
+		return errors.New(summary)
 	}
+	fmt.Println(summary)
+	return nil
 }
 
-// try returns what caught the mutant.
-func (m mutant) try(sites map[string][]site) (string, error) {
-	files, err := mutate(sites, m.changes)
+func pick(pattern string) ([]mutant, error) {
+	wanted, err := regexp.Compile(pattern)
 	if err != nil {
-		return "", err
+		return nil, err
 	}
-	dir, err := os.MkdirTemp("", "mutant")
-	if err != nil {
-		return "", err
+	picked := slices.DeleteFunc(slices.Clone(mutants), func(m mutant) bool { return !wanted.MatchString(m.name) })
+	if len(picked) == 0 {
+		return nil, fmt.Errorf("no mutant's name matches %q", pattern)
 	}
-	defer func() { _ = os.RemoveAll(dir) }()
-	overlay, err := writeOverlay(dir, files)
-	if err != nil {
-		return "", err
-	}
-	caught, err := m.test(overlay)
-	if caught == "" && err == nil {
-		err = errors.New("no test noticed")
-	}
-	return caught, err
+	return picked, nil
 }
 
-// writeOverlay returns the path of a file that has go build take these texts for those paths.
-func writeOverlay(dir string, files map[string]string) (string, error) {
-	copies := map[string]string{}
-	for path, text := range files {
-		copies[path] = filepath.Join(dir, fmt.Sprint(len(copies), ".go"))
-		if err := os.WriteFile(copies[path], []byte(text), 0o600); err != nil {
-			return "", err
+// checkUnchanged runs each suite that the mutants need, once, with every safeguard in place. A suite that
+// fails anyway would seem to catch them all.
+func checkUnchanged(picked []mutant) error {
+	checked := map[suite]bool{}
+	for _, m := range picked {
+		if checked[m.suite] {
+			continue
+		}
+		checked[m.suite] = true
+		failure, err := m.suite.firstFailure(nil)
+		if err != nil {
+			return err
+		}
+		if failure != "" {
+			return fmt.Errorf("with every safeguard in place, this fails: %s", failure)
 		}
 	}
-	description, err := json.Marshal(map[string]map[string]string{"Replace": copies})
-	if err != nil {
-		return "", err
-	}
-	overlay := filepath.Join(dir, "overlay.json")
-	return overlay, os.WriteFile(overlay, description, 0o600)
-}
-
-// test returns the first test that fails, or "".
-func (m mutant) test(overlay string) (string, error) {
-	if m.realTest == "" {
-		return simulate(overlay)
-	}
-	onRedis := func(overlay string) []string {
-		return append([]string{"scripts/with.sh", "redis-server=" + m.redis}, goTest(overlay, "./integration", "-run=^"+m.realTest+"$")...)
-	}
-	if failed, err := firstFailure(onRedis("")); failed != "" || err != nil {
-		return "", errors.Join(fmt.Errorf("%s fails with the safeguard in place", m.realTest), err)
-	}
-	if failed, err := firstFailure(onRedis(overlay)); failed == "" {
-		return "", err
-	}
-	return m.realTest + " on Redis " + m.redis, nil
-}
-
-// simulate runs the simulator's tests. The quick ones go first, with no random run.
-func simulate(overlay string) (string, error) {
-	if caught, err := firstFailure(goTest(overlay, "./proxy/internal/sim", "-skip="+skipped, "-operations=0")); caught != "" || err != nil {
-		return caught, err
-	}
-	return firstFailure(goTest(overlay, "./proxy/internal/sim", "-run=RandomRuns", "-events=0", "-operations=2000000"))
-}
-
-func goTest(overlay string, args ...string) []string {
-	return append([]string{"go", "test", "-overlay=" + overlay, "-vet=off", "-count=1", "-failfast"}, args...)
-}
-
-// firstFailure runs tests, and returns the first that fails, or "". A build that fails is an error.
-func firstFailure(command []string) (string, error) {
-	out, err := exec.Command(command[0], command[1:]...).CombinedOutput()
-	if failed := failedTest.FindSubmatch(out); failed != nil {
-		return strings.TrimSpace(string(failed[1]) + " " + string(brokenPromise.Find(out))), nil
-	} else if err != nil {
-		return "", fmt.Errorf("%w\n%s", err, out)
-	}
-	return "", nil
+	return nil
 }
