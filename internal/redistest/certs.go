@@ -35,12 +35,17 @@ func NewCertificate(t T, dir string, hosts ...string) Certificate {
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	must(err)
 	template := &x509.Certificate{
-		Subject: pkix.Name{CommonName: rand.Text()}, IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)},
-		NotBefore: time.Now().Add(-time.Hour), NotAfter: time.Now().Add(time.Hour),
-		IsCA: true, BasicConstraintsValid: true, KeyUsage: x509.KeyUsageCertSign | x509.KeyUsageDigitalSignature,
+		Subject:               pkix.Name{CommonName: rand.Text()},
+		IPAddresses:           []net.IP{net.IPv4(127, 0, 0, 1)},
+		NotBefore:             time.Now().Add(-time.Hour),
+		NotAfter:              time.Now().Add(time.Hour),
+		IsCA:                  true,
+		BasicConstraintsValid: true,
+		KeyUsage:              x509.KeyUsageCertSign | x509.KeyUsageDigitalSignature,
 	}
 	if len(hosts) > 0 {
-		template.IPAddresses, template.DNSNames = nil, hosts
+		template.IPAddresses = nil
+		template.DNSNames = hosts
 	}
 	certDER, err := x509.CreateCertificate(rand.Reader, template, template, &key.PublicKey, key)
 	must(err)
@@ -52,7 +57,11 @@ func NewCertificate(t T, dir string, hosts ...string) Certificate {
 	must(errors.Join(os.WriteFile(c.CertFile, certPEM, 0o600), os.WriteFile(c.KeyFile, keyPEM, 0o600)))
 	pair, err := tls.X509KeyPair(certPEM, keyPEM)
 	must(err)
-	c.Client = &tls.Config{Certificates: []tls.Certificate{pair}, RootCAs: x509.NewCertPool(), MinVersion: tls.VersionTLS12}
+	c.Client = &tls.Config{
+		Certificates: []tls.Certificate{pair},
+		RootCAs:      x509.NewCertPool(),
+		MinVersion:   tls.VersionTLS12,
+	}
 	c.Client.RootCAs.AppendCertsFromPEM(certPEM)
 	return c
 }

@@ -5,74 +5,11 @@ import (
 	"net"
 	"os"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
 	"github.com/nearside/nearside/internal/resp"
 )
-
-// Reply is one frame as it stood on the wire.
-type Reply string
-
-// Text returns the contents of a string, error or number, and nothing for no reply.
-func (r Reply) Text() string {
-	if r == "" {
-		return ""
-	}
-	return string(resp.Reply(r).Text())
-}
-
-// Int returns a number, from an integer or a string, or 0.
-func (r Reply) Int() int {
-	n, _ := strconv.Atoi(r.Text())
-	return n
-}
-
-// IsError reports whether the reply is an error.
-func (r Reply) IsError() bool { return resp.Reply(r).IsError() }
-
-// Elements returns an aggregate's elements.
-func (r Reply) Elements() (elements []Reply) {
-	for element := range resp.Reply(r).Elements() {
-		elements = append(elements, Reply(element))
-	}
-	return elements
-}
-
-// Info returns a field of a reply like INFO's.
-func (r Reply) Info(name string) string {
-	_, rest, _ := strings.Cut("\n"+r.Text(), "\n"+name+":")
-	value, _, _ := strings.Cut(rest, "\r")
-	return value
-}
-
-// Matches reports whether the reply's String is a text. A text that ends in "…" need only be its start.
-func (r Reply) Matches(text string) bool {
-	if prefix, isPrefix := strings.CutSuffix(text, "…"); isPrefix {
-		return strings.HasPrefix(r.String(), prefix)
-	}
-	return r.String() == text
-}
-
-// String is the reply for a person: nil, a text, -error or [elements].
-func (r Reply) String() string {
-	switch reply := resp.Reply(r); {
-	case len(r) == 0:
-		return "no reply"
-	case reply.IsNull():
-		return "nil"
-	case reply.IsError():
-		return "-" + r.Text()
-	case !strings.ContainsRune("*~%>", rune(r[0])):
-		return r.Text()
-	}
-	var texts []string
-	for _, element := range r.Elements() {
-		texts = append(texts, element.String())
-	}
-	return "[" + strings.Join(texts, " ") + "]"
-}
 
 // Conn is a client that sends nothing of its own accord. Its Try methods return
 // errors, and may be used from any one goroutine; the others fail the test.
@@ -130,23 +67,36 @@ func (c *Conn) TrySend(data []byte) error {
 
 // TryNext reads a frame, waiting no longer than given.
 func (c *Conn) TryNext(within time.Duration) (Reply, error) {
-	for waiting := false; ; waiting = true {
-		if n, err := c.scanner.Next(c.in); n > 0 || err != nil {
+	hasDeadline := false
+	for {
+		n, err := c.scanner.Next(c.in)
+		if n > 0 || err != nil {
 			reply := Reply(c.in[:n])
 			c.in = c.in[n:]
 			return reply, err
 		}
-		if !waiting {
+		if !hasDeadline { // a frame that has already been read costs no system call
 			_ = c.SetReadDeadline(time.Now().Add(within))
+			hasDeadline = true
 		}
-		if len(c.in) == cap(c.in) {
-			c.in = slices.Grow(c.in, max(4<<10, len(c.in), c.scanner.Need()-len(c.in)))
-		}
-		n, err := c.Read(c.in[len(c.in):cap(c.in)])
-		if c.in = c.in[:len(c.in)+n]; n == 0 && err != nil {
+		if err := c.readMore(); err != nil {
 			return "", err
 		}
 	}
+}
+
+// readMore adds to the bytes that have been read. An error that comes with bytes is left for the next read.
+func (c *Conn) readMore() error {
+	if len(c.in) == cap(c.in) {
+		missing := c.scanner.Need() - len(c.in)
+		c.in = slices.Grow(c.in, max(4<<10, len(c.in), missing))
+	}
+	n, err := c.Read(c.in[len(c.in):cap(c.in)])
+	c.in = c.in[:len(c.in)+n]
+	if n > 0 {
+		return nil
+	}
+	return err
 }
 
 // TryDo sends a command and reads a frame.
@@ -188,13 +138,13 @@ func (c *Conn) Do(args ...string) Reply {
 	return c.Next()
 }
 
-// Expect reads frames that must read as given. A text that ends in "…" is a prefix.
+// Expect reads frames that must match the texts, as in Reply.Matches.
 func (c *Conn) Expect(wanted ...string) {
 	c.t.Helper()
 	for i, want := range wanted {
-		prefix, open := strings.CutSuffix(want, "…")
-		if got := c.Next().String(); got != want && (!open || !strings.HasPrefix(got, prefix)) {
-			c.t.Fatalf("reply %d is %.300q, want %.300q", i+1, got, want)
+		got := c.Next()
+		if !got.Matches(want) {
+			c.t.Fatalf("reply %d is %.300q, want %.300q", i+1, got.String(), want)
 		}
 	}
 }

@@ -1,6 +1,11 @@
-// Package redistest starts real Redis servers, alone and in topologies, on free
-// loopback ports, and talks to them byte for byte. Whatever it starts ends with the
-// test. The binary is $NEARSIDE_TEST_SERVER, or else redis-server.
+// Package redistest starts real Redis servers for tests, and talks to them byte for byte.
+//
+// [Start] runs one server, and topology.go has replicas, sentinels and Clusters. All listen on free loopback
+// ports, and whatever is started ends with the test. The program is $NEARSIDE_TEST_SERVER, or else
+// redis-server; a test fails if it is missing.
+//
+// A [Conn] is a client that sends only what the test tells it to, and gives each [Reply] as it stood on the
+// wire. [Spawn] runs any other program in the same way as a server.
 package redistest
 
 import (
@@ -30,24 +35,31 @@ type T interface {
 // test pays it.
 const Patience = 20 * time.Second
 
-// Eventually waits for a condition.
+// Eventually waits until a condition holds, and fails the test if that takes longer than Patience.
 func Eventually(t T, what string, condition func() bool) {
 	t.Helper()
-	for deadline := time.Now().Add(Patience); !condition(); time.Sleep(2 * time.Millisecond) {
+	deadline := time.Now().Add(Patience)
+	for !condition() {
 		if time.Now().After(deadline) {
 			t.Fatalf("gave up waiting until %s", what)
 		}
+		time.Sleep(2 * time.Millisecond)
 	}
 }
 
-var handedOut sync.Map // of ports
+// handedOut has the ports that FreePort has tried, so that it gives none to two tests of this process.
+var handedOut sync.Map
 
-// FreePort returns a port that is free, as is its Cluster bus port. Both lie below
-// the range of outgoing connections, so a server can be restarted on them.
+// busPortOffset is how far a Cluster node's bus port lies above its own.
+const busPortOffset = 10000
+
+// FreePort returns a port that is free, as is its Cluster bus port. Both lie below the range of outgoing
+// connections, so a server can be restarted on them.
 func FreePort() int {
 	for {
 		port := 10000 + rand.IntN(10000)
-		if _, taken := handedOut.LoadOrStore(port, true); !taken && isFree(port) && isFree(port+10000) {
+		_, taken := handedOut.LoadOrStore(port, true)
+		if !taken && isFree(port) && isFree(port+busPortOffset) {
 			return port
 		}
 	}
@@ -61,25 +73,28 @@ func isFree(port int) bool {
 	return err == nil && listener.Close() == nil
 }
 
-// Process is a child process.
+// Process is a child process. Its methods are safe for concurrent use.
 type Process struct {
 	cmd    *exec.Cmd
-	exited chan struct{}
+	exited chan struct{} // closed when it has ended
 
-	mu     sync.Mutex
-	output bytes.Buffer
+	mu     sync.Mutex   // guards output
+	output bytes.Buffer // its standard output and error together
 }
 
-// Spawn starts a program.
+// Spawn starts a program, which is killed when the test ends.
 func Spawn(t T, program string, args ...string) *Process {
 	t.Helper()
 	p := &Process{cmd: exec.Command(program, args...), exited: make(chan struct{})}
-	p.cmd.Stdout, p.cmd.Stderr, p.cmd.SysProcAttr, p.cmd.WaitDelay = p, p, dieWithParent(), time.Second
+	p.cmd.Stdout = p
+	p.cmd.Stderr = p
+	p.cmd.SysProcAttr = dieWithParent()
+	p.cmd.WaitDelay = time.Second // a child of its own may keep the output open after it has ended
 	if err := p.cmd.Start(); err != nil {
 		t.Fatalf("cannot start %s: %v", program, err)
 	}
 	go func() {
-		_ = p.cmd.Wait() // Wait below gives the outcome
+		_ = p.cmd.Wait() // Process.Wait gives the outcome
 		close(p.exited)
 	}()
 	t.Cleanup(p.Kill)
@@ -104,7 +119,7 @@ func (p *Process) Output() string {
 func (p *Process) Prints(t T, text string) (printed bool) {
 	t.Helper()
 	Eventually(t, fmt.Sprintf("%s prints %q", p.cmd.Path, text), func() bool {
-		exited := p.Exited()
+		exited := p.Exited() // asked first, so that its last words are not missed
 		printed = strings.Contains(p.Output(), text)
 		return printed || exited
 	})

@@ -2,8 +2,6 @@ package redistest
 
 import (
 	"fmt"
-	"os"
-	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -19,19 +17,6 @@ func StartReplica(t T, primary *Server) *Server {
 	return replica
 }
 
-func (s *Server) awaitReplica() {
-	s.t.Helper()
-	c := Dial(s.t, s.Addr)
-	defer c.Close()
-	Eventually(s.t, "a replica follows "+s.Addr, func() bool {
-		if !strings.Contains(c.Do("INFO", "replication").Text(), "state=online") {
-			return false // FLUSHALL would kill the process that is sending it the data
-		}
-		c.Run("FLUSHALL") // something for the replica to acknowledge
-		return c.Do("WAIT", "1", "20").Int() == 1
-	})
-}
-
 // StartSentinel starts a sentinel that watches a primary under the name "main".
 // Its quorum is 1.
 func StartSentinel(t T, primary *Server, settings ...string) *Server {
@@ -39,6 +24,7 @@ func StartSentinel(t T, primary *Server, settings ...string) *Server {
 	return start(t, "+monitor", []string{"--sentinel"}, append(monitor(primary), settings...))
 }
 
+// monitor returns a sentinel's settings for a primary, with times short enough for a test.
 func monitor(primary *Server) []string {
 	return []string{
 		fmt.Sprintf("sentinel monitor main 127.0.0.1 %d 1", primary.Port),
@@ -47,35 +33,11 @@ func monitor(primary *Server) []string {
 	}
 }
 
-// Recreate replaces a sentinel with one on the same port that remembers nothing, as
-// happens to a pod without a volume.
-func (s *Server) Recreate(primary *Server, settings ...string) {
-	s.t.Helper()
-	s.Kill()
-	file := s.args[0]
-	place := []string{"bind 127.0.0.1", "port " + strconv.Itoa(s.Port), "dir " + strconv.Quote(filepath.Dir(file))}
-	lines := slices.Concat(place, monitor(primary), settings)
-	err := os.WriteFile(file, []byte(strings.Join(lines, "\n")+"\n"), 0o600)
-	if err != nil {
-		s.t.Fatalf("%v", err)
-	}
-	s.Restart()
-}
+// clusterPrimaries is how many a new Cluster has.
+const clusterPrimaries = 3
 
-// RefuseDemotion keeps sentinels from making this server a replica, which they would
-// do to a second primary after some seconds.
-func (s *Server) RefuseDemotion() {
-	s.t.Helper()
-	s.mustDo("ACL", "SETUSER", "default", "-slaveof", "-replicaof")
-}
-
-func (s *Server) mustDo(args ...string) {
-	s.t.Helper()
-	reply := s.Do(args...)
-	if reply.IsError() {
-		s.t.Fatalf("%q: %v", args, reply)
-	}
-}
+// firstSlot returns where the share of one of so many primaries starts.
+func firstSlot(primary, primaries int) int { return primary * hashslot.Count / primaries }
 
 // Cluster is three primaries with a third of the slots each.
 type Cluster struct {
@@ -89,38 +51,56 @@ func StartCluster(t T, withReplicas bool, settings ...string) *Cluster {
 	return startCluster(t, withReplicas, func(*Server) {}, settings...)
 }
 
-// StartClusterBehind starts a Cluster without replicas. Each node sends its clients to
-// the loopback address that front returns for its own.
+// StartClusterBehind starts a Cluster without replicas. Each node sends its clients to the loopback address
+// that front returns for its own.
 func StartClusterBehind(t T, front func(addr string) string) *Cluster {
 	t.Helper()
-	return startCluster(t, false, func(node *Server) {
+	const withReplicas = false
+	return startCluster(t, withReplicas, func(node *Server) {
 		_, port, _ := strings.Cut(front(node.Addr), ":")
-		node.args = append(node.args, "--cluster-announce-port", port, "--cluster-announce-bus-port", strconv.Itoa(node.Port+10000))
+		node.args = append(node.args,
+			"--cluster-announce-port", port,
+			"--cluster-announce-bus-port", strconv.Itoa(node.Port+busPortOffset))
 		node.Restart()
 	})
 }
 
+// startCluster calls prepare for each node before that node joins.
 func startCluster(t T, withReplicas bool, prepare func(*Server), settings ...string) *Cluster {
 	t.Helper()
-	const primaries = 3
-	c := &Cluster{}
-	newNode := func() *Server {
-		node := Start(t, append([]string{"cluster-enabled yes", "cluster-node-timeout 1500", "cluster-require-full-coverage no",
-			"cluster-allow-replica-migration no", "cluster-replica-validity-factor 0"}, settings...)...)
+	settings = append([]string{
+		"cluster-enabled yes",
+		"cluster-node-timeout 1500",
+		"cluster-require-full-coverage no",
+		"cluster-allow-replica-migration no",
+		"cluster-replica-validity-factor 0",
+	}, settings...)
+	startNode := func() *Server {
+		node := Start(t, settings...)
 		prepare(node)
 		return node
 	}
-	for i := range primaries {
-		node, args := newNode(), []string{"CLUSTER", "ADDSLOTS"}
-		for slot := i * hashslot.Count / primaries; slot < (i+1)*hashslot.Count/primaries; slot++ {
-			args = append(args, strconv.Itoa(slot))
+	c := &Cluster{}
+	for i := range clusterPrimaries {
+		primary := startNode()
+		addSlots := []string{"CLUSTER", "ADDSLOTS"}
+		for slot := firstSlot(i, clusterPrimaries); slot < firstSlot(i+1, clusterPrimaries); slot++ {
+			addSlots = append(addSlots, strconv.Itoa(slot))
 		}
-		node.Do(args...)
-		node.Do("CLUSTER", "SET-CONFIG-EPOCH", strconv.Itoa(i+1))
-		if c.Primaries = append(c.Primaries, node); withReplicas {
-			c.Replicas = append(c.Replicas, newNode())
+		primary.Do(addSlots...)
+		primary.Do("CLUSTER", "SET-CONFIG-EPOCH", strconv.Itoa(i+1))
+		c.Primaries = append(c.Primaries, primary)
+		if withReplicas {
+			c.Replicas = append(c.Replicas, startNode())
 		}
 	}
+	c.join(t)
+	return c
+}
+
+// join introduces the nodes to each other, and waits until all agree and the replicas have caught up.
+func (c *Cluster) join(t T) {
+	t.Helper()
 	nodes := slices.Concat(c.Primaries, c.Replicas)
 	for i, node := range nodes {
 		for _, other := range nodes[:i] {
@@ -133,16 +113,20 @@ func startCluster(t T, withReplicas bool, prepare func(*Server), settings ...str
 		})
 	}
 	for _, node := range nodes {
-		Eventually(t, "the Cluster is up", func() bool {
-			info := node.Do("CLUSTER", "INFO")
-			return info.Info("cluster_state") == "ok" && info.Info("cluster_slots_ok") == strconv.Itoa(hashslot.Count) &&
-				strings.Count(node.Do("CLUSTER", "NODES").Text(), "slave") == len(c.Replicas)
-		})
+		Eventually(t, "the Cluster is up", func() bool { return c.isUpFor(node) })
 	}
 	for i := range c.Replicas {
 		c.Primaries[i].awaitReplica()
 	}
-	return c
+}
+
+// isUpFor reports whether a node knows an owner for every slot, and all of the replicas.
+func (c *Cluster) isUpFor(node *Server) bool {
+	info := node.Do("CLUSTER", "INFO")
+	if info.Info("cluster_state") != "ok" || info.Info("cluster_slots_ok") != strconv.Itoa(hashslot.Count) {
+		return false
+	}
+	return strings.Count(node.Do("CLUSTER", "NODES").Text(), "slave") == len(c.Replicas)
 }
 
 // AddPrimary starts one more primary, and moves a slot to it from its first home.
@@ -161,20 +145,13 @@ func (c *Cluster) AddPrimary(t T, slot int) *Server {
 	return added
 }
 
-func (s *Server) knows(other *Server) bool {
-	return strings.Contains(s.Do("CLUSTER", "NODES").Text(), other.ID())
-}
-
-// ID returns a Cluster node's id.
-func (s *Server) ID() string { return s.Do("CLUSTER", "MYID").Text() }
-
 // Home returns the number of the primary that a slot starts on.
 func (c *Cluster) Home(slot int) int {
-	i := 0
-	for slot >= (i+1)*hashslot.Count/len(c.Primaries) {
-		i++
+	primary := 0
+	for slot >= firstSlot(primary+1, len(c.Primaries)) {
+		primary++
 	}
-	return i
+	return primary
 }
 
 // Tag returns a hash tag whose slot starts on the given primary.
@@ -210,12 +187,11 @@ func BeginMigration(slot int, from, to *Server) Migration {
 // MoveKey moves one of the slot's keys, and returns false if none was left.
 func (m Migration) MoveKey() bool {
 	keys := m.from.Do("CLUSTER", "GETKEYSINSLOT", m.slot, "1").Elements()
-	for _, key := range keys {
-		if reply := m.from.Do("MIGRATE", "127.0.0.1", strconv.Itoa(m.to.Port), key.Text(), "0", "5000"); reply.IsError() {
-			m.from.t.Fatalf("MIGRATE: %v", reply)
-		}
+	if len(keys) == 0 {
+		return false
 	}
-	return len(keys) > 0
+	m.from.mustDo("MIGRATE", "127.0.0.1", strconv.Itoa(m.to.Port), keys[0].Text(), "0", "5000")
+	return true
 }
 
 // Finish moves the remaining keys, and hands the slot over.
