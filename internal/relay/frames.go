@@ -1,5 +1,7 @@
 package relay
 
+// The methods here change what passes, frame by frame. They need a relay from StartFramed.
+
 import (
 	"errors"
 	"fmt"
@@ -13,7 +15,9 @@ import (
 )
 
 // DelayPushes lets the replies behind each push overtake it for a while.
-func (r *Relay) DelayPushes(delay time.Duration) { r.edit(func(e *editor) { e.pushDelay = delay }) }
+func (r *Relay) DelayPushes(delay time.Duration) {
+	r.changeEditor(func(e *editor) { e.pushDelay = delay })
+}
 
 // RenameServer changes the server's name in the replies to HELLO.
 func (r *Relay) RenameServer(name string) { r.SetInHello("server", name) }
@@ -26,7 +30,7 @@ func (r *Relay) SetInHello(field, value string) {
 
 // AddToHello adds a field that is a string to the replies to HELLO.
 func (r *Relay) AddToHello(field, value string) {
-	r.edit(func(e *editor) { e.helloFields = append(e.helloFields, field, value) })
+	r.changeEditor(func(e *editor) { e.helloFields = append(e.helloFields, field, value) })
 }
 
 // ReplaceInReplies changes the first match of a pattern in each reply. The replacement may
@@ -34,30 +38,33 @@ func (r *Relay) AddToHello(field, value string) {
 // by its text and gets its new length. Any other is matched as it stands on the wire.
 func (r *Relay) ReplaceInReplies(pattern, replacement string) {
 	added := substitution{regexp.MustCompile(pattern), []byte(replacement)}
-	r.edit(func(e *editor) { e.substitutions = append(e.substitutions, added) })
+	r.changeEditor(func(e *editor) { e.substitutions = append(e.substitutions, added) })
 }
 
-// CutAfter counts the frames of all connections in one direction, and cuts the
-// connection that carries the nth from now, right behind that frame. Zero calls it off.
-// It returns how many frames the call before it was still waiting for.
+// CutAfter counts the frames of all connections in one direction, and cuts the connection that carries the nth
+// from now, right behind that frame. Zero calls it off. It returns how many frames the call before it was still
+// waiting for.
 func (r *Relay) CutAfter(d Direction, n int) (left int) {
-	r.edit(func(e *editor) { left, e.untilCut[d] = e.untilCut[d], n })
+	r.changeEditor(func(e *editor) {
+		left = e.untilCut[d]
+		e.untilCut[d] = n
+	})
 	return left
 }
 
-func (r *Relay) edit(change func(*editor)) {
+func (r *Relay) changeEditor(change func(*editor)) {
 	r.editor.mu.Lock()
 	defer r.editor.mu.Unlock()
 	change(r.editor)
 }
 
-// editor says what becomes of each frame.
+// editor says what becomes of each frame, on all connections.
 type editor struct {
-	mu            sync.Mutex
+	mu            sync.Mutex // guards all fields
 	pushDelay     time.Duration
 	helloFields   []string // names and values in turn
 	substitutions []substitution
-	untilCut      [2]int // by Direction
+	untilCut      [2]int // by Direction, the frames that are left; 0 is no cut
 }
 
 var (
@@ -65,7 +72,9 @@ var (
 	errCut     = errors.New("cut")
 )
 
-func (e *editor) judge(d Direction, frame []byte) (edited []byte, delay time.Duration, last bool) {
+// edit counts a frame, and returns it with its changes, how long it is to be delayed, and whether its
+// connection is to be cut behind it.
+func (e *editor) edit(d Direction, frame []byte) (edited []byte, delay time.Duration, last bool) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	if frame[0] == resp.Push {
@@ -123,6 +132,7 @@ func (s substitution) applyToFrame(frame []byte) []byte {
 	return resp.AppendBulk(nil, text)
 }
 
+// apply replaces the first match.
 func (s substitution) apply(data []byte) []byte {
 	found := s.pattern.FindSubmatchIndex(data)
 	if found == nil {
@@ -132,11 +142,14 @@ func (s substitution) apply(data []byte) []byte {
 	return slices.Concat(data[:found[0]], replacement, data[found[1]:])
 }
 
-// framer cuts the bytes of one pipe into frames.
+// framer cuts the bytes of one pipe into frames, and passes each through the editor.
 type framer struct {
-	pipe    *Pipe
+	editor    *editor
+	direction Direction
+	inject    func(frame []byte) // takes a frame whose delay is over
+
 	scanner resp.Scanner
-	partial []byte
+	partial []byte // the start of a frame that has not arrived whole
 }
 
 // next returns what is to pass now that more has been read. An error ends the connection.
@@ -147,9 +160,10 @@ func (f *framer) next(more []byte) (pass []byte, err error) {
 		if n == 0 || err != nil {
 			return pass, err
 		}
-		frame, delay, last := f.pipe.relay.editor.judge(f.pipe.direction, f.partial[:n])
-		if f.partial = f.partial[n:]; delay > 0 {
-			time.AfterFunc(delay, func() { f.pipe.Inject(frame) })
+		frame, delay, last := f.editor.edit(f.direction, f.partial[:n])
+		f.partial = f.partial[n:]
+		if delay > 0 {
+			time.AfterFunc(delay, func() { f.inject(frame) })
 		} else {
 			pass = append(pass, frame...)
 		}

@@ -26,21 +26,21 @@ type Pipe struct {
 	direction Direction
 	from, to  net.Conn
 
-	mu      sync.Mutex
-	changed sync.Cond
-	chunks  []chunk
-	first   []byte // the first bytes that were read
+	mu      sync.Mutex // guards the fields below
+	changed sync.Cond  // wakes the goroutine that writes
+	chunks  []chunk    // read and not yet written, oldest first
+	first   []byte     // the first bytes that were read
 	held    bool
 	allowed int // bytes that may pass although it is held
-	passed  int
+	passed  int // bytes that have been taken to be written
 }
 
 // chunk is what one read returned, or the whole frames in it.
 type chunk struct {
 	data []byte
-	err  error
-	due  time.Time
-	trip int
+	err  error     // that ends the pipe behind the data
+	due  time.Time // when it arrives
+	trip int       // see tripClock
 }
 
 func newPipe(r *Relay, direction Direction, from, to net.Conn) *Pipe {
@@ -49,7 +49,8 @@ func newPipe(r *Relay, direction Direction, from, to net.Conn) *Pipe {
 	return p
 }
 
-func (p *Pipe) change(f func()) {
+// locked runs f with the lock held, and then has the goroutine that writes look again.
+func (p *Pipe) locked(f func()) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	f()
@@ -57,17 +58,22 @@ func (p *Pipe) change(f func()) {
 }
 
 // Hold keeps what arrives from now on.
-func (p *Pipe) Hold() { p.change(func() { p.held = true }) }
+func (p *Pipe) Hold() { p.locked(func() { p.held = true }) }
 
 // Release ends Hold.
-func (p *Pipe) Release() { p.change(func() { p.held, p.allowed = false, 0 }) }
+func (p *Pipe) Release() {
+	p.locked(func() {
+		p.held = false
+		p.allowed = 0
+	})
+}
 
 // Pass lets n of the held bytes through.
-func (p *Pipe) Pass(n int) { p.change(func() { p.allowed += n }) }
+func (p *Pipe) Pass(n int) { p.locked(func() { p.allowed += n }) }
 
 // Held returns the bytes that wait and have not been allowed to pass.
 func (p *Pipe) Held() (data []byte) {
-	p.change(func() {
+	p.locked(func() {
 		for _, c := range p.chunks {
 			data = append(data, c.data...)
 		}
@@ -78,47 +84,57 @@ func (p *Pipe) Held() (data []byte) {
 
 // Passed returns the number of bytes that have gone through.
 func (p *Pipe) Passed() (n int) {
-	p.change(func() { n = p.passed })
+	p.locked(func() { n = p.passed })
 	return n
 }
 
 // Inject adds bytes that nobody sent, behind those that have arrived.
 func (p *Pipe) Inject(data []byte) { p.add(data, nil) }
 
-func (p *Pipe) opening() (data []byte) {
-	p.change(func() { data = p.first })
+func (p *Pipe) firstBytes() (data []byte) {
+	p.locked(func() { data = p.first })
 	return data
 }
 
+// cut ends both goroutines: the read fails, and the writer is let through to that error.
 func (p *Pipe) cut() {
 	_ = p.from.Close()
 	p.Release()
 }
 
+// add queues a copy of some bytes, and the error behind them if there is one.
 func (p *Pipe) add(data []byte, err error) {
-	c := chunk{data: bytes.Clone(data), err: err, due: time.Now().Add(p.relay.latency()), trip: p.relay.trips.depart(p.direction)}
+	added := chunk{
+		data: bytes.Clone(data),
+		err:  err,
+		due:  time.Now().Add(p.relay.latency()),
+		trip: p.relay.trips.depart(p.direction),
+	}
 	holdAt := p.relay.takeHold(p.direction, data)
-	p.change(func() {
-		if holdAt >= 0 {
+	p.locked(func() {
+		if holdAt >= 0 { // all that comes before that offset may still pass
 			p.held = true
 			p.allowed = holdAt
 			for _, earlier := range p.chunks {
 				p.allowed += len(earlier.data)
 			}
 		}
-		if p.chunks = append(p.chunks, c); p.first == nil {
-			p.first = c.data
+		p.chunks = append(p.chunks, added)
+		if p.first == nil {
+			p.first = added.data
 		}
 	})
 }
 
+// read queues what arrives, until the connection ends or is cut.
 func (p *Pipe) read() {
-	buf, frames := make([]byte, 32<<10), framer{pipe: p}
+	buf := make([]byte, 32<<10)
+	frames := framer{editor: p.relay.editor, direction: p.direction, inject: p.Inject}
 	for {
 		n, err := p.from.Read(buf)
-		p.relay.lanes[p.direction].carry(n)
+		p.relay.bandwidth[p.direction].wait(n)
 		data := buf[:n]
-		if p.relay.editor != nil && err == nil {
+		if frames.editor != nil && err == nil {
 			data, err = frames.next(data)
 		}
 		if len(data) > 0 || err != nil {
@@ -144,37 +160,44 @@ func sleepUntil(due time.Time) {
 	}
 }
 
+// write passes each chunk on when it is due. The end of the stream closes only this direction, and any other
+// error the whole connection.
 func (p *Pipe) write() {
 	for {
-		c := p.next()
+		c := p.takeChunk()
 		sleepUntil(c.due)
 		if errors.Is(c.err, io.EOF) {
 			_ = p.to.(*net.TCPConn).CloseWrite()
 			return
 		}
 		p.relay.trips.arrive(p.direction, c.trip)
-		if _, err := p.to.Write(c.data); err != nil || c.err != nil {
-			_, _ = p.from.Close(), p.to.Close()
+		_, err := p.to.Write(c.data)
+		if err != nil || c.err != nil {
+			_ = p.from.Close()
+			_ = p.to.Close()
 			return
 		}
 	}
 }
 
-func (p *Pipe) next() chunk {
+// takeChunk waits for a chunk that may pass. Of a held pipe's it takes only as much as is allowed.
+func (p *Pipe) takeChunk() chunk {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for len(p.chunks) == 0 || (p.held && p.allowed == 0) {
 		p.changed.Wait()
 	}
-	c := p.chunks[0]
-	if p.held && p.allowed < len(c.data) {
-		c.data, c.err, p.chunks[0].data = c.data[:p.allowed], nil, c.data[p.allowed:]
+	taken := p.chunks[0]
+	if p.held && p.allowed < len(taken.data) {
+		p.chunks[0].data = taken.data[p.allowed:]
+		taken.data = taken.data[:p.allowed]
+		taken.err = nil // it stays behind the rest
 	} else {
 		p.chunks = p.chunks[1:]
 	}
 	if p.held {
-		p.allowed -= len(c.data)
+		p.allowed -= len(taken.data)
 	}
-	p.passed += len(c.data)
-	return c
+	p.passed += len(taken.data)
+	return taken
 }

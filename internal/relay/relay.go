@@ -1,6 +1,10 @@
-// Package relay is a TCP relay that stands in for a network, in tests and
-// benchmarks. It delays, holds and cuts connections, and counts network trips. It
-// reorders or changes the bytes of a connection only when it is told to.
+// Package relay is a TCP relay that stands in for a network, in tests and benchmarks. It delays, holds and cuts
+// connections, limits their bandwidth, and counts network trips. It reorders or changes the bytes of a
+// connection only when it is told to.
+//
+// A [Relay] has a [Link] for each connection, and a Link has a [Pipe] for each direction. Each pipe has one
+// goroutine that reads into a queue, and one that writes from that queue whatever is due and not held. Every
+// method is safe for concurrent use.
 package relay
 
 import (
@@ -14,27 +18,24 @@ import (
 
 // Relay forwards each connection to a target.
 type Relay struct {
+	// Addr is where it listens.
 	Addr string
 
-	editor *editor // nil unless it was started by StartFramed
-	lanes  [2]lane // by Direction
-	trips  tripClock
+	// These have locks of their own.
+	editor    *editor    // nil unless it was started by StartFramed
+	bandwidth [2]limiter // by Direction
+	trips     tripClock
 
+	// mu guards the fields below. It is taken before a Pipe's lock, and never while one is held.
 	mu            sync.Mutex
 	listeners     []net.Listener
-	targets       []string
+	targets       []string // which the connections to Addr get in turn
 	dials         int
-	links         []*Link
+	links         []*Link // those that are open
 	delay, jitter time.Duration
 	partitioned   bool
 	holdFrom      [2]string // by Direction, the text that HoldFrom waits for
 	rng           *rand.Rand
-}
-
-// Link is one connection through the relay.
-type Link struct {
-	Target            string
-	Requests, Replies *Pipe
 }
 
 // Start listens on a free loopback port.
@@ -70,7 +71,7 @@ func (r *Relay) Dials() int {
 	return r.dials
 }
 
-// listen calls target with the lock held.
+// listen starts to accept connections on a free port. It calls target for each, with the lock held.
 func (r *Relay) listen(target func() string) (addr string, err error) {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
@@ -79,21 +80,26 @@ func (r *Relay) listen(target func() string) (addr string, err error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.listeners = append(r.listeners, listener)
-	go func() {
-		for {
-			client, err := listener.Accept()
-			if err != nil {
-				return
-			}
-			r.mu.Lock()
-			go r.serve(client, target())
-			r.dials++
-			r.mu.Unlock()
-		}
-	}()
+	go r.accept(listener, target)
 	return listener.Addr().String(), nil
 }
 
+// accept runs until the listener is closed.
+func (r *Relay) accept(listener net.Listener, target func() string) {
+	for {
+		client, err := listener.Accept()
+		if err != nil {
+			return
+		}
+		r.mu.Lock()
+		to := target()
+		r.dials++
+		r.mu.Unlock()
+		go r.serve(client, to)
+	}
+}
+
+// serve relays one connection until both of its directions have ended.
 func (r *Relay) serve(client net.Conn, target string) {
 	trip := r.trips.depart(Requests)
 	server, err := net.Dial("tcp", target)
@@ -101,47 +107,61 @@ func (r *Relay) serve(client net.Conn, target string) {
 		_ = client.Close()
 		return
 	}
-	l := &Link{Target: target, Requests: newPipe(r, Requests, client, server), Replies: newPipe(r, Replies, server, client)}
-	r.mu.Lock()
-	if r.links = append(r.links, l); r.partitioned {
-		l.Hold()
+	link := &Link{
+		Target:   target,
+		Requests: newPipe(r, Requests, client, server),
+		Replies:  newPipe(r, Replies, server, client),
 	}
-	r.mu.Unlock()
+	r.addLink(link)
+	defer r.removeLink(link)
+	defer link.Cut()
+
 	sleepUntil(time.Now().Add(r.latency() + r.latency())) // TCP's handshake
 	r.trips.arrive(Replies, trip)
 	var pipes sync.WaitGroup
-	for _, p := range []*Pipe{l.Requests, l.Replies} {
-		pipes.Go(p.read)
-		pipes.Go(p.write)
+	for _, pipe := range []*Pipe{link.Requests, link.Replies} {
+		pipes.Go(pipe.read)
+		pipes.Go(pipe.write)
 	}
 	pipes.Wait()
-	l.Cut()
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.links = slices.DeleteFunc(r.links, func(other *Link) bool { return other == l })
 }
 
+func (r *Relay) addLink(link *Link) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.links = append(r.links, link)
+	if r.partitioned {
+		link.Hold()
+	}
+}
+
+func (r *Relay) removeLink(link *Link) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.links = slices.DeleteFunc(r.links, func(other *Link) bool { return other == link })
+}
+
+// latency draws the time that one way takes.
 func (r *Relay) latency() time.Duration {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return r.delay + time.Duration(r.rng.Int64N(int64(r.jitter)+1))
 }
 
-// Delay sets the time that bytes take each way: the delay, and up to the jitter more.
-// A new connection first waits for one round trip.
+// Delay sets the time that bytes take each way: the delay, and up to the jitter more. A new connection first
+// waits for one round trip.
 func (r *Relay) Delay(delay, jitter time.Duration) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.delay, r.jitter = delay, jitter
+	r.delay = delay
+	r.jitter = jitter
 }
 
 // Links returns the open connections whose first requests contain all the texts.
 func (r *Relay) Links(texts ...string) []*Link {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return slices.DeleteFunc(slices.Clone(r.links), func(l *Link) bool {
-		return slices.ContainsFunc(texts, func(text string) bool { return !bytes.Contains(l.Requests.opening(), []byte(text)) })
-	})
+	return slices.DeleteFunc(slices.Clone(r.links), func(link *Link) bool { return !link.beganWith(texts) })
 }
 
 // Partition silently holds every connection, new ones too, or lets them all go on.
@@ -198,12 +218,3 @@ func (r *Relay) Close() {
 	r.mu.Unlock()
 	r.Cut()
 }
-
-// Hold holds both directions.
-func (l *Link) Hold() { l.Requests.Hold(); l.Replies.Hold() }
-
-// Release lets both directions go on.
-func (l *Link) Release() { l.Requests.Release(); l.Replies.Release() }
-
-// Cut closes both ends, and loses what is held.
-func (l *Link) Cut() { l.Requests.cut(); l.Replies.cut() }

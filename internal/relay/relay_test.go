@@ -118,7 +118,8 @@ func TestALimitSlowsALargeReply(t *testing.T) {
 	c := redistest.Dial(t, r.Addr)
 	c.Run("SETRANGE k 1000000 x")
 	began := time.Now()
-	if c.Run("GET k"); time.Since(began) < 90*time.Millisecond {
+	c.Run("GET k")
+	if time.Since(began) < 90*time.Millisecond {
 		t.Errorf("1 MB passed in %v", time.Since(began))
 	}
 }

@@ -33,6 +33,7 @@ func (c *tripClock) depart(d Direction) int {
 	return c.arrived[Requests]
 }
 
+// arrive notes that bytes of a trip have been delivered.
 func (c *tripClock) arrive(d Direction, trip int) {
 	c.mu.Lock()
 	defer c.mu.Unlock()

@@ -8,23 +8,23 @@ import (
 // Limit sets the bytes a second that all connections share, each way. Zero is no limit.
 // What has yet to pass stays with its sender.
 func (r *Relay) Limit(bytesPerSecond int) {
-	for i := range r.lanes {
-		l := &r.lanes[i]
+	for i := range r.bandwidth {
+		l := &r.bandwidth[i]
 		l.mu.Lock()
 		l.rate = bytesPerSecond
 		l.mu.Unlock()
 	}
 }
 
-// lane is the bandwidth of one direction.
-type lane struct {
+// limiter shares the bandwidth of one direction among all connections.
+type limiter struct {
 	mu   sync.Mutex
-	rate int
+	rate int       // in bytes a second; 0 is no limit
 	free time.Time // when it will have carried what it has been given
 }
 
-// carry waits until n more bytes have had their turn.
-func (l *lane) carry(n int) {
+// wait returns when n more bytes have had their turn.
+func (l *limiter) wait(n int) {
 	const burst = 2 * time.Millisecond // makes up for late wake-ups
 	l.mu.Lock()
 	if l.rate > 0 {
