@@ -133,7 +133,7 @@ func TestAConnectionWhoseLoginWasRefusedIsNotPooledWithTrackingOn(t *testing.T) 
 	f.runCommand("ACL SETUSER alice off")
 	alice.send("GET k") // her shared connection's AUTH is refused, and the rest runs as the default user
 	f.sleep(10 * time.Millisecond)
-	for range 4 { // each keeps the pooled connection that it is lent
+	for range 4 { // each keeps the pooled connection that it borrows
 		c := f.dial("HELLO 3 AUTH bob pw", "WATCH w", "GET k")
 		f.runCommand("SET k changed")
 		c.expectSilence()

@@ -8,7 +8,9 @@ import (
 // Each test here forces one of the faults of random runs at its worst moment.
 
 func TestALateSecondReplyReachesNoOtherClient(t *testing.T) {
-	for _, requests := range [][]string{{"GET twice"}, {"INFO twice"}, {"BLPOP twice 0.001"}, {"WATCH twice", "UNWATCH"}} {
+	for _, requests := range [][]string{
+		{"GET twice"}, {"INFO twice"}, {"BLPOP twice 0.001"}, {"WATCH twice", "UNWATCH"},
+	} {
 		t.Run(requests[0], func(t *testing.T) {
 			f := newFixture(t)
 			victim := f.dial("RPUSH jobs first second", "BLPOP jobs 0", "GET k")

@@ -53,8 +53,10 @@ func newProgramRun(p Program, start Start) *programRun {
 		s.Proxies = max(s.Proxies, c.Proxy)
 	}
 	r := &programRun{
-		system:    newSystem(s, start),
-		strict:    slices.ContainsFunc(p.Cache, func(setting string) bool { return strings.Contains(setting, "strict") }),
+		system: newSystem(s, start),
+		strict: slices.ContainsFunc(p.Cache, func(setting string) bool {
+			return strings.Contains(setting, "strict")
+		}),
 		ticksLeft: p.Ticks,
 		cutsLeft:  p.Cuts,
 	}

@@ -26,7 +26,8 @@ const (
 	eval       = "EVAL " + model.Script + " 0 "
 	celeryTask = "worker: BLPOP celery 0 & | results: SUBSCRIBE meta | RPUSH celery task | worker: < | " +
 		"acks: MULTI; SET index tag; SET unacked task; EXEC | backend: GET meta | " +
-		"backend: MULTI; SETEX meta 86400 done; EXEC; PUBLISH meta done | acks: MULTI; DEL index; DEL unacked; EXEC | " +
+		"backend: MULTI; SETEX meta 86400 done; EXEC; PUBLISH meta done | " +
+		"acks: MULTI; DEL index; DEL unacked; EXEC | " +
 		"results: < | GET meta | results: UNSUBSCRIBE meta"
 	opening    = "connect | AUTH alice pw | SELECT 2"
 	phpSession = opening + " | GET session | SELECT 2 | EXPIRE session 1440 | SELECT 2"
@@ -72,7 +73,9 @@ func TestNoRequestWaitsForMoreTripsThanOnRedis(t *testing.T) {
 
 func TestHitsStayImmediateBesideABusyQueue(t *testing.T) {
 	reads := " | " + repeated(20, "reader: GET k", " | ")
-	for _, step := range []string{"RPUSH jobs a", "MULTI; RPUSH jobs a; EXEC", "BLPOP jobs 0", "WATCH jobs", "UNWATCH"} {
+	for _, step := range []string{
+		"RPUSH jobs a", "MULTI; RPUSH jobs a; EXEC", "BLPOP jobs 0", "WATCH jobs", "UNWATCH",
+	} {
 		row := tripRow{step, "out: RPUSH jobs a" + reads, step + reads, 21, 1, 21}
 		row.check(t, "reader: SELECT 1")
 	}

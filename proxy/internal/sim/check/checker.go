@@ -198,18 +198,18 @@ func (c *Checker) Ran(server *model.Server, call model.Call) {
 	outside := c.outside
 	c.outside = false // any blocked pops that this call wakes are sessions' writes
 
-	var author *write
+	var source *write // stays nil for an outside call
 	if !outside {
-		author = c.pendingWrites[string(call.Request)]
-		if author == nil || author.ran {
+		source = c.pendingWrites[string(call.Request)]
+		if source == nil || source.ran {
 			c.Fail(NoWriteTwice, "Redis ran %s, which had already run, or had been refused", Describe(call.Request))
 			return
 		}
-		c.noteWriteRan(author, server, call)
+		c.noteWriteRan(source, server, call)
 	}
 	for _, h := range c.changed {
 		v := h.newest()
-		v.by = author
+		v.by = source
 		v.insideTimedFill = h.treatment.Consistency == config.Timed && server.IsProbed(h.name)
 	}
 	c.changed = c.changed[:0]
@@ -218,7 +218,7 @@ func (c *Checker) Ran(server *model.Server, call model.Call) {
 	case bytes.HasPrefix(call.Request, []byte("*3\r\n$7\r\nPUBLISH")):
 		c.addMessage(server, call.Request)
 	case bytes.HasPrefix(call.Request, []byte("*3\r\n$6\r\nSWAPDB")):
-		c.swaps = append(c.swaps, swap{at: c.now(), by: author})
+		c.swaps = append(c.swaps, swap{at: c.now(), by: source})
 	}
 }
 
