@@ -5,6 +5,8 @@
 // timeout, is left to the owner of the list. A List is not safe for concurrent use.
 package waitlist
 
+import "slices"
+
 // List holds waiters, which are usually functions. The zero List is empty.
 type List[W any] struct {
 	waiters []W
@@ -25,3 +27,15 @@ func (l *List[W]) Take() []W {
 	l.waiters = nil
 	return waiters
 }
+
+// TakeFirst is Take for at most so many of the waiters, those who have waited longest.
+func (l *List[W]) TakeFirst(most int) []W {
+	most = min(most, len(l.waiters))
+	first := slices.Clone(l.waiters[:most])
+	clear(l.waiters[:most])
+	l.waiters = l.waiters[most:]
+	return first
+}
+
+// Remove takes out the waiters that match, who have given up.
+func (l *List[W]) Remove(matches func(W) bool) { l.waiters = slices.DeleteFunc(l.waiters, matches) }
