@@ -1,14 +1,7 @@
-// Package upstream keeps the connections to Redis, as state machines over package
-// wire. A Node is one server. It has an Account for each user, and that has a Line
-// for each database and a pool of connections to lend as Privates.
-//
-// It guarantees that a line's replies and invalidations are applied in wire order,
-// and only once the line is known to be in step; that all of a node's connections
-// reach one process; and that no client's request is sent twice. What to send where
-// is left to package session, and what may hit to package coherence.
 package upstream
 
 import (
+	"fmt"
 	"time"
 
 	"go.uber.org/zap"
@@ -18,44 +11,47 @@ import (
 	"github.com/nearside/nearside/internal/status"
 	"github.com/nearside/nearside/internal/wire"
 	"github.com/nearside/nearside/localcache"
+	"github.com/nearside/nearside/upstream/monitor"
+	"github.com/nearside/nearside/upstream/redisconn"
 )
 
-// Env is what all nodes share.
+// Env is what all nodes share. Every callback must be set before the first Node is made.
 type Env struct {
 	Host    wire.Host
 	Config  *config.Config // replaced whole, never changed
 	Log     *zap.Logger
 	Store   *coherence.Store
-	Latency status.Recorder
+	Latency status.Recorder // of the shared connections' round trips
 
-	// OnIdentified is called when a node has first said what it is.
+	// OnIdentified is called when a node has first said what it is, and when its address leads to a new process.
 	OnIdentified func(*Node)
 	// OnRefused is called when a node refuses credentials that it used to accept.
 	OnRefused func(Credentials)
 	// OnRefillable is called when an invalidation has dropped an entry that is worth reading again.
-	OnRefillable func(l *SharedConn, key localcache.Key, entry localcache.Info)
-
+	OnRefillable func(conn *SharedConn, key localcache.Key, entry localcache.Info)
 	// OnReach is called when a node has come up or gone down.
 	OnReach func()
 	// OnLoading is called when the only server is back, and is still loading its data.
 	OnLoading func()
+
 	// Reached says that a node has answered since the settings last named another Redis.
 	Reached bool
-	// SeenRedirect says that it has answered MOVED since then, and so is a Cluster whatever it says.
+	// SeenRedirect says that one has answered MOVED since then, and so is in a Cluster whatever it says.
 	SeenRedirect bool
 
-	warned       map[string]bool
-	unlikelyName string // for scopeProbes; it stays the same, so that the ACL LOG counts their refusals together
+	warned       map[string]bool // the messages that WarnOnce has logged
+	unlikelyName string          // empty until probeName has chosen it
 }
 
 // OwnCredentials returns the credentials under upstream.
 func (env *Env) OwnCredentials() Credentials {
-	u := &env.Config.Upstream
-	own := Credentials{Auth: u.Username+u.Password != "", Named: u.Username != "", User: u.Username, Password: u.Password}
-	own.Certificate = !own.Auth && u.LoginClients && env.hasCertificate()
+	settings := &env.Config.Upstream
+	own := redisconn.NewCredentials(settings.Username, settings.Password)
+	own.Certificate = !own.Auth && settings.LoginClients && env.hasCertificate()
 	return own
 }
 
+// hasCertificate reports whether the proxy shows Redis a TLS certificate, which may log a connection in.
 func (env *Env) hasCertificate() bool {
 	secure := env.Config.Upstream.TLS
 	return secure != nil && len(secure.Certificates) > 0
@@ -72,10 +68,23 @@ func (env *Env) WarnOnce(message string) {
 	}
 }
 
-// tick is how often a node looks after its connections.
-func (env *Env) tick() time.Duration {
-	return min(env.Config.Cache.MaxStaleness/4, 250*time.Millisecond)
-}
+func (env *Env) settings() *config.Config { return env.Config }
 
-// wordLife is how long Redis's word on a login or a handshake is taken without asking again.
-func (env *Env) wordLife() time.Duration { return min(env.Config.Cache.MaxStaleness, time.Second) }
+// tickInterval is how often a node looks after its connections.
+func (env *Env) tickInterval() time.Duration { return monitor.TickInterval(env.Config) }
+
+// answerLife is how long Redis's answer to a login or a handshake stands, without Redis being asked again.
+func (env *Env) answerLife() time.Duration { return min(env.Config.Cache.MaxStaleness, time.Second) }
+
+// exchangeTimeout is how long a new connection's batch may take. By default that outlasts the five
+// seconds before a script makes Redis say BUSY.
+func (env *Env) exchangeTimeout() time.Duration { return 2 * env.Config.Upstream.Timeout }
+
+// probeName returns a name that no key is likely to have. It is chosen at the first call and stays the
+// same, so that Redis's ACL LOG counts the refusals of such keys together.
+func (env *Env) probeName() string {
+	if env.unlikelyName == "" {
+		env.unlikelyName = fmt.Sprintf("%016x", env.Host.Random())
+	}
+	return env.unlikelyName
+}

@@ -36,6 +36,13 @@ func (b *Batch) Append(other Batch) {
 	b.Count += other.Count
 }
 
+// Answer is how a batch has ended, for those who have it sent on a connection that they do not see.
+type Answer struct {
+	Replies []resp.Reply  // one for each request, unless there is an error
+	Sent    time.Duration // Redis ran the requests no earlier than this
+	Err     error
+}
+
 // Exchange sends a batch on an Idle connection, and hands copies of its replies to done. The
 // connection is then Idle again, or Closed if there is an error. An error reply is a reply like any
 // other, and pushes are passed over. A timeout of 0 never runs out.

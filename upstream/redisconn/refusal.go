@@ -67,3 +67,11 @@ func hasAnyCode(reply resp.Reply, codes ...string) bool {
 	}
 	return false
 }
+
+// WithinDepth returns a reply, or an error reply in its place if it nests deeper than the limit.
+func WithinDepth(reply resp.Reply, limit int) resp.Reply {
+	if reply.DeeperThan(limit) {
+		return resp.AppendError(nil, "ERR nearside: the reply nests deeper than limits.max-reply-depth")
+	}
+	return reply
+}

@@ -1,0 +1,144 @@
+package pipeline
+
+import (
+	"time"
+
+	"github.com/nearside/nearside/internal/resp"
+	"github.com/nearside/nearside/internal/wire"
+	"github.com/nearside/nearside/upstream/redisconn"
+)
+
+// A batch is sealed at either of these limits, since its replies are held whole before they are applied.
+const (
+	maxBatchReplies = 256
+	maxBatchBytes   = 256 << 10
+)
+
+var timeRequest = resp.Command("TIME")
+
+// Sealer tells a Writer how to end a batch.
+type Sealer interface {
+	// Sequence returns the latest sequence number.
+	Sequence() uint64
+	// PlanTimestamp reports whether a batch whose replies order other connections should have TIME.
+	PlanTimestamp(now time.Duration) bool
+	// MayPing reports whether Redis can be expected to answer PING.
+	MayPing() bool
+	// Heartbeat returns a request that changes nothing, for a batch that has no other.
+	Heartbeat() []byte
+}
+
+// Writer gathers the calls of one round of events into a batch, and sends it.
+type Writer struct {
+	host   wire.Host
+	conn   *redisconn.Conn
+	queue  *Queue
+	sealer Sealer
+
+	out         []byte // requests that have yet to be written
+	batchWanted bool   // the next batch is to be sent, even if it stays empty
+	flushDue    bool   // the host has been asked to call flush
+	flushFunc   func() // flush, kept so that asking allocates nothing
+
+	lastSent   time.Duration // when the latest batch was sealed
+	scriptSent time.Duration // when a script last joined a queue that had none
+}
+
+// NewWriter returns the writer of a connection.
+func NewWriter(host wire.Host, conn *redisconn.Conn, queue *Queue, sealer Sealer) *Writer {
+	w := &Writer{host: host, conn: conn, queue: queue, sealer: sealer}
+	w.flushFunc = w.flush
+	return w
+}
+
+// Send adds a call to the next batch. Its requests are copied, behind a prefix that may be empty.
+func (w *Writer) Send(call Call, load Load, prefix, requests []byte) {
+	w.out = append(w.out, prefix...)
+	w.out = append(w.out, requests...)
+	if load.Script && !w.queue.HasScript() {
+		w.scriptSent = w.host.Now()
+	}
+	w.queue.push(call, load)
+	w.SendSoon()
+
+	next := &w.queue.next
+	if next.replies >= maxBatchReplies || next.expected >= maxBatchBytes {
+		w.seal()
+		w.write() // so that Redis starts on it, and out stays small enough to keep
+	}
+}
+
+// SendSoon has a batch leave at the end of this round of events, even if it has no calls.
+func (w *Writer) SendSoon() {
+	w.batchWanted = true
+	if !w.flushDue {
+		w.flushDue = true
+		w.host.Soon(w.flushFunc)
+	}
+}
+
+// SendTimestamp is SendSoon for a batch with TIME.
+func (w *Writer) SendTimestamp() {
+	w.queue.next.timed = true
+	w.SendSoon()
+}
+
+// LastSent returns when the latest batch left.
+func (w *Writer) LastSent() time.Duration { return w.lastSent }
+
+// ScriptSent returns since when the queue has had a script, if it has one.
+func (w *Writer) ScriptSent() time.Duration { return w.scriptSent }
+
+func (w *Writer) flush() {
+	w.flushDue = false
+	if w.conn.Closed() {
+		return
+	}
+	if w.batchWanted {
+		w.seal()
+	}
+	w.write()
+}
+
+// seal ends the next batch with the proxy's own requests.
+func (w *Writer) seal() {
+	now := w.host.Now()
+	b := &w.queue.next
+	b.sent = now
+	b.sequence = w.sealer.Sequence()
+	if b.orders > 0 {
+		planned := w.sealer.PlanTimestamp(now)
+		b.timed = b.timed || planned
+	}
+	b.token = redisconn.NewToken(w.host)
+	if b.timed {
+		w.out = append(w.out, timeRequest...)
+	}
+	switch {
+	// safeguard: unknown-token
+	case w.queue.needsUnknownToken() || (b.replies > 0 && !w.sealer.MayPing()):
+		b.ending = unknownToken
+		w.out = b.token.Append(w.out, redisconn.AsUnknownCommand)
+	// safeguard: batch-end
+	case b.replies > 0:
+		b.ending = pingToken
+		w.out = b.token.Append(w.out, redisconn.AsPing)
+	case b.timed:
+		b.ending = noToken
+	default:
+		b.ending = noToken
+		w.out = append(w.out, w.sealer.Heartbeat()...)
+	}
+	w.queue.sealNext()
+	w.conn.Asked(now)
+	w.lastSent = now
+	w.batchWanted = false
+}
+
+func (w *Writer) write() {
+	wire.Send(w.conn.Socket(), w.out)
+	w.out = w.out[:0]
+	if cap(w.out) > wire.Large {
+		w.out = nil // wire.Send may have given it away
+	}
+}
