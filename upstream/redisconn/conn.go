@@ -138,7 +138,7 @@ func Adopt(host wire.Host, socket wire.Conn, from Handover, options Options) *Co
 }
 
 func newConn(host wire.Host, options Options) *Conn {
-	c := &Conn{host: host, observer: options.Observer, maxFrame: options.MaxFrame}
+	c := &Conn{host: host, observer: options.Observer, maxFrame: options.MaxFrame, inbox: wire.NewInbox(host)}
 	if c.observer == nil {
 		c.observer = unobserved{}
 	}
