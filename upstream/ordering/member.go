@@ -4,6 +4,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/time/rate"
+
 	"github.com/nearside/nearside/internal/coherence"
 )
 
@@ -47,7 +49,7 @@ type Member struct {
 	reads    atomic.Int64  // how many have been wanted since; hits on any core add to it
 	steady   bool          // they were steady in the interval before that
 
-	pauses time.Duration
+	pauses *rate.Limiter // of steady hits; nil until they are first paused
 	gaveUp time.Duration // when a hold last gave up on it
 }
 
@@ -86,11 +88,11 @@ func (m *Member) spendPause(roundTrip, now time.Duration) bool {
 	if !m.steady || now-m.lastRead > 2*readInterval {
 		return true // few reads would notice
 	}
-	cost := tripsPerPause * roundTrip
-	m.pauses = max(m.pauses, now)
-	if m.pauses-now >= pauseBurst*cost {
-		return false
+	limit := rate.Every(tripsPerPause * roundTrip)
+	if m.pauses == nil {
+		m.pauses = rate.NewLimiter(limit, pauseBurst)
 	}
-	m.pauses += cost
-	return true
+	moment := time.Time{}.Add(now) // the limiter only takes differences
+	m.pauses.SetLimitAt(moment, limit)
+	return m.pauses.AllowN(moment, 1)
 }
