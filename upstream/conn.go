@@ -191,7 +191,7 @@ func (c *nodeConn) ended(cause error, was redisconn.Status) {
 	// The user may have been killed. A shared connection would show that too, so while there is one,
 	// the loss of a pooled connection does not count. A lent one may have been killed for its client alone.
 	lostToUser := user != nil && was != redisconn.Lent
-	// safeguard: line-lost
+	// safeguard: shared-lost
 	if lostToUser && (was == redisconn.Streaming || len(user.shared) == 0) {
 		user.voidGrants()
 		user.pool.CloseAll()

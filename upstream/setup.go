@@ -465,7 +465,8 @@ func (s *setup) loginDenied(conn *nodeConn, got *handshakeReplies) {
 	if s.request.auth == nil && redisconn.IsUnknownCommand(reply) {
 		reply = resp.AppendError(nil, "ERR unknown command 'AUTH'") // Redis's own text quotes the password
 	}
-	s.tryOtherCredentials(&Refusal{Reply: reply, OfCredentials: redisconn.IsLasting(reply) || reply.HasCode("WRONGPASS")})
+	isLasting := redisconn.IsLasting(reply) || reply.HasCode("WRONGPASS")
+	s.tryOtherCredentials(&Refusal{Reply: reply, OfCredentials: isLasting})
 }
 
 // tryOtherCredentials goes on after a refused login, if there is another way in.

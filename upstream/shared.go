@@ -47,7 +47,8 @@ var errModeRefused = fmt.Errorf("%w: Redis has begun to refuse CLIENT TRACKING",
 
 // sharedStatus is where a SharedConn is in its life.
 //
-//	sharedDialling ── its set-up ends ──▶ sharedAwaitingPoll ── a poll has covered its user ──▶ sharedOpen
+//	sharedDialling ── its set-up ends ──▶ sharedAwaitingPoll
+//	sharedAwaitingPoll ── a poll has covered its user ──▶ sharedOpen
 //	any status ── the set-up fails, or the connection closes ──▶ sharedClosed
 type sharedStatus uint8
 

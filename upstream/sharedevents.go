@@ -98,7 +98,7 @@ func (e sharedEvents) BeginBatch(batch pipeline.Summary, now time.Duration) *Hol
 	node.order.ObserveRoundTrip(now - batch.Sent)
 
 	var hold *Hold
-	// safeguard: line-news
+	// safeguard: shared-orders
 	if batch.Orders {
 		hold = node.order.Order(ordering.Reply{Source: &c.order, Timestamp: batch.Timestamp}, now)
 	}

@@ -66,7 +66,7 @@ func (u *UserPool) removeConn() {
 	u.conns--
 	if u.conns == 0 {
 		// Nothing would show any more if the user were killed.
-		// safeguard: last-link
+		// safeguard: last-conn
 		u.voidGrants()
 	}
 }

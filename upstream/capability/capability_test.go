@@ -67,7 +67,7 @@ func TestScriptsAreSharedOnlyWhereTheirErrorsLoseTheirLineBreaks(t *testing.T) {
 		scripts.Probe(false, server.ask, func() { told++ })
 		server.answer(reply)
 		if scripts.Ability() != want || server.asked != 1 || told != 2 {
-			t.Errorf("%q: ability %d after %d probes, with %d waiters told", reply, scripts.Ability(), server.asked, told)
+			t.Errorf("%q: ability %d after %d probes, with %d told", reply, scripts.Ability(), server.asked, told)
 		}
 	}
 }

@@ -267,8 +267,8 @@ func (s *Server) TrustNote(cache *config.Cache) string {
 	}
 	cause := "the server does not behave as Redis does, since " + s.disorder
 	if s.foreign {
-		cause = fmt.Sprintf("the server (%q) is neither Redis nor Valkey, so the order of its invalidations is unverified",
-			cmp.Or(s.product, "unnamed"))
+		cause = fmt.Sprintf("the server (%q) is neither Redis nor Valkey, "+
+			"so the order of its invalidations is unverified", cmp.Or(s.product, "unnamed"))
 	}
 	if cache.AnyTimed() || cache.AnyOrder(config.OrderNone) {
 		return cause + ": promise 4 (never behind) is not given, and hashes and strict reads are forwarded"
