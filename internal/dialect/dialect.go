@@ -100,9 +100,6 @@ func HelloField(hello resp.Reply, name string) string {
 	return string(hello.Field(name).Text())
 }
 
-// InfoField returns the text of one field in a reply to INFO. It is empty if there is none.
-func InfoField(info resp.Reply, name string) string { return InfoOf(info).Text(name) }
-
 func helloFieldNames(hello resp.Reply) []string {
 	if !succeeded(hello) {
 		return nil

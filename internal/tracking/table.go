@@ -55,9 +55,6 @@ type Table struct {
 	Evicts       bool // Redis can make room when it is full
 }
 
-// ParseInfo is TableOf for the text of INFO.
-func ParseInfo(text string, maxKeys int64) (Table, bool) { return TableOf(dialect.Info(text), maxKeys) }
-
 // TableOf reads the table's figures from INFO, and reports whether INFO has them. maxKeys is
 // tracking-table-max-keys, which only CONFIG GET shows.
 func TableOf(info dialect.Info, maxKeys int64) (table Table, described bool) {
