@@ -16,9 +16,9 @@ import (
 	"github.com/nearside/nearside/proxy"
 )
 
-func configFor(t *testing.T, server *redistest.Server, listen string) proxy.Config {
+func configFor(t *testing.T, server *redistest.Server) proxy.Config {
 	t.Helper()
-	cfg, err := proxy.ParseConfig(fmt.Appendf(nil, "listen: '%s'\nupstream: 'redis://%s'", listen, server.Addr))
+	cfg, err := proxy.ParseConfig(fmt.Appendf(nil, "listen: 127.0.0.1:0\nupstream: 'redis://%s'", server.Addr))
 	must(t, err)
 	return cfg
 }
@@ -39,7 +39,7 @@ func loggedOnce(t *testing.T, logs *observer.ObservedLogs, want string) {
 }
 
 func TestAnInvalidConfigStartsNothingAndSaysWhy(t *testing.T) {
-	valid := configFor(t, redistest.Start(t), "127.0.0.1:0")
+	valid := configFor(t, redistest.Start(t))
 	noStaleness := valid
 	noStaleness.Cache.MaxStaleness = 0
 	for key, cfg := range map[string]proxy.Config{"cache.max-staleness": noStaleness, "upstream.url": {}} {
@@ -70,7 +70,7 @@ func TestAnInvalidConfigStartsNothingAndSaysWhy(t *testing.T) {
 }
 
 func TestAReloadWithAnInvalidConfigChangesNothingAndSaysWhy(t *testing.T) {
-	cfg := configFor(t, redistest.Start(t), "127.0.0.1:0")
+	cfg := configFor(t, redistest.Start(t))
 	core, logs := observer.New(zap.ErrorLevel)
 	srv := proxy.New(cfg, zap.New(core))
 	defer srv.Shutdown(t.Context())
@@ -94,7 +94,7 @@ func TestAReloadWithAnInvalidConfigChangesNothingAndSaysWhy(t *testing.T) {
 }
 
 func TestAProxyThatHasBeenShutDownStaysDown(t *testing.T) {
-	cfg := configFor(t, redistest.Start(t), "127.0.0.1:0")
+	cfg := configFor(t, redistest.Start(t))
 	srv := proxy.New(cfg, nil)
 	srv.Shutdown(t.Context())
 	failsWith(t, "Start", srv.Start(), "shut down")
@@ -108,7 +108,7 @@ func TestAProxyThatHasBeenShutDownStaysDown(t *testing.T) {
 
 // Start has many sockets to bind, and Shutdown begins once the first of them exists.
 func TestAShutdownDuringStartLeavesNoListener(t *testing.T) {
-	cfg := configFor(t, redistest.Start(t), "127.0.0.1:0")
+	cfg := configFor(t, redistest.Start(t))
 	t.Chdir(t.TempDir()) // a socket's path has to be short
 	cfg.Listen = nil
 	for i := range 200 {
