@@ -187,7 +187,7 @@ func (c *conn) markChanged() {
 
 // takeUpdate returns the update for the endpoint, which takes over the written bytes.
 func (c *conn) takeUpdate() update {
-	u := update{to: c.endpoint, status: c.status, bytes: c.written}
+	u := update{to: c.endpoint, status: c.status, bytes: c.written.head}
 	c.written = queue{}
 	return u
 }

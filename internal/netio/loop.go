@@ -18,7 +18,7 @@ type loop struct {
 	mu      sync.Mutex
 	vacated sync.Cond // is signalled when running becomes false
 	running bool      // a goroutine is in the loop
-	waiting int       // how many goroutines are waiting in enter
+	waiting int       // how many goroutines are waiting for their turn
 	mailbox []update  // in the order of the callbacks that sent them
 
 	spare []update // is empty, and takes turns with mailbox; belongs to whoever runs the loop
@@ -28,7 +28,7 @@ type loop struct {
 type update struct {
 	to     *endpoint
 	status status
-	bytes  queue // to be sent behind those of earlier updates
+	bytes  *chunk // a list, to be sent behind those of earlier updates; may be nil
 }
 
 func newLoop() *loop {
@@ -58,15 +58,7 @@ func (l *loop) runIfIdle(w *worker) {
 // caller finds the endpoints up to date with every callback that had ended by then.
 func (l *loop) enter(w *worker) {
 	l.mu.Lock()
-	l.waiting++
-	for l.running {
-		l.vacated.Wait()
-	}
-	l.waiting--
-	l.running = true
-	if len(l.mailbox) > 0 {
-		l.readMail(w)
-	}
+	l.occupy(w)
 	l.mu.Unlock()
 }
 
@@ -79,8 +71,23 @@ func (l *loop) leave(w *worker) {
 
 // settle returns once all that has been mailed so far has been carried out.
 func (l *loop) settle(w *worker) {
-	l.enter(w)
-	l.leave(w)
+	l.mu.Lock()
+	l.occupy(w)
+	l.vacate(w)
+	l.mu.Unlock()
+}
+
+// occupy waits for its turn to run the loop, and carries out the mail. The caller holds mu.
+func (l *loop) occupy(w *worker) {
+	for l.running {
+		l.waiting++
+		l.vacated.Wait()
+		l.waiting--
+	}
+	l.running = true
+	if len(l.mailbox) > 0 {
+		l.readMail(w)
+	}
 }
 
 // vacate stops running the loop, once the mailbox is empty or there is another goroutine to
@@ -106,10 +113,10 @@ func (l *loop) readMail(w *worker) {
 	for _, u := range updates {
 		u.to.apply(w, u)
 	}
-	for _, u := range updates {
-		u.to.advance(w)
+	for i := range updates {
+		updates[i].to.advance(w)
+		updates[i] = update{}
 	}
-	clear(updates)
 	l.spare = updates[:0]
 	l.mu.Lock()
 }

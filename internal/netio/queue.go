@@ -60,10 +60,10 @@ func (q *queue) push(c *chunk) {
 	q.size += len(c.bytes)
 }
 
-// absorbAll takes over the chunks of another queue, from which nothing has been taken. If
-// its first is small, that joins the tail, so that the two share a system call.
-func (q *queue) absorbAll(other queue) {
-	next := other.head
+// absorbAll takes over a list of chunks. If the first is small, it joins the tail, so that the
+// two share a system call.
+func (q *queue) absorbAll(list *chunk) {
+	next := list
 	if next != nil && q.tail != nil && len(next.bytes) < worthOwnSend {
 		first := next
 		next = first.next

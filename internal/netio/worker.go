@@ -71,10 +71,10 @@ func (w *worker) mail(u update) {
 
 // runMailedLoops sees to it that the updates which the worker has mailed are carried out.
 func (w *worker) runMailedLoops() {
-	for _, l := range w.mailed {
+	for i, l := range w.mailed {
 		l.runIfIdle(w)
+		w.mailed[i] = nil
 	}
-	clear(w.mailed)
 	w.mailed = w.mailed[:0]
 }
 
@@ -149,10 +149,8 @@ func (w *worker) answer(c *conn, p []byte) (taken int, panicErr error) {
 		replies.recycle()
 		return taken, panicErr
 	}
-	u := update{to: c.endpoint, status: c.status}
-	u.bytes.push(replies)
 	c.backlog.Add(int64(len(replies.bytes)))
-	w.mail(u)
+	w.mail(update{to: c.endpoint, status: c.status, bytes: replies})
 	return taken, nil
 }
 
