@@ -18,7 +18,6 @@ import (
 	"github.com/nearside/nearside/internal/bridge"
 	"github.com/nearside/nearside/internal/config"
 	"github.com/nearside/nearside/internal/handover"
-	"github.com/nearside/nearside/internal/wire"
 	"github.com/nearside/nearside/proxy"
 )
 
@@ -50,7 +49,6 @@ func serve(opts options) error {
 	defer stopCatching()
 	context.AfterFunc(ctx, stopCatching) // so that a second signal ends the process at once
 
-	wire.BeforeHugeBuffer = runtime.GC
 	file := watchFile(opts.file)
 	err := s.start()
 	if err != nil {

@@ -11,9 +11,6 @@ const (
 	growthFactor = 8
 )
 
-// BeforeHugeBuffer stands in for the Collector of an Inbox that NewInbox did not make.
-var BeforeHugeBuffer func()
-
 // Collector is a Host that wants to know before a buffer of over 64 MB is made. A garbage
 // collection at that moment keeps the last such buffer from staying beside the new one.
 type Collector interface {
@@ -80,12 +77,8 @@ func nextCapacity(held, size, need int) int {
 
 // grow moves the unconsumed bytes to a new buffer, which the inbox owns.
 func (b *Inbox) grow(capacity int) {
-	switch {
-	case capacity <= huge:
-	case b.collector != nil:
+	if capacity > huge && b.collector != nil {
 		b.collector.BeforeHugeBuffer()
-	case BeforeHugeBuffer != nil:
-		BeforeHugeBuffer()
 	}
 	b.buf = append(make([]byte, 0, capacity), b.buf...)
 	b.borrowed = false
