@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/nearside/nearside/internal/coherence"
 	"github.com/nearside/nearside/internal/command"
 	"github.com/nearside/nearside/internal/wire"
 	"github.com/nearside/nearside/proxy/internal/request"
@@ -141,7 +142,7 @@ func (c *Conn) abandon() (owed []*request.Request) {
 		}
 		owed = append(owed, unanswered.req)
 		if b.AnyStale && !c.set.login.NeedsPassword() {
-			effects := unanswered.req.Effects(true)
+			effects := unanswered.req.Effects(coherence.AllWrites)
 			node.Coherence.NoteAttempt(&effects, now)
 		}
 	}

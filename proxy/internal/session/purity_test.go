@@ -54,7 +54,17 @@ func TestTheRulesTouchNoSocketLockOrClock(t *testing.T) {
 }
 
 func TestTheStateMachinesStartNoGoroutineAndReadNoClock(t *testing.T) {
-	for _, dir := range []string{".", "../../../upstream", "../../../upstream/topology"} {
+	machines := []string{"../../../upstream"}
+	for _, pattern := range []string{"../*", "../../../upstream/*"} {
+		sources, _ := filepath.Glob(pattern + "/*.go")
+		for _, source := range sources {
+			machines = append(machines, filepath.Dir(source))
+		}
+	}
+	for _, dir := range slices.Compact(machines) {
+		if filepath.Base(dir) == "sim" {
+			continue // it is a driver
+		}
 		if found := impurities(t, dir); found != nil {
 			t.Error(found)
 		}

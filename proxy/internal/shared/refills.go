@@ -106,8 +106,7 @@ func (r *Refills) afterTransaction(conn *upstream.SharedConn, read *request.Comm
 		return
 	}
 	call := r.calls.get(conn, fillRead, r)
-	const store = true
-	r.send(call, call.fill.Begin(conn.Cache, &r.read, read.Raw, store, now), read.Raw)
+	r.send(call, call.fill.Begin(conn.Cache, &r.read, read.Raw, coherence.StoreReply, now), read.Raw)
 }
 
 // selfCheck sends a read that has just hit, for comparison only.
@@ -117,8 +116,8 @@ func (r *Refills) selfCheck(conn *upstream.SharedConn, read *request.Command) {
 		return
 	}
 	call := r.calls.get(conn, comparedRead, r)
-	const store = false
-	r.send(call, call.fill.Begin(conn.Cache, &r.read, read.Raw, store, r.backend.Host.Now()), read.Raw)
+	replies := call.fill.Begin(conn.Cache, &r.read, read.Raw, coherence.CompareOnly, r.backend.Host.Now())
+	r.send(call, replies, read.Raw)
 }
 
 // plan makes a command the read in hand, and reports whether it may be sent.

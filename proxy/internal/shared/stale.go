@@ -15,7 +15,7 @@ func (c *Client) TryStale(req *request.Request, node *upstream.Node) request.Out
 	case c.login.NeedsPassword():
 		return request.Proceed() // Redis would refuse its writes too
 	case !req.IsRead():
-		effects := req.Effects(true)
+		effects := req.Effects(coherence.AllWrites)
 		node.Coherence.NoteAttempt(&effects, b.Now)
 		return request.Proceed()
 	case !node.ServesStale(b.Now) || !c.queue.Settled():

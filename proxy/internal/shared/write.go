@@ -148,7 +148,7 @@ func (c *writeCall) Done(hold *upstream.Hold, err error) {
 	req := c.req
 	b := p.common.backend
 	if err != nil && b.AnyStale {
-		effects := req.Effects(true)
+		effects := req.Effects(coherence.AllWrites)
 		p.node.Coherence.NoteAttempt(&effects, b.Host.Now())
 	}
 	if c.effects != nil && (err != nil || mayHaveBegun(req)) {
