@@ -1,49 +1,126 @@
 package proxy
 
 import (
+	"sync"
+
+	"github.com/nearside/nearside/internal/netio"
 	"github.com/nearside/nearside/upstream/discovery"
 	"github.com/nearside/nearside/upstream/topology"
 )
 
-// finder tells the frontend's router where package discovery finds the primaries. Its
-// methods are called from the driver's callbacks, and its watchers end with the driver.
+// finder tells the frontend's router where package discovery finds the primaries. Unless they
+// say otherwise, its methods are called from the proxy's callbacks.
+//
+// Discovery runs on a driver of its own. No hit is served during one of the proxy's callbacks,
+// and to read what each node of a large Cluster says of all the others takes many milliseconds.
+// Discovery's callbacks wait for the proxy's, so the proxy's reach it only through a goroutine.
 type finder struct {
-	// At most one of these is set.
-	sentinels *discovery.SentinelWatcher
-	cluster   *discovery.ClusterWatcher
+	search *search // the present one, or nil
+	closed bool
+	// goroutines is those that call into discovery's drivers, or close them.
+	goroutines sync.WaitGroup
 }
 
-// start ends any earlier search, and looks for the primaries where the settings in force say.
-func (f *finder) start(srv *Server) {
-	f.stop()
-	env := discovery.Env{Host: srv.driver, Log: srv.log, Config: srv.frontend.Config}
-	router := srv.frontend.Router()
+// search is one watcher of package discovery, on its driver.
+type search struct {
+	driver  *netio.Driver
+	env     discovery.Env
+	stopped bool // belongs to the proxy's callbacks
 
-	router.OnCluster = func() (pollSoon func()) {
-		f.stop()
-		logins := func() []discovery.Login { return pollLogins(router) }
-		f.cluster = discovery.WatchCluster(env, logins, router.Learn)
-		return f.cluster.PollSoon
-	}
-	if env.Config().Upstream.Sentinel.Name == "" {
-		return
-	}
-	f.sentinels = discovery.WatchSentinels(env, func(primary discovery.Primary) {
-		router.Explain(primary.Problem, primary.MissingGrants)
-		if primary.Address != "" {
-			router.Follow(primary.Address)
+	proxy      *netio.Driver
+	goroutines *sync.WaitGroup
+}
+
+// inProxy runs a function as one of the proxy's callbacks and waits for it, unless the search
+// has been stopped. It is called from discovery's callbacks.
+func (s *search) inProxy(callback func()) {
+	s.proxy.Do(func() {
+		if !s.stopped {
+			callback()
 		}
 	})
 }
 
+// inDiscovery has a function run soon as one of discovery's callbacks.
+func (s *search) inDiscovery(callback func()) {
+	if !s.stopped {
+		s.goroutines.Go(func() { s.driver.Do(callback) })
+	}
+}
+
+// start ends any earlier search, and looks for the primaries where the settings in force say.
+func (f *finder) start(srv *Server) {
+	if f.closed {
+		return // a reload has run into Shutdown
+	}
+	f.stop()
+	router := srv.frontend.Router()
+	router.OnCluster = func() (pollSoon func()) { return f.newSearch(srv).watchCluster(router) }
+	if srv.frontend.Config().Upstream.Sentinel.Name != "" {
+		f.newSearch(srv).watchSentinels(router)
+	}
+}
+
+func (f *finder) newSearch(srv *Server) *search {
+	f.stop()
+	driver := netio.NewSmall(srv.log)
+	f.search = &search{
+		driver:     driver,
+		env:        discovery.Env{Host: driver, Log: srv.log, Config: srv.config.Load},
+		proxy:      srv.driver,
+		goroutines: &f.goroutines,
+	}
+	return f.search
+}
+
 func (f *finder) stop() {
-	if f.sentinels != nil {
-		f.sentinels.Stop()
+	if f.search != nil {
+		f.search.stopped = true
+		f.goroutines.Go(f.search.driver.Close)
+		f.search = nil
 	}
-	if f.cluster != nil {
-		f.cluster.Stop()
+}
+
+// close ends the search for good.
+func (f *finder) close() {
+	f.stop()
+	f.closed = true
+}
+
+// wait follows close, and returns when discovery has let go of everything. It must not be
+// called from a callback.
+func (f *finder) wait() { f.goroutines.Wait() }
+
+func (s *search) watchSentinels(router *topology.Router) {
+	report := func(primary discovery.Primary) {
+		s.inProxy(func() {
+			router.Explain(primary.Problem, primary.MissingGrants)
+			if primary.Address != "" {
+				router.Follow(primary.Address)
+			}
+		})
 	}
-	*f = finder{}
+	s.inDiscovery(func() { discovery.WatchSentinels(s.env, report) })
+}
+
+func (s *search) watchCluster(router *topology.Router) (pollSoon func()) {
+	logins := func() (logins []discovery.Login) {
+		s.inProxy(func() { logins = pollLogins(router) })
+		return logins
+	}
+	report := func(view topology.View) {
+		s.inProxy(func() { router.Learn(view) })
+	}
+
+	var watcher *discovery.ClusterWatcher // belongs to discovery's callbacks
+	s.inDiscovery(func() { watcher = discovery.WatchCluster(s.env, logins, report) })
+	return func() {
+		s.inDiscovery(func() {
+			if watcher != nil { // or else its first round has yet to begin
+				watcher.PollSoon()
+			}
+		})
+	}
 }
 
 // pollLogins returns the credentials with which a Cluster may be polled, best first.

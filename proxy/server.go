@@ -18,6 +18,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/nearside/nearside/internal/bridge"
 	"github.com/nearside/nearside/internal/config"
 	"github.com/nearside/nearside/internal/netio"
 	"github.com/nearside/nearside/proxy/internal/session"
@@ -25,8 +26,13 @@ import (
 
 var errShutDown = errors.New("nearside: the proxy has been shut down")
 
+// forCommand is embedded under a name that is not exported.
+type forCommand = bridge.Holder
+
 // Server is one proxy. Its methods are safe for concurrent use.
 type Server struct {
+	forCommand
+
 	log *zap.Logger
 	// config is the frontend's settings, published for other goroutines.
 	config atomic.Pointer[config.Config]
@@ -85,6 +91,13 @@ func New(cfg Config, log *zap.Logger) *Server {
 		// The frontend has its own copy, and watchSecrets compares the two pointers.
 		srv.config.Store(srv.frontend.Config())
 		srv.finder.start(srv)
+	})
+	srv.forCommand = bridge.Hold(bridge.Parts{
+		Driver:        srv.driver,
+		Frontend:      srv.frontend,
+		FromFile:      func() config.Cache { return srv.lastRead },
+		Serve:         srv.serve,
+		StopAccepting: srv.stopAccepting,
 	})
 	go maintain(srv.ctx, srv.frontend.Cache())
 	go srv.watchSecrets()
@@ -284,7 +297,11 @@ func (srv *Server) Shutdown(ctx context.Context) {
 	case <-drained:
 	case <-ctx.Done():
 	}
-	srv.driver.Do(srv.frontend.Close)
+	srv.driver.Do(func() {
+		srv.finder.close()
+		srv.frontend.Close()
+	})
+	srv.finder.wait()
 	srv.driver.Linger(ctx)
 	srv.driver.Close()
 	srv.cancel()

@@ -15,9 +15,6 @@ import (
 	"github.com/nearside/nearside/upstream/topology"
 )
 
-// Server is a *proxy.Server, which this package cannot name.
-type Server interface{ Config() config.Config }
-
 // Frontend is the proxy's clients, and their way to Redis. The methods are described in
 // proxy/internal/session, which only package proxy may import.
 type Frontend interface {
@@ -59,5 +56,16 @@ type Parts struct {
 	StopAccepting func()
 }
 
-// PartsOf is set by package proxy.
-var PartsOf func(Server) Parts
+// Holder is embedded in proxy.Server. It gives that a method which only this package can call.
+type Holder struct{ held Parts }
+
+// Hold returns the Holder for a server's parts.
+func Hold(parts Parts) Holder { return Holder{held: parts} }
+
+func (h *Holder) parts() Parts { return h.held }
+
+// Server is a *proxy.Server, which this package cannot name.
+type Server interface{ parts() Parts }
+
+// PartsOf returns the inside of a server whose config was valid.
+func PartsOf(srv Server) Parts { return srv.parts() }

@@ -57,6 +57,26 @@ var (
 
 // New returns a running Driver.
 func New(log *zap.Logger) *Driver {
+	d := newDriver(log)
+	if os.Getenv("NEARSIDE_DRIVER") != "goroutines" {
+		d.epoll = startEpoll(d)
+	}
+	if d.epoll != nil {
+		d.timers.ringIn = d.epoll.ringIn
+	} else {
+		d.timers.ringIn = startGoAlarm(d)
+	}
+	return d
+}
+
+// NewSmall is New for connections with little traffic. It starts no loop for each core.
+func NewSmall(log *zap.Logger) *Driver {
+	d := newDriver(log)
+	d.timers.ringIn = startGoAlarm(d)
+	return d
+}
+
+func newDriver(log *zap.Logger) *Driver {
 	var seed [32]byte
 	_, _ = crand.Read(seed[:]) // never fails
 	d := &Driver{
@@ -66,14 +86,6 @@ func New(log *zap.Logger) *Driver {
 		random:       rand.NewChaCha8(seed),
 	}
 	d.ctx, d.cancel = context.WithCancel(context.Background())
-	if os.Getenv("NEARSIDE_DRIVER") != "goroutines" {
-		d.epoll = startEpoll(d)
-	}
-	if d.epoll != nil {
-		d.timers.ringIn = d.epoll.ringIn
-	} else {
-		d.timers.ringIn = startGoAlarm(d)
-	}
 	return d
 }
 

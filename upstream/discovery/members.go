@@ -58,7 +58,6 @@ const (
 	idField        = 0
 	addressField   = 1
 	flagsField     = 2
-	pingField      = 4
 	epochField     = 6
 	firstSlotField = 8
 )

@@ -44,8 +44,6 @@ type nodePoller struct {
 	slots        resp.Reply    // the latest good reply to CLUSTER SLOTS, or nil
 	slotsRefused bool          // the latest reply was a lasting refusal
 	slotsAsked   time.Duration // when the poll began that had that reply
-
-	parsed parseCache
 }
 
 func newNodePoller(host wire.Host, address string, onAnswer func()) *nodePoller {
@@ -114,7 +112,7 @@ func (p *nodePoller) view(nodes resp.Reply, refusal error) NodeView {
 	view := NodeView{asked: p.asked, err: refusal, slotsRefused: p.slotsRefused}
 	switch {
 	case refusal == nil:
-		view.members = p.parsed.members(nodes, p.slots, p.address)
+		view.members = parseMembers(nodes, p.slots, p.address)
 	case !p.slotsRefused:
 		view.members = parseSlots(p.slots, p.address)
 		chooseEndpoints(view.members, p.slots, p.address)
