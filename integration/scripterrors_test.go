@@ -19,7 +19,7 @@ func TestAScriptsWriteIsSeenWhateverItsError(t *testing.T) {
 	reader := p.dial()
 	for _, code := range refusalCodes {
 		reader.Run("SET k old")
-		writer := p.dial("WATCH other") // so that the script goes privately
+		writer := p.dial("WATCH other") // so that the script takes a dedicated connection
 		p.warm(reader, "GET k", "old")
 		shared := sharedConnOf(t, network)
 		shared.Replies.Hold()

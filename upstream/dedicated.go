@@ -107,9 +107,9 @@ func (d *DedicatedConn) SetAwaiting(due bool, now time.Duration) {
 	}
 }
 
-// WantsTimestamp reports whether the requests just sent should be followed by TIME. If so, it also has
+// PlanTimestamp reports whether the requests just sent should be followed by TIME. If so, it also has
 // TIME sent on the node's hot shared connections.
-func (d *DedicatedConn) WantsTimestamp(now time.Duration) bool {
+func (d *DedicatedConn) PlanTimestamp(now time.Duration) bool {
 	if user := d.conn.user; user == nil || user.can.NoTime {
 		return false
 	}

@@ -37,9 +37,9 @@ func (g *AuthGrant) Joined(db int) *SharedConn {
 	return conn
 }
 
-// SharedConn makes the client one of those that use the shared connection for a database, and returns
+// Join makes the client one of those that use the shared connection for a database, and returns
 // that. It returns nil if the connection has yet to be opened.
-func (g *AuthGrant) SharedConn(db int) *SharedConn {
+func (g *AuthGrant) Join(db int) *SharedConn {
 	if conn := g.Joined(db); conn != nil {
 		return conn
 	}

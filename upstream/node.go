@@ -400,10 +400,10 @@ func (n *Node) PollCredentials() []Credentials {
 
 func (n *Node) bestCredentials() Credentials { return n.PollCredentials()[0] }
 
-// CachedLogin returns Redis's recent answer to some credentials, if there is one: their user if it accepts
+// UseCachedLogin returns Redis's recent answer to some credentials, if there is one: their user if it accepts
 // them, and otherwise nil. It also counts as a use of that answer, which keeps it fresh. A client that is
 // let in on it may get only hits until AcceptedSince its login.
-func (n *Node) CachedLogin(credentials Credentials, now time.Duration) (user *UserPool, known bool) {
+func (n *Node) UseCachedLogin(credentials Credentials, now time.Duration) (user *UserPool, known bool) {
 	user, found := n.logins.use(credentials, now)
 	if found == freshAnswer || (found == expiredAnswer && n.ServesStale(now)) {
 		return user, true

@@ -397,7 +397,7 @@ func (c *SharedConn) checkSlots() {
 		if mayHaveLost {
 			c.Cache.Clear(status.CauseTopology)
 		}
-		c.Cache.StillOwns()
+		c.Cache.NoteSlotsConfirmed()
 	})
 }
 

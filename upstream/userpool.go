@@ -71,7 +71,7 @@ func (u *UserPool) removeConn() {
 	}
 }
 
-// NewGrant returns a grant for credentials that Verify or CachedLogin has just accepted. It must be dropped.
+// NewGrant returns a grant for credentials that Verify or UseCachedLogin has just accepted. It must be dropped.
 func (u *UserPool) NewGrant() AuthGrant {
 	u.authGrants++
 	return AuthGrant{user: u, epoch: u.epoch}
@@ -189,9 +189,9 @@ func (u *UserPool) TryLogin(request []byte, done func(resp.Reply, error)) {
 	})
 }
 
-// CachedHandshake returns what Redis has lately answered the user for such a request, or nil. It also
+// UseCachedHandshake returns what Redis has lately answered the user for such a request, or nil. It also
 // counts as a use of that answer, which keeps it fresh.
-func (u *UserPool) CachedHandshake(h Handshake, now time.Duration) resp.Reply {
+func (u *UserPool) UseCachedHandshake(h Handshake, now time.Duration) resp.Reply {
 	cached := u.handshakes.use(h, now)
 	switch {
 	case cached == nil:

@@ -23,7 +23,7 @@ const (
 // Fill is a cacheable read on its way through a shared connection. If its reply is to be stored, a
 // PTTL for each key goes ahead of it. The caller takes these steps:
 //
-//  1. Begin or Again, and then send Prefix and the read.
+//  1. Begin or BeginRefill, and then send Prefix and the read.
 //  2. Take each reply.
 //  3. Store, or Compare, or both. If the connection has closed, skip this.
 //  4. If Store has returned a request, send it, and give its reply to Resume.
@@ -80,7 +80,7 @@ type Fill struct {
 //	idle ── Begin ─┬─▶ forwarding
 //	               ├─▶ counting
 //	               └─▶ storing ── Store, for a whole hash ──▶ awaitingFieldTTLs
-//	idle ── Again ───▶ storing
+//	idle ── BeginRefill ───▶ storing
 type fillState uint8
 
 const (
@@ -117,9 +117,9 @@ func (f *Fill) Begin(p *Partition, read *Read, raw []byte, store bool, now time.
 	return f.replies()
 }
 
-// Again is Begin for a refill: a read of the proxy's own, whose reply is to replace the old entry.
+// BeginRefill is Begin for a refill: a read of the proxy's own, whose reply is to replace the old entry.
 // Its key only takes back its place in Redis's tracking table, so the budget cannot refuse it.
-func (f *Fill) Again(p *Partition, read *Read, raw []byte, old localcache.Info, now time.Duration) (replies int) {
+func (f *Fill) BeginRefill(p *Partition, read *Read, raw []byte, old localcache.Info, now time.Duration) (replies int) {
 	f.reset(p, read, raw, now)
 	f.isRefill = true
 	f.standing = old.Stamp
@@ -546,7 +546,7 @@ func (f *Fill) Expiry(key localcache.Key, now time.Duration) time.Duration {
 	return life.Expiry
 }
 
-// End must follow each Begin or Again, whatever has become of the fill.
+// End must follow each Begin or BeginRefill, whatever has become of the fill.
 func (f *Fill) End() {
 	fills := &f.partition.fills
 	fills.receiving = nil

@@ -190,7 +190,7 @@ func TestARefillGivesItsEntryANewDeadline(t *testing.T) {
 	c.runFor(maxAge - time.Second)
 	old, _ := c.Inspect(keyOf("a"), c.now)
 	refill := &sentFill{conn: c}
-	refill.awaited = refill.Again(c.Partition, c.plan("GET a"), encode("GET a"), old, c.now)
+	refill.awaited = refill.BeginRefill(c.Partition, c.plan("GET a"), encode("GET a"), old, c.now)
 	refill.finish(noTTL, bulk("1"))
 	c.runFor(time.Minute)
 	c.wantHit("GET a", bulk("1"))
@@ -216,7 +216,7 @@ func TestAKeyThatIsReadAfterEachWriteIsRefilledUntilThatIsWasted(t *testing.T) {
 	write := func(wantRefill bool) {
 		t.Helper()
 		entry, _ := c.Inspect(keyOf("a"), c.now)
-		if got := c.proxy.store.Reuse.Written(keyOf("a").Hash, entry); got != wantRefill {
+		if got := c.proxy.store.Reuse.NoteWrite(keyOf("a").Hash, entry); got != wantRefill {
 			t.Errorf("the key is refilled: %v", got)
 		}
 		c.invalidate("a")

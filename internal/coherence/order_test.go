@@ -102,7 +102,7 @@ func TestAReplyOrdersOtherNodesUntilABarrierConfirmsTheirSlots(t *testing.T) {
 	b.wantMiss("GET on-b")
 	b.ping()
 	b.wantMiss("GET on-b")
-	b.StillOwns()
+	b.NoteSlotsConfirmed()
 	b.wantHit("GET on-b", bulk("2"))
 }
 

@@ -153,8 +153,8 @@ func (p *Partition) Inspect(key localcache.Key, now time.Duration) (localcache.I
 	return p.entries.part.Inspect(key, now)
 }
 
-// Lookup names a key's entry for localcache.Prefetch.
-func (p *Partition) Lookup(key localcache.Key) localcache.Lookup {
+// PrefetchTarget names a key's entry for localcache.Prefetch.
+func (p *Partition) PrefetchTarget(key localcache.Key) localcache.Lookup {
 	return localcache.Lookup{Part: p.entries.part, Key: key}
 }
 

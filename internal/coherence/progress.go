@@ -45,9 +45,9 @@ func (p *progress) behindOwnNode() bool { return p.answeredSeq < p.dueOnOwnNode(
 // BehindOtherNodes reports whether the partition is behind a reply from another node of the Cluster.
 func (p *progress) BehindOtherNodes() bool { return p.slotsConfirmedSeq < p.dueFromOtherNodes() }
 
-// StillOwns records that the batch which was last Answered has confirmed the node's slots. A barrier
+// NoteSlotsConfirmed records that the batch which was last Answered has confirmed the node's slots. A barrier
 // on a Cluster needs that, because a key that has moved may have been written on its new node.
-func (p *progress) StillOwns() { p.slotsConfirmedSeq = p.answeredSeq }
+func (p *progress) NoteSlotsConfirmed() { p.slotsConfirmedSeq = p.answeredSeq }
 
 // exemptFrom keeps a new reply from putting the partition behind. If it is behind an earlier one,
 // it stays so. It must be called before the node's latestSeq rises to seq.

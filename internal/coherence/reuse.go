@@ -122,17 +122,17 @@ func (r Reuse) WasAbsent(hash uint64) bool { return r.get(hash).has(foundAbsent)
 // KeepsChanging reports whether a key's recent entries were all invalidated before any hit.
 func (r Reuse) KeepsChanging(hash uint64) bool { return r.get(hash).wastedFills() == maxWastedFills }
 
-// SeenBefore records a read that cannot be a fill, as in a transaction. It returns whether the key had
+// NoteRead records a read that cannot be a fill, as in a transaction. It returns whether the key had
 // already been read since it last changed.
-func (r Reuse) SeenBefore(hash uint64) bool {
+func (r Reuse) NoteRead(hash uint64) bool {
 	h := r.get(hash)
 	r.set(hash, h|readSinceChange)
 	return h.has(readSinceChange)
 }
 
-// Written records that a client replaces the value or the TTL of a key that has this entry. It returns
+// NoteWrite records that a client replaces the value or the TTL of a key that has this entry. It returns
 // whether to refill the key right behind the write.
-func (r Reuse) Written(hash uint64, entry localcache.Info) (refill bool) {
+func (r Reuse) NoteWrite(hash uint64, entry localcache.Info) (refill bool) {
 	h := r.get(hash)
 	lastRefillWasted := h.has(wasRefilled) && entry.Hits == 0
 	refill = WorthRefill(entry) || (h.has(readAfterWrite) && !lastRefillWasted)

@@ -15,15 +15,15 @@ type Route uint8
 
 // The routes.
 const (
-	// Private is a dedicated connection, which is the client's alone.
-	Private Route = iota
+	// Dedicated is a dedicated connection, which is the client's alone.
+	Dedicated Route = iota
 	// Read is the shared connection, for a command that changes nothing and may be repeated.
 	Read
 	// Write is the shared connection, for a command that must never be sent twice.
 	Write
-	// Spare is a pooled connection, logged in as the client for one command. The
+	// Pooled is a pooled connection, logged in as the client for one command. The
 	// command must be harmless to repeat and independent of the database.
-	Spare
+	Pooled
 	// Local is answered by the proxy.
 	Local
 )
@@ -112,8 +112,8 @@ const (
 	Opaque
 	// Unordered marks a reply whose elements come in no fixed order.
 	Unordered
-	// Retimes marks a write that changes only its first key's TTL.
-	Retimes
+	// ChangesOnlyTTL marks a write that changes only its first key's TTL.
+	ChangesOnlyTTL
 	// Tracked marks a write that Redis takes for a read, so that its keys join the tracking table.
 	Tracked
 	// Blind marks a write that is answered alike whatever others have written, unless it has a

@@ -7,7 +7,7 @@ import (
 
 // unknown stands for every command that has no row. It may be a module's, so it
 // may block.
-var unknown = Spec{Name: "unknown", Arity: -1, Route: Private, Flags: Blocks, changes: anyKeys}
+var unknown = Spec{Name: "unknown", Arity: -1, Route: Dedicated, Flags: Blocks, changes: anyKeys}
 
 // index is a hash table of the rows by name, with open addressing. Unlike a map it
 // takes a name in any letter case without copying it.

@@ -27,7 +27,7 @@ func TestWhatTheTableLacksGetsADedicatedConnection(t *testing.T) {
 		words("GETT k"), words(strings.Repeat("x", 100)),
 		{[]byte("CLIENT SETNAME"), []byte("x")}, {[]byte("GET\x00")}, {{}}, {[]byte("CLIENT"), {}},
 	} {
-		if got := Lookup(args); got.Known() || got.Route != Private {
+		if got := Lookup(args); got.Known() || got.Route != Dedicated {
 			t.Errorf("%q finds %s", args, got.Name)
 		}
 	}

@@ -32,7 +32,7 @@ func blocking(name string, arity int, keys keySpec) Spec {
 }
 
 // dedicated is a command that needs a connection of its client's own.
-func dedicated(name string, arity int) Spec { return Spec{Name: name, Arity: arity, Route: Private} }
+func dedicated(name string, arity int) Spec { return Spec{Name: name, Arity: arity, Route: Dedicated} }
 
 // admin is a dedicated command that is about the server, and not about its connection.
 func admin(name string, arity int) Spec { return dedicated(name, arity).stateless() }
@@ -41,7 +41,7 @@ func admin(name string, arity int) Spec { return dedicated(name, arity).stateles
 func pooled(name string, arity int) Spec { return handshake(name, arity).stateless() }
 
 // handshake is a command that sets up a connection, and is put to Redis on a pooled one.
-func handshake(name string, arity int) Spec { return Spec{Name: name, Arity: arity, Route: Spare} }
+func handshake(name string, arity int) Spec { return Spec{Name: name, Arity: arity, Route: Pooled} }
 
 // local is a command that the proxy answers itself.
 func local(name string, role Role) Spec { return Spec{Name: name, Arity: -1, Route: Local, Role: role} }

@@ -90,7 +90,7 @@ func (s *Spec) DecidesNothing(args [][]byte) bool {
 	switch s.Route {
 	case Read:
 		return s.Flags&Script == 0
-	case Spare:
+	case Pooled:
 		return true
 	default:
 		return s.Flags&Blind != 0 && s.hasOnly(anyTTL, args)

@@ -69,9 +69,9 @@ func (c *checker) findServers() []config.Address {
 // askSentinels returns the primary that a new proxy would follow, if any sentinel names one.
 func (c *checker) askSentinels() []config.Address {
 	settings := &c.config.Upstream
-	var views []discovery.Opinion
+	var views []discovery.SentinelView
 	for _, address := range settings.Sentinel.Addresses {
-		view, err := await(c.driver, func(done func(discovery.Opinion, error)) {
+		view, err := await(c.driver, func(done func(discovery.SentinelView, error)) {
 			discovery.AskSentinel(c.driver, settings, address, done)
 		})
 		if err != nil {
@@ -82,7 +82,7 @@ func (c *checker) askSentinels() []config.Address {
 		views = append(views, view)
 	}
 
-	var ranker discovery.Follower
+	var ranker discovery.Ranker
 	primary := ranker.Choose(views, len(settings.Sentinel.Addresses))
 	if primary == "" {
 		c.findings.add(Fail, "sentinel", "none names a primary", "mend at least one of the above")

@@ -14,7 +14,7 @@ const (
 	maxUnprovenBytes = 32 << 10
 )
 
-// knowledge is what a budget knows of the table. Measured and Blind set it, from any state.
+// knowledge is what a budget knows of the table. Measured and NoteUnmeasurable set it, from any state.
 type knowledge uint8
 
 const (
@@ -62,8 +62,8 @@ type Budget struct {
 	sightings sightings
 }
 
-// Asking notes that INFO is on its way.
-func (b *Budget) Asking() { b.beingMeasured = b.unmeasuredBytes }
+// NoteInfoSent notes that INFO is on its way.
+func (b *Budget) NoteInfoSent() { b.beingMeasured = b.unmeasuredBytes }
 
 // Measured takes in the answer to that INFO.
 func (b *Budget) Measured(t Table) {
@@ -73,8 +73,8 @@ func (b *Budget) Measured(t Table) {
 	b.beingMeasured = 0
 }
 
-// Blind notes that the table cannot be measured.
-func (b *Budget) Blind() { b.knowledge = unmeasurable }
+// NoteUnmeasurable notes that the table cannot be measured.
+func (b *Budget) NoteUnmeasurable() { b.knowledge = unmeasurable }
 
 // Usage returns the table's size as of the latest INFO, and whether that is known.
 func (b *Budget) Usage(share float64) (Usage, bool) {

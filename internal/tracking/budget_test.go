@@ -54,7 +54,7 @@ func TestNothingIsTrackedBeforeInfoHasAnsweredAndLittleWithoutIt(t *testing.T) {
 	if got := b.Admit(named("k"), share); got != Forward {
 		t.Errorf("before INFO the admission is %d", got)
 	}
-	b.Blind()
+	b.NoteUnmeasurable()
 	for i := range 10 * maxKeysWithoutInfo {
 		b.Admit(named(fmt.Sprint(i)), share)
 	}
@@ -134,7 +134,7 @@ func TestManyProxiesTogetherStayWithinTheBudget(t *testing.T) {
 				}
 			}
 			if rng.IntN(20) == 0 {
-				b.Asking()
+				b.NoteInfoSent()
 				b.Measured(table)
 			}
 		}

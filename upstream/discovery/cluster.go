@@ -53,7 +53,7 @@ type ClusterWatcher struct {
 	round    Round         // the latest; its answers are collected when it ends
 
 	pollers map[string]*nodePoller // by address; one for each node in the latest round
-	merger  Picture
+	merger  Merger
 	problem string // of the latest View
 }
 
@@ -133,7 +133,7 @@ func (w *ClusterWatcher) endRoundIfComplete() {
 
 func (w *ClusterWatcher) endRound() {
 	now := w.env.Host.Now()
-	isUsable := func(answer NodeView) bool { return w.merger.Counts(answer, now, w.interval) }
+	isUsable := func(answer NodeView) bool { return w.merger.IsUsable(answer, now, w.interval) }
 	for _, address := range w.polledAddresses() {
 		poller := w.pollers[address]
 		answer, ok := poller.collect(now, isUsable)

@@ -47,14 +47,14 @@ type Round struct {
 	Overdue    []string            // the nodes that do not answer their polls
 }
 
-// Picture turns each round of polls into a View. Its zero value knows nothing of the Cluster.
-type Picture struct {
+// Merger turns each round of polls into a View. Its zero value knows nothing of the Cluster.
+type Merger struct {
 	members []member // from the latest round that could be trusted
 	last    topology.View
 }
 
 // Addresses returns the nodes to poll in the next round, in order.
-func (m *Picture) Addresses(configured []string) []string {
+func (m *Merger) Addresses(configured []string) []string {
 	addresses := slices.Clone(configured)
 	for _, member := range m.members {
 		addresses = append(addresses, member.address)
@@ -63,9 +63,9 @@ func (m *Picture) Addresses(configured []string) []string {
 	return slices.Compact(addresses)
 }
 
-// Counts reports whether an answer belongs in the round that ends now. It may be the late
+// IsUsable reports whether an answer belongs in the round that ends now. It may be the late
 // answer to an earlier round.
-func (m *Picture) Counts(answer NodeView, now, interval time.Duration) bool {
+func (m *Merger) IsUsable(answer NodeView, now, interval time.Duration) bool {
 	switch {
 	case answer.err != nil:
 		return true // an error confirms no slot, so its age does no harm
@@ -76,7 +76,7 @@ func (m *Picture) Counts(answer NodeView, now, interval time.Duration) bool {
 }
 
 // Merge takes in a round, and returns what is known of the Cluster after it.
-func (m *Picture) Merge(round Round) topology.View {
+func (m *Merger) Merge(round Round) topology.View {
 	complete := len(round.Answers) == len(m.Addresses(round.Configured))
 	sorted := m.sortAnswers(round)
 	believed := sorted.sameCluster
@@ -132,7 +132,7 @@ type sortedAnswers struct {
 	noQuorum, refusal, failure string
 }
 
-func (m *Picture) sortAnswers(round Round) sortedAnswers {
+func (m *Merger) sortAnswers(round Round) sortedAnswers {
 	var sorted sortedAnswers
 	for _, address := range slices.Sorted(maps.Keys(round.Answers)) {
 		answer := round.Answers[address]

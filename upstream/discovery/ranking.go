@@ -14,8 +14,8 @@ import (
 	"slices"
 )
 
-// Opinion is what one sentinel says at present.
-type Opinion struct {
+// SentinelView is what one sentinel says at present.
+type SentinelView struct {
 	Sentinel string // its own address
 	Primary  string
 	Epoch    int64 // the config epoch under which it names that primary
@@ -26,17 +26,17 @@ type Opinion struct {
 }
 
 // mayHaveReplica errs towards yes, which leaves the choice to the epochs, as sentinels do.
-func (v Opinion) mayHaveReplica(address string) bool {
+func (v SentinelView) mayHaveReplica(address string) bool {
 	return v.ReplicasRefused || slices.Contains(v.Replicas, address)
 }
 
-// Follower chooses a primary by the ranking alone, as a SentinelWatcher does that may not ask a
+// Ranker chooses a primary by the ranking alone, as a SentinelWatcher does that may not ask a
 // server for its role. Its zero value follows no server yet.
-type Follower struct{ followed candidate }
+type Ranker struct{ followed candidate }
 
 // Choose returns the primary to follow from now on, or "" if none has ever been named. The
 // views are those of the sentinels that answer, out of the configured number.
-func (r *Follower) Choose(views []Opinion, configured int) string {
+func (r *Ranker) Choose(views []SentinelView, configured int) string {
 	candidates := rank(views, configured, r.followed)
 	if len(candidates) > 0 {
 		r.followed = candidates[0]
@@ -47,9 +47,9 @@ func (r *Follower) Choose(views []Opinion, configured int) string {
 // candidate is a server that may be the primary.
 type candidate struct {
 	address    string
-	epoch      int64     // the highest under which it is named
-	votes      []Opinion // those that name it; empty if it stands only because it is being followed
-	superseded bool      // a failover has replaced it with another candidate
+	epoch      int64          // the highest under which it is named
+	votes      []SentinelView // those that name it; empty if it stands only because it is being followed
+	superseded bool           // a failover has replaced it with another candidate
 }
 
 // rank returns the servers that may be the primary, the likeliest first. The views are
@@ -58,7 +58,7 @@ type candidate struct {
 // The result depends on the views alone, so that all proxies agree, with one exception.
 // If most sentinels are silent and the rest have missed the failover to the server being
 // followed, that server comes first: going back would lose what was written since.
-func rank(views []Opinion, configured int, followed candidate) []candidate {
+func rank(views []SentinelView, configured int, followed candidate) []candidate {
 	candidates := tally(views)
 	for i, c := range candidates {
 		candidates[i].superseded = slices.ContainsFunc(candidates, c.failedOverTo)
@@ -66,7 +66,7 @@ func rank(views []Opinion, configured int, followed candidate) []candidate {
 	slices.SortFunc(candidates, byLikelihood)
 
 	remembered := candidate{address: followed.address, epoch: followed.epoch}
-	stillNamed := slices.ContainsFunc(views, func(view Opinion) bool { return view.Primary == followed.address })
+	stillNamed := slices.ContainsFunc(views, func(view SentinelView) bool { return view.Primary == followed.address })
 	switch {
 	case len(candidates) == 0:
 		return nil
@@ -81,7 +81,7 @@ func rank(views []Opinion, configured int, followed candidate) []candidate {
 }
 
 // tally groups the views by the server that they name.
-func tally(views []Opinion) []candidate {
+func tally(views []SentinelView) []candidate {
 	var candidates []candidate
 	for _, view := range views {
 		i := slices.IndexFunc(candidates, func(c candidate) bool { return c.address == view.Primary })
@@ -107,7 +107,7 @@ func (c candidate) failedOverTo(next candidate) bool {
 	case next.isDown():
 		return false // more likely an old primary, whose epoch dates from before the epochs started over
 	}
-	return slices.ContainsFunc(c.votes, func(view Opinion) bool { return view.mayHaveReplica(next.address) })
+	return slices.ContainsFunc(c.votes, func(view SentinelView) bool { return view.mayHaveReplica(next.address) })
 }
 
 // isNamed reports whether any sentinel names the server.
@@ -115,7 +115,7 @@ func (c candidate) isNamed() bool { return len(c.votes) > 0 }
 
 // isDown reports whether sentinels name the server, and all of those find it down.
 func (c candidate) isDown() bool {
-	foundUp := slices.ContainsFunc(c.votes, func(view Opinion) bool { return !view.Down })
+	foundUp := slices.ContainsFunc(c.votes, func(view SentinelView) bool { return !view.Down })
 	return c.isNamed() && !foundUp
 }
 

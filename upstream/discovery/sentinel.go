@@ -52,7 +52,7 @@ type SentinelWatcher struct {
 
 // decision is one choice of the primary, from the answers that there were when it began.
 type decision struct {
-	views     []Opinion
+	views     []SentinelView
 	remaining []candidate // those that have not been ruled out, the likeliest first
 
 	sentinelProblem string // why a sentinel names no primary
@@ -109,8 +109,8 @@ func (w *SentinelWatcher) decide() {
 	w.checkNextCandidate()
 }
 
-func (w *SentinelWatcher) currentViews(now time.Duration) []Opinion {
-	var views []Opinion
+func (w *SentinelWatcher) currentViews(now time.Duration) []SentinelView {
+	var views []SentinelView
 	for _, poller := range w.pollers {
 		if poller.hasCurrentView(now) {
 			views = append(views, poller.answer.view)
@@ -208,12 +208,12 @@ func (w *SentinelWatcher) conclude() {
 	}
 }
 
-func (w *SentinelWatcher) missingGrants(views []Opinion) []string {
+func (w *SentinelWatcher) missingGrants(views []SentinelView) []string {
 	var missing []string
 	if w.roles.lacksGrant() {
 		missing = append(missing, "the primary's role cannot be checked: put credentials with +role under upstream")
 	}
-	if slices.ContainsFunc(views, func(view Opinion) bool { return view.ReplicasRefused }) {
+	if slices.ContainsFunc(views, func(view SentinelView) bool { return view.ReplicasRefused }) {
 		missing = append(missing, "a sentinel with a stale epoch cannot be outvoted: "+
 			"grant +sentinel|replicas to upstream.sentinel.username")
 	}

@@ -34,9 +34,9 @@ type sentinelClient struct {
 
 	// These belong to the poll that is outstanding.
 	settings *config.Upstream
-	view     Opinion    // as far as it is known
-	state    resp.Reply // the reply to SENTINEL MASTER
-	done     func(Opinion, error)
+	view     SentinelView // as far as it is known
+	state    resp.Reply   // the reply to SENTINEL MASTER
+	done     func(SentinelView, error)
 }
 
 func newSentinelClient(host wire.Host, address string) *sentinelClient {
@@ -44,9 +44,9 @@ func newSentinelClient(host wire.Host, address string) *sentinelClient {
 }
 
 // AskSentinel asks one sentinel once, on a connection of its own, and calls done later.
-func AskSentinel(host wire.Host, settings *config.Upstream, address string, done func(Opinion, error)) {
+func AskSentinel(host wire.Host, settings *config.Upstream, address string, done func(SentinelView, error)) {
 	c := newSentinelClient(host, address)
-	c.poll(settings, func(view Opinion, err error) {
+	c.poll(settings, func(view SentinelView, err error) {
 		c.close()
 		done(view, err)
 	})
@@ -57,9 +57,9 @@ func sentinelLogins(settings *config.Upstream) []Login {
 }
 
 // poll calls done later, unless close comes first.
-func (c *sentinelClient) poll(settings *config.Upstream, done func(Opinion, error)) {
+func (c *sentinelClient) poll(settings *config.Upstream, done func(SentinelView, error)) {
 	c.settings = settings
-	c.view = Opinion{Sentinel: c.address}
+	c.view = SentinelView{Sentinel: c.address}
 	c.done = done
 	if c.host.Now() < c.skipReplicasUntil {
 		c.view.ReplicasRefused = true
@@ -116,7 +116,7 @@ func (c *sentinelClient) takeAddress(hostAndPort resp.Reply, err error) {
 
 func (c *sentinelClient) fail(err error) {
 	c.skipReplicasUntil = 0 // what was refused may have been the login or the name, and not the command
-	c.done(Opinion{}, err)
+	c.done(SentinelView{}, err)
 }
 
 func (c *sentinelClient) close() { c.client.close() }

@@ -28,8 +28,8 @@ const (
 // sentinelAnswer is that outcome in full.
 type sentinelAnswer struct {
 	status  sentinelStatus
-	view    Opinion // if it names a primary
-	problem string  // if it refuses or is unreachable: why, and what to do
+	view    SentinelView // if it names a primary
+	problem string       // if it refuses or is unreachable: why, and what to do
 }
 
 // sentinelPoller keeps one sentinel's latest answer. It polls on a timer, and at once when
@@ -69,7 +69,7 @@ func (p *sentinelPoller) poll() {
 	p.client.poll(&p.env.Config().Upstream, p.takeOutcome)
 }
 
-func (p *sentinelPoller) takeOutcome(view Opinion, err error) {
+func (p *sentinelPoller) takeOutcome(view SentinelView, err error) {
 	p.asked = 0
 	p.answer = sentinelAnswer{status: namesPrimary, view: view}
 	if err != nil {

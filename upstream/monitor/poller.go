@@ -226,7 +226,7 @@ func (p *Poller) Start() {
 		askTable:   tracks,
 		askACL:     len(round.users) > 0,
 	}
-	p.table.Budget.Asking()
+	p.table.Budget.NoteInfoSent()
 	p.askNext(round)
 }
 
@@ -377,7 +377,7 @@ func (p *Poller) finish(round *poll) {
 		p.server.Clear(status.CauseSwapDB)
 	}
 	if refused[askTable] {
-		p.table.Budget.Blind()
+		p.table.Budget.NoteUnmeasurable()
 	}
 	for _, user := range round.users {
 		if refused[askACL] && user.ReliesOnPolls() {

@@ -75,7 +75,7 @@ func (t *TrackingTable) learnMaxKeys(setting resp.Reply, now time.Duration) {
 func (t *TrackingTable) measure(info dialect.Info) {
 	figures, described := tracking.TableOf(info, t.maxKeys)
 	if !described {
-		t.Budget.Blind()
+		t.Budget.NoteUnmeasurable()
 		return
 	}
 	t.Budget.Measured(figures)

@@ -119,7 +119,7 @@ func (c *Conn) Lost(err error) {
 func cannotRepeat(req *request.Request) bool {
 	switch {
 	// safeguard: lost-dedicated-write
-	case !req.IsRead() && req.Spec.Route != command.Spare:
+	case !req.IsRead() && req.Spec.Route != command.Pooled:
 		return true // it may have run (promise 6)
 	case req.IsHandshake():
 		return true

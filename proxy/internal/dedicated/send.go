@@ -147,7 +147,7 @@ func (c *Conn) sendPrefix(req *request.Request) {
 func (c *Conn) sendTime() {
 	wanted := c.sent.needsTime && c.takesOwnCommands() && !c.redis.subscriptions.any()
 	now := c.set.backend.Now
-	if wanted && c.up.WantsTimestamp(now) {
+	if wanted && c.up.PlanTimestamp(now) {
 		c.sendOwn(timeCommand, call{use: isTimestamp, smallReply: true, sent: now})
 	}
 	c.sent.needsTime = false

@@ -129,7 +129,7 @@ func (s *Sentinel) Answer(req *request.Request) request.Outcome {
 		return req.Refuse("ERR nearside: a connection that has subscribed to +switch-master is for discovery alone")
 	}
 	// It may have meant Redis, which could not be asked. It is, when the client connects again.
-	if req.Spec.Route != command.Spare {
+	if req.Spec.Route != command.Pooled {
 		s.queue.Close()
 	}
 	return req.Answer(s.Refusal)

@@ -75,7 +75,7 @@ func (c *Client) cachedUserOf(login *request.Request, node *upstream.Node) *upst
 	if !wellFormed || !c.reusesPasswords(node) {
 		return nil
 	}
-	user, _ := node.CachedLogin(c.After(login.Spec.Role, login.Args).Credentials, c.backend.Now)
+	user, _ := node.UseCachedLogin(c.After(login.Spec.Role, login.Args).Credentials, c.backend.Now)
 	return user
 }
 
@@ -90,7 +90,7 @@ func (c *Client) cachedReply(req *request.Request, node *upstream.Node, user *up
 	case req.Spec.Role == command.Auth:
 		return resp.Reply(resp.OK)
 	}
-	return user.CachedHandshake(req.Handshake(), b.Now)
+	return user.UseCachedHandshake(req.Handshake(), b.Now)
 }
 
 // forward has Redis answer a handshake and those right behind it, in one round trip.

@@ -197,7 +197,7 @@ func (c *Client) cachedLogin(node *upstream.Node) (user *upstream.UserPool, know
 	if c.HasOwnCredentials() && !c.reusesPasswords(node) {
 		return nil, false
 	}
-	return node.CachedLogin(c.Credentials, c.backend.Now)
+	return node.UseCachedLogin(c.Credentials, c.backend.Now)
 }
 
 // reusesPasswords reports whether a node's recent decision on a password may be reused.

@@ -35,7 +35,7 @@ type Command struct {
 func (c *Command) IsRead() bool { return c.Spec.Route == command.Read }
 
 // IsHandshake reports whether it sets up a connection, as clients do on connecting.
-func (c *Command) IsHandshake() bool { return c.Spec.Route == command.Spare && !c.Spec.Stateless }
+func (c *Command) IsHandshake() bool { return c.Spec.Route == command.Pooled && !c.Spec.Stateless }
 
 // LogsIn reports whether it gives credentials.
 func (c *Command) LogsIn() bool { return upstream.LogsIn(c.Spec.Role, c.Args) }

@@ -106,7 +106,7 @@ func (c *Client) Join(
 	if !c.queue.MaySendShared(req, node) {
 		return nil, request.WaitFor(request.ForEarlier)
 	}
-	conn := grant.SharedConn(c.login.DB)
+	conn := grant.Join(c.login.DB)
 	if conn == nil {
 		return nil, c.Open(node, grant)
 	}

@@ -117,7 +117,7 @@ func (h *Hits) answerHealthCheck(req *request.Request, conn *upstream.SharedConn
 	b := h.backend
 	switch {
 	case req.IsEcho() && b.AnswersLocally(config.LocalHandshakes):
-		return conn.User().CachedHandshake(req.Handshake(), b.Now)
+		return conn.User().UseCachedHandshake(req.Handshake(), b.Now)
 	case req.Spec != request.Ping || !b.AnswersLocally(config.LocalPing) || !conn.AnswersPing(b.Now):
 		return nil
 	case len(req.Args) == 2:

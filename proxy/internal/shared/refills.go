@@ -62,13 +62,13 @@ func (r *Refills) afterWrite(conn *upstream.SharedConn, write *command.Spec, key
 		// No read that takes only the key has been cached, so nothing says how to read it.
 	case cached:
 		onlyRetimed := entry.Hits > 0 && !write.Replaces
-		if onlyRetimed || reuse.Written(key.Hash, entry) {
+		if onlyRetimed || reuse.NoteWrite(key.Hash, entry) {
 			r.refill(conn, key, entry)
 		}
 	case !write.Replaces:
 		// A GET of it may be in the same pipeline, and not have been stored yet.
 		beingRead := r.plan(conn, command.Get, [][]byte{nil, key.Name}) && conn.Cache.Filling(&r.read)
-		if beingRead && reuse.Written(key.Hash, entry) {
+		if beingRead && reuse.NoteWrite(key.Hash, entry) {
 			r.refill(conn, key, localcache.Info{Bare: command.Get.ID})
 		}
 	}
@@ -102,7 +102,7 @@ func (r *Refills) afterTransaction(conn *upstream.SharedConn, read *request.Comm
 	if conn.Cache.WouldHit(&r.read, coherence.InTurn, now) || conn.Cache.Filling(&r.read) {
 		return
 	}
-	if !r.backend.Store.Reuse.SeenBefore(r.read.Keys[0].Hash) {
+	if !r.backend.Store.Reuse.NoteRead(r.read.Keys[0].Hash) {
 		return
 	}
 	call := r.calls.get(conn, fillRead, r)
@@ -149,7 +149,7 @@ func (r *Refills) refill(conn *upstream.SharedConn, key localcache.Key, entry lo
 func (r *Refills) sendRefill(conn *upstream.SharedConn, entry localcache.Info) {
 	raw := resp.AppendCommand(nil, r.read.Args...)
 	call := r.calls.get(conn, fillRead, r)
-	r.send(call, call.fill.Again(conn.Cache, &r.read, raw, entry, r.backend.Host.Now()), raw)
+	r.send(call, call.fill.BeginRefill(conn.Cache, &r.read, raw, entry, r.backend.Host.Now()), raw)
 }
 
 func (r *Refills) send(call *readCall, replies int, raw []byte) {

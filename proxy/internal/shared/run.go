@@ -69,7 +69,7 @@ func (h *Hits) Plan(run *Run, cmd *request.Command, size int, conn *upstream.Sha
 		return false
 	}
 	for _, key := range read.Keys[:min(len(read.Keys), prefetchDepth)] {
-		run.lookups = append(run.lookups, conn.Cache.Lookup(key))
+		run.lookups = append(run.lookups, conn.Cache.PrefetchTarget(key))
 	}
 	read.conn = conn
 	read.size = size

@@ -23,7 +23,7 @@ func (c *Client) TryStale(req *request.Request, node *upstream.Node) request.Out
 	}
 
 	conn := node.SharedConnFor(&c.login.Login)
-	user, _ := node.CachedLogin(c.login.Credentials, b.Now)
+	user, _ := node.UseCachedLogin(c.login.Credentials, b.Now)
 	// safeguard: stale-login
 	if conn == nil || (user == nil && !c.login.Grant(node).Valid()) {
 		return request.Proceed()

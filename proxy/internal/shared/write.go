@@ -62,7 +62,7 @@ func (p *pipeline) prefetchWrites(first *request.Request) {
 			break
 		}
 		req.Shared.Prefetched = true
-		lookups = append(lookups, p.conn.Cache.Lookup(localcache.NewKey(req.Args[1])))
+		lookups = append(lookups, p.conn.Cache.PrefetchTarget(localcache.NewKey(req.Args[1])))
 	}
 	if len(lookups) > 1 {
 		localcache.Prefetch(lookups)
@@ -95,7 +95,7 @@ func (p *pipeline) afterWrite(call *writeCall, cmd *request.Command) {
 		if call.req.Tx == nil && cmd.Spec.AlwaysChanges(cmd.Args) && !p.node.InvalidatesLocally() {
 			call.watched = p.conn.Cache.WatchWrite(key, b.Now)
 		}
-		if cmd.Spec.Replaces || cmd.Spec.Flags&command.Retimes != 0 {
+		if cmd.Spec.Replaces || cmd.Spec.Flags&command.ChangesOnlyTTL != 0 {
 			p.common.Refills.afterWrite(p.conn, cmd.Spec, key)
 		}
 	}

@@ -25,7 +25,7 @@ type clusterPoller struct {
 	interval time.Duration // between the starts of two rounds
 	timeout  time.Duration // for a dial, and for an answer
 
-	picture discovery.Picture
+	picture discovery.Merger
 	pollers map[string]*nodePoller // by address
 	round   *discovery.Round       // nil between rounds
 	asked   []*nodePoller          // in that round
@@ -137,7 +137,7 @@ func (p *clusterPoller) endRound() {
 	now := p.host.Now()
 	round := p.round
 	for _, node := range p.asked {
-		if node.answer != nil && p.picture.Counts(*node.answer, now, p.interval) {
+		if node.answer != nil && p.picture.IsUsable(*node.answer, now, p.interval) {
 			round.Answers[node.address] = *node.answer
 		}
 		node.answer = nil

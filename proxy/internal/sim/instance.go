@@ -71,7 +71,7 @@ func (in *instance) serve(p *process) {
 // followSentinels has a process poll the sentinels from now on. It is called in one of that process's
 // callbacks.
 func (in *instance) followSentinels(p *process) {
-	var follower discovery.Follower
+	var follower discovery.Ranker
 	var followed string
 	var poll func()
 	poll = func() {

@@ -52,13 +52,13 @@ func primaryAddress(generation int) string {
 }
 
 // opinions returns what the sentinels answer a poll.
-func (g *sentinelGroup) opinions() []discovery.Opinion {
-	var opinions []discovery.Opinion
+func (g *sentinelGroup) opinions() []discovery.SentinelView {
+	var opinions []discovery.SentinelView
 	for _, s := range g.members {
 		if s.state == silent {
 			continue
 		}
-		opinion := discovery.Opinion{
+		opinion := discovery.SentinelView{
 			Primary: primaryAddress(s.known.generation),
 			Epoch:   s.known.epoch,
 			Down:    s.known.generation != g.actual.generation,

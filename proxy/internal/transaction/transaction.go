@@ -147,7 +147,7 @@ func (c *Client) takeMulti(multi *request.Request) request.Outcome {
 		return c.begin(multi, checkUnusual)
 	case known:
 		return request.Proceed()
-	case c.shared.MayOpen(multi, node) && grant.SharedConn(c.login.DB) == nil:
+	case c.shared.MayOpen(multi, node) && grant.Join(c.login.DB) == nil:
 		return c.shared.Open(node, grant) // which tries the user's grants
 	}
 	return c.begin(multi, checkAll)
