@@ -14,7 +14,7 @@ const (
 	farAhead = 1 << 40
 )
 
-// mutants has one entry for each safeguard, in the order of docs/consistency.md. The name says what the
+// mutants has one entry for each safeguard, grouped by what they protect. The name says what the
 // safeguard ensures, and the changes take it out.
 var mutants = []mutant{
 	remove("wire order: invalidations are applied", never("invalidations")),
