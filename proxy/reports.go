@@ -51,7 +51,7 @@ const (
 	UncachedCommand    = status.ReasonCommand    // the command is never cached
 	UncachedRule       = status.ReasonRule       // a rule excludes the key
 	UncachedBypass     = status.ReasonBypass     // the mode is bypass
-	UncachedDedicated  = status.ReasonPrivate    // the client was on a dedicated connection
+	UncachedDedicated  = status.ReasonDedicated  // the client was on a dedicated connection
 	UncachedNoTracking = status.ReasonNoTracking // Redis refuses what caching needs
 	UncachedTooLarge   = status.ReasonTooLarge   // the reply exceeds max-reply-size
 	UncachedError      = status.ReasonError      // Redis answered with an error

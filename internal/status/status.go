@@ -80,7 +80,7 @@ const (
 	ReasonCommand    Reason = iota // the command is never cached
 	ReasonRule                     // a rule excludes the key
 	ReasonBypass                   // the mode is bypass
-	ReasonPrivate                  // the client was on a dedicated connection
+	ReasonDedicated                // the client was on a dedicated connection
 	ReasonNoTracking               // Redis refuses what caching needs
 	ReasonTooLarge                 // the reply exceeds max-reply-size
 	ReasonError                    // Redis answered with an error
@@ -95,7 +95,7 @@ var reasonLabels = [Reasons]string{
 	ReasonCommand:    "command",
 	ReasonRule:       "rule",
 	ReasonBypass:     "bypass",
-	ReasonPrivate:    "private",
+	ReasonDedicated:  "private",
 	ReasonNoTracking: "no_tracking",
 	ReasonTooLarge:   "too_large",
 	ReasonError:      "error",

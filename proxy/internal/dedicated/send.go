@@ -189,7 +189,7 @@ func (c *Conn) expectCommand(req *request.Request, cmd *request.Command, use rep
 		next.miscount = c.takeMiscount(cmd.Spec.Role)
 	}
 	if cmd.IsRead() {
-		c.set.backend.Counts.Uncached[status.ReasonPrivate]++
+		c.set.backend.Counts.Uncached[status.ReasonDedicated]++
 	}
 	c.beginEffects(&next, cmd)
 	c.noteSent(&next, cmd)

@@ -72,7 +72,7 @@ func (p *pipeline) prefetchWrites(first *request.Request) {
 // afterQueuedRead follows a read that has gone to Redis inside a transaction.
 func (p *pipeline) afterQueuedRead(tx *request.Transaction, read *request.Command) {
 	b := p.common.backend
-	b.Counts.Uncached[status.ReasonPrivate]++
+	b.Counts.Uncached[status.ReasonDedicated]++
 	if tx.Cacheable() && b.AnswersLocally(config.LocalTransactions) {
 		p.common.Refills.afterTransaction(p.conn, read)
 	}
