@@ -49,7 +49,7 @@ type Client struct {
 	notifying []*upstream.Node
 }
 
-// NewClient returns the part of a client that has just connected.
+// NewClient returns the Client for a client that has just connected.
 func NewClient(
 	common *Common, b *backend.Backend, conn wire.Conn,
 	queue *request.Queue, who *login.Client, conns *dedicated.Set,
@@ -81,8 +81,8 @@ func (c *Client) TakePrefix() []byte {
 	return prefix
 }
 
-// Place gives an unplaced request its target, and lets it proceed. Or it answers the request,
-// which it also does with nothing after putting the request's parts behind it.
+// Place gives an unplaced request its target, and lets it proceed, unless the proxy has the answer.
+// A request that concerns several nodes is skipped, and its parts follow it in the queue.
 //
 // Reads and writes are pipelined as on one server. Everything else goes alone, so that a redirect
 // can be followed before the next command is sent.
@@ -94,9 +94,9 @@ func (c *Client) Place(req *request.Request) request.Outcome {
 	if outcome.Stops() {
 		return outcome
 	}
-	req.Placement = request.Alone
+	req.Placement = request.PlacedAlone
 	if req.IsData() {
-		req.Placement = request.Pipelined
+		req.Placement = request.Placed
 	}
 
 	switch {
@@ -128,7 +128,7 @@ func (c *Client) placeByRole(req *request.Request, slot int) request.Outcome {
 	case command.Caching:
 		if c.isTracking() {
 			c.caching = bytes.Clone(req.Raw) // the next command's node is not known yet
-			req.Placement = request.Pipelined
+			req.Placement = request.Placed
 			return req.Answer([]byte(resp.OK))
 		}
 	case command.Wait, command.WaitAOF:
@@ -185,7 +185,7 @@ func (c *Client) scatter(req *request.Request, parts []part, merge merge) reques
 		if raw == nil {
 			raw = req.Raw
 		}
-		last = c.queue.InsertBehind(last, req.Spec, raw)
+		last = c.queue.InsertAfter(last, req.Spec, raw)
 		last.RoundTrip = req.RoundTrip
 		last.Placement = req.Placement
 		last.Prefix = req.Prefix
@@ -194,8 +194,8 @@ func (c *Client) scatter(req *request.Request, parts []part, merge merge) reques
 		last.Origin = part.origin
 		last.Gather = gather
 	}
-	req.Placement = request.Pipelined // or its parts would wait for it
-	return req.Answer(nil)
+	req.Placement = request.Placed // or its parts would wait for it
+	return req.Skip()
 }
 
 // toEachConn sends a request on each of the client's connections that meets a condition, or to

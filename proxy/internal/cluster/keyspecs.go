@@ -30,7 +30,7 @@ func (c *Client) SlotOf(req *request.Request) (slot int, outcome request.Outcome
 	name := req.Args[0][:min(len(req.Args[0]), maxCommandName)]
 	question := keyQuestion{user: c.login.UserName(), command: strings.ToLower(string(name))}
 	positions, ask := specs.find(question, c.backend.Now)
-	if !ask || req.Probed(request.ProbedKeys) {
+	if !ask || req.WasAsked(request.AboutKeys) {
 		return positions.slot(req.Args), request.Proceed()
 	}
 
@@ -38,8 +38,8 @@ func (c *Client) SlotOf(req *request.Request) (slot int, outcome request.Outcome
 	if _, outcome := c.login.Authorize(node); outcome.Stops() {
 		return hashslot.None, outcome
 	}
-	req.Probe(request.ProbedKeys)
-	return hashslot.None, request.Await(request.ForProbe, node, func(done func(error)) {
+	req.NoteAsked(request.AboutKeys)
+	return hashslot.None, request.Await(request.ForQuestion, node, func(done func(error)) {
 		info := resp.Command("COMMAND", "INFO", question.command)
 		node.Ask(c.login.Credentials, info, 1, func(replies []resp.Reply, err error) {
 			if err == nil && !replies[0].HasCode("BUSY") {

@@ -21,9 +21,9 @@ const (
 	settlingPause = 10 * time.Millisecond
 )
 
-// TakeError takes an error that a node has given a request. It reports whether that was a
+// FollowRedirect takes an error that a node has given a request. It reports whether that was a
 // redirect, and the request is to be sent again. Otherwise the request's Reply is for the client.
-func (c *Client) TakeError(req *request.Request, from *upstream.Node) (resent bool) {
+func (c *Client) FollowRedirect(req *request.Request, from *upstream.Node) (resent bool) {
 	refusal := req.Verdict()
 	if refusal.HasCode("CLUSTERDOWN") {
 		c.takeClusterDown(req, from)

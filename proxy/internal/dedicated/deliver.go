@@ -25,7 +25,7 @@ type arrivals struct {
 	// unprompted says that some of it did not answer a command that had just been sent, so no
 	// TIME can have gone beside it.
 	unprompted bool
-	timestamp  coherence.Timestamp // Redis's clock behind all of it, if that is known
+	timestamp  coherence.Timestamp // Redis's clock after all of it, if that is known
 }
 
 // deliver lets what has arrived go out, or has it wait for the shared connections.
@@ -43,13 +43,13 @@ func (c *Conn) deliver() {
 	c.arrived = arrivals{requests: arrived.requests[:0]}
 }
 
-// noteAnswered has further messages go behind a request's reply.
+// noteAnswered has further messages go after a request's reply.
 func (c *Conn) noteAnswered(req *request.Request) {
 	c.arrived.messages = nil
 	c.latest = req.Ref()
 }
 
-// relay passes on a frame that no request has asked for, behind the connection's earlier replies.
+// relay passes on a frame that no request has asked for, after the connection's earlier replies.
 func (c *Conn) relay(frame resp.Reply) {
 	arrived := &c.arrived
 	if arrived.messages == nil {

@@ -89,7 +89,7 @@ func (c *Conn) takeMarkerReply(req *request.Request, reply resp.Reply) {
 	}
 }
 
-// takeMarkerRefusal reports whether a WAIT has to be sent again, behind the next kind of marker.
+// takeMarkerRefusal reports whether a WAIT has to be sent again, after the next kind of marker.
 // After the last, its reply becomes an error.
 func (c *Conn) takeMarkerRefusal(req *request.Request) (again bool) {
 	refusal := req.Retry.MarkerRefusal

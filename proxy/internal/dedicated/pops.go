@@ -17,7 +17,7 @@ import (
 //
 // The reply is then a job, which is delivered, or a null that the client has not asked for.
 // The proxy drops that null, and closes the client. Redis would run whatever follows such a
-// null, so no write is sent behind a pop until that has been answered.
+// null, so no write is sent after a pop until that has been answered.
 
 const (
 	// sliceLength is how long a pop that cannot be unblocked waits at a time. Redis 5 takes
@@ -78,13 +78,13 @@ func (c *Conn) preparePop(req *request.Request) request.Outcome {
 	canUnblock, known := c.up.Unblockable()
 	switch {
 	case canUnblock:
-	case !known && !req.Probed(request.ProbedAcceptance):
-		req.Probe(request.ProbedAcceptance)
-		return request.Await(request.ForProbe, c.Node(), func(done func(error)) {
+	case !known && !req.WasAsked(request.AboutAcceptance):
+		req.NoteAsked(request.AboutAcceptance)
+		return request.Await(request.ForQuestion, c.Node(), func(done func(error)) {
 			c.up.User().ProbeUnblock(func() { done(nil) })
 		})
 	case c.isBlocked():
-		return request.WaitFor(request.ForEarlier) // which may never end, and the slice would be stuck behind it
+		return request.WaitFor(request.ForEarlier) // which may never end, and would hold up the slice
 	case timeout == 0:
 		req.Slices = &request.PopSlices{}
 	default:
@@ -112,11 +112,11 @@ func (c *Conn) mustFollowPop(req *request.Request) bool {
 	case c.calls.has(func(next call) bool { return next.req != nil && next.req.Slices != nil }):
 		return true // a slice may have to be sent again
 	case req.IsRead() || req.Spec.BlockingPop(req.Args):
-		return false // it does no harm behind a pop that was cut short
+		return false // it does no harm after a pop that was cut short
 	case c.sent.inMulti:
 		return false // a pop does not block inside a transaction
 	case c.set.clientLeft:
-		return false // the half-close will end the pop, and Redis drops what is behind it
+		return false // the half-close will end the pop, and Redis drops what is after it
 	}
 	return c.calls.has(func(next call) bool { return next.blocking == longPop })
 }

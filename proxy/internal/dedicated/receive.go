@@ -239,7 +239,7 @@ func (c *Conn) finishCall() {
 
 // finishRequest has a request that has all its replies delivered, or sent again.
 func (c *Conn) finishRequest(req *request.Request) {
-	if req.IsRead() && req.BehindRedirect() {
+	if req.IsRead() && req.FollowsRedirect() {
 		req.Resend()
 		return
 	}

@@ -37,7 +37,7 @@ func (c *Conn) Send(req *request.Request) request.Outcome {
 	return request.Sent()
 }
 
-// mustFollowReplies reports whether a request cannot be sent behind what is in flight.
+// mustFollowReplies reports whether a request cannot be sent after what is in flight.
 func (c *Conn) mustFollowReplies(req *request.Request) bool {
 	switch {
 	case c.life == halfClosed || c.sent.last == lastQuit:
@@ -49,7 +49,7 @@ func (c *Conn) mustFollowReplies(req *request.Request) bool {
 	case c.isIdle() && !c.up.Busy():
 		return false
 	case req.LogsIn():
-		return true // from Redis 7.2 on, a failed login behind a pending reply gets none of its own
+		return true // from Redis 7.2 on, a failed login after a pending reply gets none of its own
 	case req.Spec.Flags&command.Opaque != 0:
 		return true // frames cannot be told apart after it
 	}
@@ -67,10 +67,10 @@ func (c *Conn) awaitsLogin() bool {
 }
 
 // mayHidePushedRefusal reports whether a login has to be tried elsewhere first. A push may be
-// pending at any time on this connection, and behind one a refusal gets no reply.
+// pending at any time on this connection, and after one a refusal gets no reply.
 func (c *Conn) mayHidePushedRefusal(login *request.Request) bool {
 	getsPushes := c.redis.has(tracking) || c.redis.subscriptions.any()
-	return getsPushes && !c.isModal() && !login.Probed(request.ProbedAcceptance)
+	return getsPushes && !c.isModal() && !login.WasAsked(request.AboutAcceptance)
 }
 
 // runsWait reports whether a request is a WAIT that Redis will neither queue nor refuse.
@@ -78,12 +78,12 @@ func (c *Conn) runsWait(req *request.Request) bool {
 	return req.IsWait() && !c.isModal() && !c.sent.inMulti && !c.set.login.NeedsPassword()
 }
 
-// write puts a request on the connection, behind the proxy's own commands that it needs.
+// write puts a request on the connection, after the proxy's own commands that it needs.
 func (c *Conn) write(req *request.Request) {
 	set := c.set
 	node := c.Node()
 	if req.Spec.Known() && req.Spec.MayBlock(req.Args) {
-		c.sendTime() // for the commands so far, whose replies must not wait behind this one
+		c.sendTime() // for the commands so far, whose replies must not wait for this one
 	}
 	req.Shared = request.SharedState{}
 	req.Order = set.order.Of(req, node)
@@ -142,7 +142,7 @@ func (c *Conn) sendPrefix(req *request.Request) {
 	}
 }
 
-// sendTime sends TIME behind the commands so far, if its timestamp can spare the shared
+// sendTime sends TIME after the commands so far, if its timestamp can spare the shared
 // connections a barrier.
 func (c *Conn) sendTime() {
 	wanted := c.sent.needsTime && c.takesOwnCommands() && !c.redis.subscriptions.any()
@@ -320,10 +320,10 @@ func (c *Conn) skip(skipped call) {
 	}
 }
 
-// throttle stops reading while the client is behind. A small reply is still read, since other
+// throttle stops reading while the client reads too slowly. A small reply is still read, since other
 // things may wait for it.
-func (c *Conn) throttle(clientBehind bool) {
-	pause := clientBehind && (c.isIdle() || !c.calls.oldest().smallReply)
+func (c *Conn) throttle(clientIsSlow bool) {
+	pause := clientIsSlow && (c.isIdle() || !c.calls.oldest().smallReply)
 	if pause != c.paused {
 		c.paused = pause
 		c.up.Conn().SetReading(!pause)

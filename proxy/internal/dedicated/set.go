@@ -250,13 +250,13 @@ func (s *Set) remove(conn *Conn) {
 	s.conns = slices.DeleteFunc(s.conns, func(other *Conn) bool { return other == conn })
 }
 
-// Flush must follow each run of Sends. With clientBehind it stops reading from Redis, which
+// Flush must follow each run of Sends. With clientIsSlow it stops reading from Redis, which
 // then keeps the rest, and reports whether it has.
-func (s *Set) Flush(clientBehind bool) (paused bool) {
+func (s *Set) Flush(clientIsSlow bool) (paused bool) {
 	s.active = s.backend.Now
 	for _, conn := range s.conns {
 		conn.sendTime()
-		conn.throttle(clientBehind)
+		conn.throttle(clientIsSlow)
 		paused = paused || conn.paused
 	}
 	if s.backend.EndingPops {

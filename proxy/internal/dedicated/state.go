@@ -42,13 +42,13 @@ type Conn struct {
 	calls     calls
 	used      time.Duration // when it was borrowed, or last sent a request
 	roundTrip uint64        // of that request
-	paused    bool          // it is not being read, since the client is behind
+	paused    bool          // it is not being read, since the client reads too slowly
 	// ranScript says that it has run a script on a server whose scripts' errors may read as
 	// several replies.
 	ranScript bool
 
 	arrived arrivals
-	// latest is the last request to have been answered. Messages go right behind it.
+	// latest is the last request to have been answered. Messages go right after it.
 	latest request.Ref
 }
 
@@ -91,7 +91,7 @@ func (c *Conn) limitReuse(to reuse) { c.reuse = max(c.reuse, to) }
 
 // redisState is what Redis holds for a connection. RESET ends all of it.
 type redisState struct {
-	holds         holds
+	states        stateSet
 	subscriptions subscriptions
 	watch         Watch // if it is watching
 
@@ -104,11 +104,11 @@ type redisState struct {
 	resetsOwed int // the RESETs that have been sent while replies are not paired
 }
 
-// holds is a set of states that a connection has in Redis.
-type holds uint8
+// stateSet is a set of states that a connection has in Redis.
+type stateSet uint8
 
 const (
-	inMulti holds = 1 << iota
+	inMulti stateSet = 1 << iota
 	watching
 	tracking // the client's own CLIENT TRACKING
 	sticky   // something else that lasts until RESET, or something that the proxy cannot follow
@@ -120,13 +120,13 @@ type Watch struct {
 	Asking bool // the slot is moving to the connection's node
 }
 
-func (r *redisState) has(state holds) bool { return r.holds&state != 0 }
+func (r *redisState) has(state stateSet) bool { return r.states&state != 0 }
 
-func (r *redisState) set(state holds, on bool) {
+func (r *redisState) set(state stateSet, on bool) {
 	if on {
-		r.holds |= state
+		r.states |= state
 	} else {
-		r.holds &^= state
+		r.states &^= state
 	}
 }
 
@@ -178,7 +178,7 @@ func (c *Conn) isBlocked() bool { return c.calls.blocking > 0 }
 
 // holdsState reports whether the client's further commands depend on the connection.
 func (c *Conn) holdsState() bool {
-	return c.redis.holds != 0 || c.redis.subscriptions.any() || c.framing != paired
+	return c.redis.states != 0 || c.redis.subscriptions.any() || c.framing != paired
 }
 
 // isNeeded reports whether the client would miss the connection, even when it is idle.

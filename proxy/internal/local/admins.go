@@ -48,9 +48,9 @@ func (c *Commands) requireAdmin(req *request.Request, subcommand string) request
 		scope = user.KeyScope()
 	}
 	switch {
-	case reachable && !req.Probed(request.ProbedAcceptance) && !user.KnowsKeyScope(b.Now):
-		req.Probe(request.ProbedAcceptance)
-		return request.Await(request.ForProbe, nil, func(done func(error)) {
+	case reachable && !req.WasAsked(request.AboutAcceptance) && !user.KnowsKeyScope(b.Now):
+		req.NoteAsked(request.AboutAcceptance)
+		return request.Await(request.ForQuestion, nil, func(done func(error)) {
 			user.ProbeKeyScope(func() { done(nil) })
 		})
 	// safeguard: admin-scope

@@ -113,7 +113,7 @@ func (c *Commands) killByFilter(filter clientFilter, reply resp.Reply) resp.Repl
 
 func (c *Commands) kill(client *Client) {
 	if client.ID == c.Login.ID {
-		c.Queue.Close() // behind this reply
+		c.Queue.Close() // after this reply
 	} else {
 		client.Kill()
 	}

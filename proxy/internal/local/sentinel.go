@@ -57,7 +57,7 @@ const (
 	OnlySentinel                     // it gets discovery and nothing else
 )
 
-// NewSentinel returns the part of a client that has just connected.
+// NewSentinel returns the Sentinel for a client that has just connected.
 func NewSentinel(b *backend.Backend, conn wire.Conn, queue *request.Queue, who *login.Client) Sentinel {
 	return Sentinel{backend: b, conn: conn, queue: queue, login: who}
 }

@@ -93,7 +93,7 @@ func (c *Client) cachedReply(req *request.Request, node *upstream.Node, user *up
 	return user.UseCachedHandshake(req.Handshake(), b.Now)
 }
 
-// forward has Redis answer a handshake and those right behind it, in one round trip.
+// forward has Redis answer a handshake and those right after it, in one round trip.
 func (c *Client) forward(first *request.Request, node *upstream.Node, fallback Fallback) request.Outcome {
 	run := runFrom(first)
 	handshakes := make([]upstream.Handshake, len(run))
@@ -147,7 +147,7 @@ func (c *Client) TryLogin(req *request.Request, node *upstream.Node) request.Out
 		handshakes := []upstream.Handshake{req.Handshake()}
 		node.RunHandshakes(c.Login, handshakes, func(replies []resp.Reply, _ *upstream.UserPool, err error) {
 			if err == nil {
-				req.Probe(request.ProbedAcceptance)
+				req.NoteAsked(request.AboutAcceptance)
 			}
 			if err == nil && replies[0].IsError() {
 				req.Answer(replies[0])

@@ -28,7 +28,7 @@ type causes struct {
 	previous cause // the latest that came from another node than that
 }
 
-func (c *causes) behind(node *upstream.Node) *cause {
+func (c *causes) latestFor(node *upstream.Node) *cause {
 	if c.latest.node == node {
 		return &c.previous
 	}
@@ -74,13 +74,13 @@ func (p *Policy) decidingCommand(req *request.Request) *request.Command {
 // JustOrdered reports whether a reply from another node has put this one behind within the
 // time that a barrier takes.
 func (p *Policy) JustOrdered(node *upstream.Node) bool {
-	c := p.causes.behind(node)
+	c := p.causes.latestFor(node)
 	return c.node != nil && p.backend.Now-c.at < node.RoundTrip()
 }
 
 // ReportWait tells the advisor which reply a cached read of that node has to wait for.
 func (p *Policy) ReportWait(node *upstream.Node) {
-	c := p.causes.behind(node)
+	c := p.causes.latestFor(node)
 	key := c.key
 	if len(key) == 0 {
 		key = nil

@@ -1,4 +1,5 @@
-// Package order says how far each reply orders later reads.
+// Package order says which caches have to catch up with each reply before they serve another hit:
+// none, those of its node, or those of all nodes. The reply is then said to order later reads.
 //
 // Promise 4 is that no read is older than a reply that has been delivered. A reply may have
 // shown anything that its node had done by then, and on a Cluster it may be a lock that guards
@@ -136,7 +137,7 @@ func (p *Policy) catchUp() {
 // must have, its reply is held, and so are the client's later commands, one of which could
 // tell others of it.
 
-// NoteSwap keeps a client's later commands behind a request that may swap databases.
+// NoteSwap keeps a client's later commands after a request that may swap databases.
 func (p *Policy) NoteSwap(queue *request.Queue, req *request.Request, effects *coherence.Effects) {
 	if effects.Flags&command.SwapsDB == 0 {
 		return

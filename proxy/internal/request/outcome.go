@@ -11,8 +11,9 @@ import (
 // answered, or it waits for a named thing. Otherwise it proceeds to the next step.
 //
 // After a wait the request is routed again, since the client's login or the topology may have
-// changed meanwhile. What its steps have finished is recorded in its Placement and its Probes,
-// and is not done twice. A step that returns a wait must have changed nothing else.
+// changed meanwhile. It records its Placement, and the Questions that Redis has been asked about
+// it, so those steps are not done twice. Whatever else a step does before it returns a wait must
+// be harmless to come to again.
 type Outcome struct {
 	kind outcomeKind
 	// Reason is what it waits for, or NotWaiting.
@@ -59,7 +60,7 @@ const (
 	ForHandshake // Redis to answer a run of handshakes
 	ForShared    // a shared connection to open
 	ForDedicated // a dedicated connection
-	ForProbe     // Redis to say something about a command, before it is sent
+	ForQuestion  // Redis to say something about a command, before it is sent
 )
 
 // IsForRedis reports whether the wait takes a round trip.
@@ -68,10 +69,10 @@ func (w Wait) IsForRedis() bool { return w >= ForTopology }
 // Proceed is the outcome of a step that leaves the request to the next.
 func Proceed() Outcome { return Outcome{} }
 
-// Sent is the outcome of a step that has given the request its place on a connection.
+// Sent is the outcome of a step that has put the request in flight.
 func Sent() Outcome { return Outcome{kind: sent} }
 
-// Answered is the outcome of a step that has completed the request.
+// Answered is the outcome of a step that has completed the request, or given it up.
 func Answered() Outcome { return Outcome{kind: answered} }
 
 // WaitFor is the outcome for a wait that the client's own progress ends.
@@ -97,7 +98,7 @@ func NewMode() Outcome {
 // Stops reports whether the request goes no further for now.
 func (o Outcome) Stops() bool { return o.kind != proceed }
 
-// IsSent reports whether the request has its place on a connection.
+// IsSent reports whether the request has been put in flight.
 func (o Outcome) IsSent() bool { return o.kind == sent }
 
 // Waits reports whether the request has to wait.

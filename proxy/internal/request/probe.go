@@ -37,7 +37,7 @@ func (r *Request) BeginRedirectProbe(user *upstream.UserPool) []byte {
 	if r.Spec.Flags&command.Script == 0 || r.Target.Slot == hashslot.None {
 		return nil
 	}
-	r.probe = probeAwaited
+	r.redirectProbe = probeAwaited
 	probe := [][]byte{[]byte("EXISTS")}
 	if user == nil || !user.MayRunExists() {
 		probe = [][]byte{r.Args[0], []byte(noScript), r.Args[2]} // the user's own command, with nothing to run
@@ -47,17 +47,17 @@ func (r *Request) BeginRedirectProbe(user *upstream.UserPool) []byte {
 
 // TakeProbeReply takes a reply if it is the redirect probe's, and reports whether it was.
 func (r *Request) TakeProbeReply(reply resp.Reply) bool {
-	if r.probe != probeAwaited {
+	if r.redirectProbe != probeAwaited {
 		return false
 	}
-	r.probe = probePassed
+	r.redirectProbe = probePassed
 	if _, redirected := topology.ParseRedirect(reply, r.Target.Slot); redirected {
-		r.probe = probeRedirected
+		r.redirectProbe = probeRedirected
 	}
 	return true
 }
 
 // ScriptRan reports whether it is a script that Redis has not redirected, whatever its reply says.
 func (r *Request) ScriptRan() bool {
-	return r.Spec.Flags&command.Script != 0 && r.probe != probeRedirected
+	return r.Spec.Flags&command.Script != 0 && r.redirectProbe != probeRedirected
 }

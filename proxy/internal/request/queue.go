@@ -21,7 +21,7 @@ type Queue struct {
 	// Topology is the one by which the requests in flight were routed. It changes only while
 	// there are none, and is nil until a first request has been routed.
 	Topology *topology.Topology
-	// Swap is a SWAPDB whose reply has yet to go out, or nil. Nothing is sent behind it.
+	// Swap is a SWAPDB whose reply has yet to go out, or nil. Nothing is sent after it.
 	Swap  *Request
 	Meter Meter
 
@@ -48,7 +48,7 @@ type Status uint8
 // The statuses.
 const (
 	Open     Status = iota
-	Closing         // nothing more is sent to Redis, and the client is closed behind the replies that are due
+	Closing         // nothing more is sent to Redis, and the client is closed after the replies that are due
 	Aborting        // the client is about to be closed, without the replies that it has yet to read
 	Ended           // the client has gone, and replies that still come are dropped
 )
@@ -64,7 +64,7 @@ func (q *Queue) Status() Status { return q.status }
 // Cause returns what Fail or Abort was given, or "".
 func (q *Queue) Cause() string { return q.cause }
 
-// Close has the client closed behind the replies that are due.
+// Close has the client closed after the replies that are due.
 func (q *Queue) Close() { q.Fail("") }
 
 // Fail is Close against the client's will. The cause is logged.
@@ -119,8 +119,8 @@ func (q *Queue) PushMalformed() {
 	q.insert(req, q.tail)
 }
 
-// InsertBehind adds a command of the proxy's own making right behind a request, and returns it.
-func (q *Queue) InsertBehind(earlier *Request, spec *command.Spec, raw []byte) *Request {
+// InsertAfter adds a command of the proxy's own making right after a request, and returns it.
+func (q *Queue) InsertAfter(earlier *Request, spec *command.Spec, raw []byte) *Request {
 	req := q.Blank()
 	req.Raw = append(req.Raw, raw...)
 	describe(req, spec)
@@ -128,12 +128,12 @@ func (q *Queue) InsertBehind(earlier *Request, spec *command.Spec, raw []byte) *
 	return req
 }
 
-// InsertMessage makes a place for frames that nothing has asked for. It is right behind a
+// InsertMessage makes a place for frames that nothing has asked for. It is right after a
 // request, or at the head if that one's reply has gone out.
-func (q *Queue) InsertMessage(behind Ref) *Request {
+func (q *Queue) InsertMessage(earlier Ref) *Request {
 	req := q.Blank()
 	req.state = Message
-	q.insert(req, behind.request())
+	q.insert(req, earlier.request())
 	return req
 }
 
@@ -149,9 +149,9 @@ func describe(req *Request, spec *command.Spec) {
 	}
 }
 
-// insert puts a request behind another, or with nil at the head.
+// insert puts a request after another, or with nil at the head.
 func (q *Queue) insert(req, earlier *Request) {
-	link := q.linkBehind(earlier)
+	link := q.linkAfter(earlier)
 	req.next = *link
 	*link = req
 	if req.next == nil {
@@ -163,9 +163,9 @@ func (q *Queue) insert(req, earlier *Request) {
 	q.totals.enter(req, 1)
 }
 
-// remove takes out the request behind another, or with nil the head, and recycles it.
+// remove takes out the request after another, or with nil the head, and recycles it.
 func (q *Queue) remove(earlier *Request) {
-	link := q.linkBehind(earlier)
+	link := q.linkAfter(earlier)
 	req := *link
 	*link = req.next
 	if q.tail == req {
@@ -178,7 +178,7 @@ func (q *Queue) remove(earlier *Request) {
 	q.pool.put(req)
 }
 
-func (q *Queue) linkBehind(earlier *Request) **Request {
+func (q *Queue) linkAfter(earlier *Request) **Request {
 	if earlier == nil {
 		return &q.head
 	}

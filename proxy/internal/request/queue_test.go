@@ -48,7 +48,7 @@ func TestTheTotalsFollowEveryMove(t *testing.T) {
 		default:
 			req := all[random.IntN(len(all))]
 			if req.state == Unsent {
-				q.JoinTransaction(req)
+				q.CollapseTransaction(req)
 			}
 			if to := State(random.IntN(int(stateCount))); moves[req.state]&(1<<to) != 0 {
 				req.Reply = make([]byte, random.IntN(50))
@@ -109,7 +109,7 @@ func TestOnlyAWholeTransactionOfShareableCommandsIsJoined(t *testing.T) {
 	} {
 		q, all := newQueue(strings.Split(pipeline, ", ")...)
 		size := q.RequestBytes()
-		q.JoinTransaction(all[0])
+		q.CollapseTransaction(all[0])
 		if q.Len() != want || q.RequestBytes() != size {
 			t.Errorf("%s: %d requests of %d bytes, want %d of %d", pipeline, q.Len(), q.RequestBytes(), want, size)
 		}
@@ -121,7 +121,7 @@ func TestAMessageGoesBehindItsConnectionsLastReplyOrElseFirst(t *testing.T) {
 	subscribe := all[0].Ref()
 	message := q.InsertMessage(subscribe)
 	if !slices.Equal(requestsOf(q), []*Request{all[0], message, all[1]}) {
-		t.Error("it is not behind the subscription")
+		t.Error("it is not after the subscription")
 	}
 
 	q.DropHead()
@@ -129,6 +129,6 @@ func TestAMessageGoesBehindItsConnectionsLastReplyOrElseFirst(t *testing.T) {
 		t.Fatal("the subscription's request has not been reused")
 	}
 	if q.InsertMessage(subscribe) != q.Head() {
-		t.Error("it is behind the request that has taken the subscription's memory")
+		t.Error("it is after the request that has taken the subscription's memory")
 	}
 }

@@ -40,10 +40,10 @@ type Request struct {
 	Origin    Origin
 	Sharing   Sharing
 	Placement Placement
-	Probes    Probes
+	asked     Questions
 	Context   Context
 	Shadow    Shadow
-	// Order is how far its reply orders later reads. It is set when the request is sent.
+	// Order is which caches have to catch up with its reply before their next hit. It is set when the request is sent.
 	Order config.Order
 	// SmallReply says that its reply is sure to be small, such as a status or a number.
 	SmallReply bool
@@ -52,7 +52,7 @@ type Request struct {
 	// ForNotifications says that it belongs on the connection that brings a node's keyspace
 	// notifications, and not on the client's main connection to that node.
 	ForNotifications bool
-	probe            probeState
+	redirectProbe    probeState
 
 	// Reply is what the client will get, in the client's protocol. For a part of a command it is in RESP3.
 	Reply []byte
@@ -91,7 +91,7 @@ const (
 // Sharing is whether a request may use the connection that all clients share.
 type Sharing uint8
 
-// The kinds of sharing. A request only ever moves down this list.
+// The kinds of sharing.
 const (
 	Shareable     Sharing = iota // it is small, and its form is known to get exactly one reply
 	DedicatedOnly                // it is not, or it was in flight when the shared connection failed
@@ -103,19 +103,19 @@ type Placement uint8
 
 // The placements.
 const (
-	Unplaced  Placement = iota // its Target has not been worked out; on a single server it needs none
-	Pipelined                  // it has its Target, and other requests may be in flight beside it
-	Alone                      // it has its Target, and only other parts of its command may be beside it
+	Unplaced    Placement = iota // its Target has not been worked out; on a single server it needs none
+	Placed                       // it has its Target, and other requests may be in flight beside it
+	PlacedAlone                  // it has its Target, and only other parts of its command may be beside it
 )
 
-// Probes is a set of questions that Redis has been asked about a request before it is sent.
+// Questions is a set of questions that Redis has been asked about a request before it is sent.
 // None is asked twice, so a request that waited for the answer goes on from there.
-type Probes uint8
+type Questions uint8
 
 // The questions.
 const (
-	ProbedAcceptance Probes = 1 << iota // how Redis would take it
-	ProbedKeys                          // which of its arguments are keys
+	AboutAcceptance Questions = 1 << iota // how Redis would take it
+	AboutKeys                             // which of its arguments are keys
 )
 
 // Context is what the client's earlier commands had set up when a request was routed.
@@ -187,7 +187,7 @@ func (g *Gather) Add(reply resp.Reply) (merged resp.Reply, complete bool) {
 	return g.Merge(g.replies), true
 }
 
-// Next returns the request behind this one in its queue, or nil.
+// Next returns the request after this one in its queue, or nil.
 func (r *Request) Next() *Request { return r.next }
 
 // IsData reports whether it is a read, a write or a whole transaction.
@@ -200,9 +200,9 @@ func (r *Request) IsScript() bool {
 	return r.Spec.Flags&command.Script != 0 || (r.Tx != nil && r.Tx.HasScript)
 }
 
-// IsLargeWrite reports whether it is a write whose reply may be large, such as LPOP. Unlike
+// IsWriteWithLargeReply reports whether it is a write whose reply may be large, such as LPOP. Unlike
 // a read, it cannot be sent again elsewhere if that turns out to be so.
-func (r *Request) IsLargeWrite() bool { return !r.IsRead() && !r.SmallReply }
+func (r *Request) IsWriteWithLargeReply() bool { return !r.IsRead() && !r.SmallReply }
 
 // Verdict returns the reply that says whether Redis carried the request out. For a
 // transaction that is its first error, if it had one.
@@ -222,16 +222,11 @@ func (r *Request) Effects(byName bool) coherence.Effects {
 	return coherence.EffectsOf(r.Spec, r.Args, byName && r.Spec.Role != command.Exec)
 }
 
-// Probe notes that Redis is being asked a question about the request, and reports whether
-// that is for the first time.
-func (r *Request) Probe(question Probes) (first bool) {
-	first = !r.Probed(question)
-	r.Probes |= question
-	return first
-}
+// NoteAsked notes that Redis is being asked a question about the request.
+func (r *Request) NoteAsked(question Questions) { r.asked |= question }
 
-// Probed reports whether Redis has been asked that question.
-func (r *Request) Probed(question Probes) bool { return r.Probes&question != 0 }
+// WasAsked reports whether Redis has been asked that question.
+func (r *Request) WasAsked(question Questions) bool { return r.asked&question != 0 }
 
 // Reviewer looks at each whole reply from Redis before its client may have it.
 type Reviewer interface {

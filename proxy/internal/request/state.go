@@ -22,7 +22,7 @@ type State uint8
 // The states.
 const (
 	Unsent State = iota
-	// AwaitingTurn is a cached read behind the client's earlier commands or a barrier. It has
+	// AwaitingTurn is a cached read after the client's earlier commands or a barrier. It has
 	// not been sent, and takes the hit test when those are done.
 	AwaitingTurn
 	OnShared
@@ -59,7 +59,8 @@ func setOf(states ...State) (set uint16) {
 	return set
 }
 
-// InFlight reports whether a request in that state has a place on a connection.
+// InFlight reports whether a request in that state has its place in a connection's order, and
+// no reply yet. One that awaits its turn has that place, although no bytes were sent for it.
 func (s State) InFlight() bool { return s == AwaitingTurn || s == OnShared || s == OnDedicated }
 
 // hasReply reports whether a request in that state has all the reply that it will get.
@@ -77,12 +78,14 @@ func (r *Request) Move(to State) {
 	r.queue.move(r, to)
 }
 
-// Answer completes the request with a reply in the client's protocol, which it copies. An
-// empty one sends the client nothing.
+// Answer completes the request with a reply in the client's protocol, which it copies.
 func (r *Request) Answer(reply []byte) Outcome {
 	r.Reply = append(r.Reply[:0], reply...)
 	return r.Complete()
 }
+
+// Skip completes the request with no reply at all.
+func (r *Request) Skip() Outcome { return r.Answer(nil) }
 
 // Refuse completes the request with an error.
 func (r *Request) Refuse(text string) Outcome { return r.Answer(resp.AppendError(nil, text)) }

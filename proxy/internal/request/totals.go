@@ -29,14 +29,14 @@ func (t *totals) count(req *Request, sign int) {
 		return
 	case AwaitingTurn, OnShared:
 		t.owedBytes += sign * req.ReplySize
-		if req.IsLargeWrite() {
+		if req.IsWriteWithLargeReply() {
 			t.largeWrites += sign
 		}
 	case OnDedicated:
 	default:
 		t.readyBytes += sign * req.ReplySize
 	}
-	if req.Placement == Alone {
+	if req.Placement == PlacedAlone {
 		t.alone += sign
 	}
 }
@@ -64,7 +64,7 @@ func (q *Queue) AwaitsShared() bool {
 	return q.totals.inState[AwaitingTurn]+q.totals.inState[OnShared] > 0
 }
 
-// UsesShared reports whether a request is in flight on a shared connection, or held behind one.
+// UsesShared reports whether a request is in flight on a shared connection, or its reply from one is held.
 func (q *Queue) UsesShared() bool { return q.AwaitsShared() || q.totals.inState[HeldShared] > 0 }
 
 // UsesDedicated is UsesShared for dedicated connections.

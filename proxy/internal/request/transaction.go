@@ -141,13 +141,13 @@ func (r *Request) Become(tx *Transaction) {
 	r.queue.totals.enter(r, 1)
 }
 
-// JoinTransaction makes one request of a MULTI and those behind it, if they have arrived up
+// CollapseTransaction makes one request of a MULTI and those after it, if they have arrived up
 // to EXEC and can all go on a shared connection. It does nothing to any other request.
-func (q *Queue) JoinTransaction(multi *Request) {
+func (q *Queue) CollapseTransaction(multi *Request) {
 	if !multi.IsBareMulti() || multi.Placement != Unplaced {
 		return
 	}
-	exec := execBehind(multi)
+	exec := execAfter(multi)
 	if exec == nil {
 		return
 	}
@@ -160,8 +160,8 @@ func (q *Queue) JoinTransaction(multi *Request) {
 	multi.Become(tx)
 }
 
-// execBehind returns the EXEC that ends a run of shareable commands behind a MULTI, or nil.
-func execBehind(multi *Request) *Request {
+// execAfter returns the EXEC that ends a run of shareable commands after a MULTI, or nil.
+func execAfter(multi *Request) *Request {
 	size := 0
 	for req := multi.next; req != nil; req = req.next {
 		switch {

@@ -100,7 +100,7 @@ func mayShare(req *request.Request, m *mode) bool {
 	switch {
 	case req.Sharing != request.Shareable:
 		return false // it leaves state, blocks, is large or unknown, or was in flight when that connection failed
-	case req.Placement == request.Alone || req.Prefix != nil || m.hasSettings:
+	case req.Placement == request.PlacedAlone || req.Prefix != nil || m.hasSettings:
 		return false // it depends on a WATCH, or on the client's own tracking
 	case req.Retry.Asking && req.IsScript():
 		return false // both it and its redirect probe need an ASKING

@@ -71,7 +71,7 @@ func (s *Session) refusalFor(err error, inOutage bool) resp.Reply {
 func (s *Session) mayStayAfter(req *request.Request, err error) bool {
 	switch req.Spec.Role {
 	case command.Multi, command.Watch, command.Select, command.Stream:
-		return false // what is pipelined behind these must not run as if they had worked
+		return false // what is pipelined after these must not run as if they had worked
 	default:
 	}
 	switch {

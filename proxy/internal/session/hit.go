@@ -28,7 +28,7 @@ func (s *Session) Answer(p, out []byte) (taken int, replies []byte) {
 
 	for taken < len(p) {
 		plannedAll := s.planRun(run, p[taken:], &m, now)
-		longer, size, servedAll := s.shared.Hits.Serve(run, out, now)
+		longer, size, servedAll := s.shared.Hits.ServeRun(run, out, now)
 		out = longer
 		taken += size
 		if !plannedAll || !servedAll {
@@ -73,7 +73,7 @@ func (s *Session) planRun(run *shared.Run, p []byte, m *mode, now time.Duration)
 		if conn == nil {
 			return false
 		}
-		planned := s.shared.Hits.Plan(run, &cmd, size, conn, now)
+		planned := s.shared.Hits.AddToRun(run, &cmd, size, conn, now)
 		if !planned {
 			return false
 		}

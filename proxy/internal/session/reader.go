@@ -156,11 +156,12 @@ func (r *requestReader) answerMalformed(req *request.Request, access login.Acces
 		return req.Refuse("ERR " + err.Error())
 	}
 	r.lenient = access == login.Unchecked
-	return req.Answer(nil)
+	return req.Skip() // the bytes are parsed again
 }
 
-// throttle stops reading from a client that is far ahead of Redis. One that waits for
-// itself, or is blocked, has to be read: it may send a whole pipeline before it reads, or leave.
+// throttle stops reading from a client that is far ahead of Redis. Two kinds have to be read
+// all the same. One that is not reading its replies may send its whole pipeline before it does.
+// And one that is blocked may leave, which only a read shows.
 func (r *requestReader) throttle(blocked bool) {
 	unparsed := len(r.inbox.Bytes())
 	ahead := r.state != needsBytes && unparsed > maxUnparsed

@@ -23,7 +23,7 @@ func (r *reviewer) Review(req *request.Request, from *upstream.Node) (final bool
 	verdict := req.Verdict()
 	if len(verdict) > 0 && verdict[0] == resp.Error {
 		from.NoteError(verdict)
-		resent := r.cluster.TakeError(req, from)
+		resent := r.cluster.FollowRedirect(req, from)
 		return !resent
 	}
 	if !req.IsRead() {

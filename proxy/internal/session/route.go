@@ -69,6 +69,7 @@ func (s *Session) route(req *request.Request) request.Outcome {
 		outcome = s.transaction.Take(req)
 	case toCluster, toNode:
 	}
+	// What those two steps let proceed needs its place on a Cluster too.
 	if !outcome.Stops() && m.inCluster && req.Placement == request.Unplaced {
 		outcome = s.cluster.Place(req)
 	}
@@ -88,21 +89,28 @@ func (s *Session) followTopology() {
 
 // mode returns the client's mode, but for what depends on the command.
 func (s *Session) mode() mode {
-	return mode{
+	m := mode{
 		inCluster:     s.queue.Topology != nil && s.queue.Topology.IsCluster(),
 		needsPassword: s.login.NeedsPassword(),
 		sentinel:      s.sentinel.Mode(),
 		settled:       s.queue.Settled(),
 		queueing:      s.transaction.IsOpen(),
 		watchFailed:   s.transaction.WatchFailed(),
-		inMulti:       s.inTransaction(),
-		modal:         s.dedicated.Modal() != nil,
 		usesWait:      s.dedicated.Writes.UsesWait,
 		hasSettings:   s.cluster.NeedsDedicated(),
 	}
+	m.inMulti = m.queueing
+	if !s.dedicated.IsEmpty() {
+		m.inMulti = s.inTransaction()
+		m.modal = s.dedicated.Modal() != nil
+	}
+	return m
 }
 
 func (s *Session) context() request.Context {
+	if s.dedicated.IsEmpty() {
+		return request.Context{InTransaction: s.transaction.IsOpen(), SkipsCache: s.cluster.HasSettings()}
+	}
 	watching := s.dedicated.Watching() != nil
 	return request.Context{
 		InTransaction: watching || s.inTransaction(),
@@ -121,7 +129,7 @@ func (s *Session) prepare(req *request.Request) request.Outcome {
 	case latest != s.queue.Topology:
 		return request.WaitFor(request.ForEarlier) // which were routed by another
 	case s.writer.gone && req.IsRead() && req.Gather == nil:
-		return req.Answer(nil) // nobody would get its reply
+		return req.Skip() // nobody would get its reply
 	case req.Retry.Pause > 0:
 		pause := req.Retry.Pause
 		req.Retry.Pause = 0
@@ -167,7 +175,7 @@ func (s *Session) sendToNode(req *request.Request, m *mode) request.Outcome {
 		return outcome
 	}
 
-	s.transaction.Join(req)
+	s.transaction.Collapse(req)
 	if mayShare(req, m) {
 		if outcome := s.sendShared(req, node, grant, m); outcome.Stops() {
 			return outcome
@@ -181,7 +189,7 @@ func (s *Session) sendToNode(req *request.Request, m *mode) request.Outcome {
 func (s *Session) sendShared(
 	req *request.Request, node *upstream.Node, grant *upstream.AuthGrant, m *mode,
 ) request.Outcome {
-	conn, outcome := s.shared.Join(req, node, grant)
+	conn, outcome := s.shared.ConnFor(req, node, grant)
 	if conn == nil {
 		return outcome
 	}
@@ -212,8 +220,8 @@ func (s *Session) pipelineNeedsDedicated(first *request.Request, conn *upstream.
 		if req.State() != request.Unsent || req.Spec.Route == command.Local {
 			break
 		}
-		s.transaction.Join(req)
-		if req.IsLargeWrite() {
+		s.transaction.Collapse(req)
+		if req.IsWriteWithLargeReply() {
 			largeWrites++
 		}
 		unsafeScript := scriptsKnown && !scriptsSafe && req.IsScript()

@@ -186,7 +186,7 @@ func (s *Session) flushDedicated() {
 	if s.dedicated.IsEmpty() {
 		return
 	}
-	paused := s.dedicated.Flush(s.writer.isBehind())
+	paused := s.dedicated.Flush(s.writer.isSlow())
 	if paused {
 		s.conn.AwaitDrain()
 	}

@@ -7,7 +7,7 @@ import (
 	"github.com/nearside/nearside/proxy/internal/request"
 )
 
-// maxBacklog is how far a client may be behind with its reading, in bytes, before its dedicated
+// maxBacklog is how many bytes of replies a client may have unread, before its dedicated
 // connections are no longer read.
 const maxBacklog = 1 << 20
 
@@ -92,14 +92,14 @@ func (w *replyWriter) flush() {
 
 func (w *replyWriter) discard() { *w.pending = (*w.pending)[:0] }
 
-// isBehind reports whether the client has many replies to read.
-func (w *replyWriter) isBehind() bool { return !w.gone && w.conn.Backlog() > maxBacklog }
+// isSlow reports whether the client has many replies to read.
+func (w *replyWriter) isSlow() bool { return !w.gone && w.conn.Backlog() > maxBacklog }
 
 // Room implements shared.Output.
 func (w *replyWriter) Room(req *request.Request, size, budget int) request.Outcome {
 	unread := w.conn.Backlog() + len(*w.pending)
 	coming := w.queue.OwedBytes()
-	if req != w.queue.Head() { // or it is being sent again, and the replies behind it wait for its own
+	if req != w.queue.Head() { // or it is being sent again, and the replies after it wait for its own
 		coming += w.queue.ReadyBytes()
 	}
 	switch {

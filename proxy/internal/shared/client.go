@@ -12,7 +12,7 @@ import (
 )
 
 // A shared connection is always read, or one slow client would stop all the others. So a client
-// that falls behind has its further requests held back instead, by these bounds.
+// that reads slowly has its further requests held back instead, by these bounds.
 const (
 	// MaxLargeWrites bounds one client's writes in flight whose replies may be large.
 	MaxLargeWrites = 64
@@ -37,15 +37,19 @@ type Client struct {
 	// Hits answers its reads from the cache.
 	Hits Hits
 
-	common    *Common
-	queue     *request.Queue
-	login     *login.Client
-	output    Output
-	reviewer  request.Reviewer
-	pipelines []*pipeline // one for each node that it has used
+	common   *Common
+	queue    *request.Queue
+	login    *login.Client
+	output   Output
+	reviewer request.Reviewer
+	inflight []*inflightList // one for each node that it has used
+
+	// unopened is the nodes whose connection could not be opened in the round trip unopenedIn.
+	unopened   []*upstream.Node
+	unopenedIn uint64
 }
 
-// NewClient returns the part of a client that has just connected.
+// NewClient returns the Client for a client that has just connected.
 func NewClient(common *Common, queue *request.Queue, who *login.Client, out Output, reviewer request.Reviewer) Client {
 	return Client{
 		Hits:     newHits(common.backend, common.Refills, who),
@@ -57,28 +61,36 @@ func NewClient(common *Common, queue *request.Queue, who *login.Client, out Outp
 	}
 }
 
-func (c *Client) pipelineTo(node *upstream.Node) *pipeline {
-	for _, p := range c.pipelines {
-		if p.node == node {
-			return p
+func (c *Client) inflightTo(node *upstream.Node) *inflightList {
+	for _, l := range c.inflight {
+		if l.node == node {
+			return l
 		}
 	}
-	c.pipelines = slices.DeleteFunc(c.pipelines, func(p *pipeline) bool { return p.node.Closed() && p.isEmpty() })
-	p := &pipeline{
+	c.inflight = slices.DeleteFunc(c.inflight, func(l *inflightList) bool { return l.node.Closed() && l.isEmpty() })
+	l := &inflightList{
 		common:   c.common,
 		queue:    c.queue,
 		hits:     &c.Hits,
 		reviewer: c.reviewer,
 		node:     node,
 	}
-	c.pipelines = append(c.pipelines, p)
-	return p
+	c.inflight = append(c.inflight, l)
+	return l
 }
 
 // MayOpen reports whether a request may wait for the shared connection to a node. It may not
 // if that could not be opened since the request arrived.
 func (c *Client) MayOpen(req *request.Request, node *upstream.Node) bool {
-	return req.RoundTrip > c.pipelineTo(node).unopenedIn
+	return req.RoundTrip > c.unopenedIn || !slices.Contains(c.unopened, node)
+}
+
+func (c *Client) noteUnopened(node *upstream.Node) {
+	if c.unopenedIn != c.queue.Meter.RoundTrip {
+		c.unopenedIn = c.queue.Meter.RoundTrip
+		c.unopened = nil
+	}
+	c.unopened = append(c.unopened, node)
 }
 
 // Open has a request wait for the shared connection. If Redis takes no more connections, the
@@ -87,7 +99,7 @@ func (c *Client) Open(node *upstream.Node, grant *upstream.AuthGrant) request.Ou
 	return request.Await(request.ForShared, node, func(done func(error)) {
 		grant.User().OpenShared(c.login.Login, func(err error) {
 			if errors.Is(err, upstream.ErrNoConnection) {
-				c.pipelineTo(node).unopenedIn = c.queue.Meter.RoundTrip
+				c.noteUnopened(node)
 				err = nil
 			}
 			done(err)
@@ -95,9 +107,9 @@ func (c *Client) Open(node *upstream.Node, grant *upstream.AuthGrant) request.Ou
 	})
 }
 
-// Join returns the shared connection for a request. If that is nil, the outcome either stops
+// ConnFor returns the shared connection for a request. If that is nil, the outcome either stops
 // the request, or lets it proceed to a dedicated connection.
-func (c *Client) Join(
+func (c *Client) ConnFor(
 	req *request.Request, node *upstream.Node, grant *upstream.AuthGrant,
 ) (*upstream.SharedConn, request.Outcome) {
 	if !c.MayOpen(req, node) {
@@ -119,17 +131,17 @@ func (c *Client) Join(
 
 	safe, known := conn.User().Scripts()
 	switch {
-	case !known && !req.Probed(request.ProbedAcceptance):
-		return nil, probeScripts(req, conn)
+	case !known && !req.WasAsked(request.AboutAcceptance):
+		return nil, askAboutScripts(req, conn)
 	case !safe:
 		return nil, request.Proceed() // on this server a script's error may read as several replies
 	}
 	return conn, request.Proceed()
 }
 
-func probeScripts(req *request.Request, conn *upstream.SharedConn) request.Outcome {
-	req.Probe(request.ProbedAcceptance)
-	return request.Await(request.ForProbe, conn.Node(), func(done func(error)) {
+func askAboutScripts(req *request.Request, conn *upstream.SharedConn) request.Outcome {
+	req.NoteAsked(request.AboutAcceptance)
+	return request.Await(request.ForQuestion, conn.Node(), func(done func(error)) {
 		conn.User().ProbeScripts(req.IsRead(), func() { done(nil) })
 	})
 }
@@ -145,20 +157,26 @@ func givesExactReply(conn *upstream.SharedConn, req *request.Request, resp3 bool
 	switch {
 	case resp3:
 		return conn.RESP3() // RESP2 cannot be converted upwards
-	case req.IsRead() || !conn.RESP3() || !conn.MixedNulls():
+	case req.IsRead() || !mayGetNullArray(req):
 		return true
-	case req.Tx != nil && req.Tx.HasNullArrays:
-		return false // the server gives both of RESP2's nulls, which RESP3 cannot tell apart
 	}
-	return req.Spec.Shape(req.Args) != resp.NullArray // likewise
+	// Some servers give such a write either of RESP2's two nulls, which RESP3 cannot tell apart.
+	return !conn.RESP3() || !conn.MixedNulls()
+}
+
+func mayGetNullArray(req *request.Request) bool {
+	return req.Spec.Shape(req.Args) == resp.NullArray || (req.Tx != nil && req.Tx.HasNullArrays)
 }
 
 // TryCache answers a request without Redis, if nothing of its client's is ahead of it and the
 // cache allows.
 func (c *Client) TryCache(req *request.Request, conn *upstream.SharedConn) request.Outcome {
-	p := c.pipelineTo(conn.Node())
+	if req.SmallReply && req.Tx == nil && !req.IsRead() {
+		return request.Proceed() // a plain write neither hits nor needs room
+	}
+	l := c.inflightTo(conn.Node())
 	// safeguard: in-turn
-	if p.isEmpty() && !req.Retry.Asking && !c.followsDecision(p) {
+	if l.isEmpty() && !req.Retry.Asking && !c.followsLock(l) {
 		if !req.SmallReply && !c.queue.AwaitsShared() {
 			if outcome := c.output.Room(req, 0, maxUnreadHits); outcome.Stops() {
 				return outcome
@@ -169,11 +187,11 @@ func (c *Client) TryCache(req *request.Request, conn *upstream.SharedConn) reque
 	return request.Proceed()
 }
 
-// followsDecision reports whether the client has a command in flight on another node whose
-// reply may grant it a lock. A read behind that is as fresh as a Cluster client's would be.
-func (c *Client) followsDecision(p *pipeline) bool {
-	for _, other := range c.pipelines {
-		if other != p && other.deciding > 0 {
+// followsLock reports whether the client has a command in flight on another node whose
+// reply may grant it a lock. A read after that is as fresh as a Cluster client's would be.
+func (c *Client) followsLock(l *inflightList) bool {
+	for _, other := range c.inflight {
+		if other != l && other.orderingCluster > 0 {
 			return true
 		}
 	}
@@ -196,7 +214,7 @@ func (c *Client) Send(req *request.Request, conn *upstream.SharedConn) request.O
 
 	crowded := isCrowded(conn, size)
 	switch {
-	case req.IsLargeWrite() && c.queue.LargeWrites() >= MaxLargeWrites:
+	case req.IsWriteWithLargeReply() && c.queue.LargeWrites() >= MaxLargeWrites:
 		return request.WaitFor(request.ForRoom)
 	case crowded && c.queue.AwaitsShared():
 		return request.WaitFor(request.ForRoom)
@@ -218,12 +236,12 @@ func (c *Client) Send(req *request.Request, conn *upstream.SharedConn) request.O
 
 	req.ReplySize = size
 	c.queue.NoteSent(req, node)
-	p := c.pipelineTo(node)
-	p.conn = conn
+	l := c.inflightTo(node)
+	l.conn = conn
 	if req.IsRead() {
-		p.read(req, c.followsDecision(p))
+		l.read(req, c.followsLock(l))
 	} else {
-		p.write(req)
+		l.write(req)
 	}
 	return request.Sent()
 }
@@ -235,20 +253,20 @@ func isCrowded(conn *upstream.SharedConn, size int) bool {
 
 // Silence returns for how long a node has kept the client waiting, with nothing heard from it.
 func (c *Client) Silence(node *upstream.Node, now time.Duration) time.Duration {
-	for _, p := range c.pipelines {
-		if p.node == node && !p.isEmpty() {
-			return p.conn.Stalled(now)
+	for _, l := range c.inflight {
+		if l.node == node && !l.isEmpty() {
+			return l.conn.Stalled(now)
 		}
 	}
 	return node.Silent(now)
 }
 
-// LeaveStuckConns sends the client's reads elsewhere if they are behind a long script. Redis
+// LeaveStuckConns sends the client's reads elsewhere if they wait for a long script. Redis
 // answers BUSY on every connection but the script's own, and the client should get that too.
 func (c *Client) LeaveStuckConns(now time.Duration) {
-	for _, p := range c.pipelines {
-		if !p.isEmpty() && p.conn.StuckInScript(now) && p.hasOnlyPlainReads() {
-			p.recall(request.DedicatedOnly)
+	for _, l := range c.inflight {
+		if !l.isEmpty() && l.conn.StuckInScript(now) && l.hasOnlyPlainReads() {
+			l.recall(request.DedicatedOnly)
 		}
 	}
 }

@@ -30,7 +30,7 @@ func start(t *testing.T, server *redistest.Server) (rig *parttest.Rig, hits func
 		if outcome.Stops() {
 			return outcome
 		}
-		conn, outcome := client.Join(req, node, grant)
+		conn, outcome := client.ConnFor(req, node, grant)
 		if conn == nil {
 			return outcome
 		}
@@ -51,11 +51,11 @@ func TestAReadSeesTheCacheAsOfItsPlaceInItsPipeline(t *testing.T) {
 		pipeline, replies []string
 		hits              uint64
 	}{
-		"alone":                      {[]string{"GET a"}, []string{"1"}, 1},
-		"behind another key's write": {[]string{"INCR b", "GET a"}, []string{"2", "1"}, 1},
-		"behind its key's write":     {[]string{"INCR a", "GET a"}, []string{"2", "2"}, 0},
-		"behind a miss":              {[]string{"GET c", "GET a"}, []string{"nil", "1"}, 1},
-		"ahead of its key's write":   {[]string{"INCR b", "GET a", "INCR a"}, []string{"2", "1", "2"}, 0},
+		"alone":                     {[]string{"GET a"}, []string{"1"}, 1},
+		"after another key's write": {[]string{"INCR b", "GET a"}, []string{"2", "1"}, 1},
+		"after its key's write":     {[]string{"INCR a", "GET a"}, []string{"2", "2"}, 0},
+		"after a miss":              {[]string{"GET c", "GET a"}, []string{"nil", "1"}, 1},
+		"ahead of its key's write":  {[]string{"INCR b", "GET a", "INCR a"}, []string{"2", "1", "2"}, 0},
 	} {
 		t.Run(name, func(t *testing.T) {
 			server := redistest.Start(t)

@@ -69,7 +69,7 @@ func (h *Hits) ScheduleCheck() {
 	h.nextCheck = 1 + int(min(geometric, math.MaxInt32))
 }
 
-// Forget drops the view of the latest read, which would keep whatever its request is next used for.
+// Forget drops the view of the latest read, which would pin a recycled request's buffer.
 func (h *Hits) Forget() { h.read.Args = nil }
 
 // wantsRESP3 reports whether a request's reply stays in RESP3. That of a part does until it is merged.
@@ -112,7 +112,7 @@ func (h *Hits) answer(req *request.Request, conn *upstream.SharedConn) request.O
 	return req.Answer(reply)
 }
 
-// answerHealthCheck returns the reply to a pool's ECHO or PING, if Redis has just given its like.
+// answerHealthCheck returns the reply to a pool's ECHO or PING, if Redis has just answered one.
 func (h *Hits) answerHealthCheck(req *request.Request, conn *upstream.SharedConn) resp.Reply {
 	b := h.backend
 	switch {

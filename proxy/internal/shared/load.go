@@ -48,13 +48,13 @@ func mayBeTracked(req *request.Request) bool {
 }
 
 // appendReply adds the connection's next reply to a request's, in the protocol that is wanted.
-func (p *pipeline) appendReply(req *request.Request, reply resp.Reply) {
-	resp3 := p.hits.wantsRESP3(req)
+func (l *inflightList) appendReply(req *request.Request, reply resp.Reply) {
+	resp3 := l.hits.wantsRESP3(req)
 	switch {
 	case req.Tx != nil:
 		req.Reply = req.Tx.AppendReply(req.Reply, reply, !resp3)
 	case resp3 || resp.SameInRESP2(reply):
-		req.Reply = p.conn.Append(req.Reply, reply)
+		req.Reply = l.conn.Append(req.Reply, reply)
 	default:
 		req.Reply = resp.AppendRESP2(req.Reply, reply, req.Spec.Shape(req.Args))
 	}

@@ -81,7 +81,8 @@ func (c *readCall) Done(hold *upstream.Hold, err error) {
 		secondRequest = c.store(err)
 	}
 	if c.hasFill() && hold != nil {
-		hold.Add(c.conn.Cache.Withhold(c.fill.Read.Keys)) // a hit would show what the reply may not yet
+		// The reply is held, so no hit on its keys may show the same value any sooner.
+		hold.Add(c.conn.Cache.Withhold(c.fill.Read.Keys))
 	}
 	if c.kind != fieldTTLs {
 		c.owner.readDone(c, hold, err)

@@ -53,7 +53,7 @@ func newRefills(b *backend.Backend, policy *order.Policy, sizes *Sizes, calls *r
 // never get a hit.
 func (r *Refills) afterWrite(conn *upstream.SharedConn, write *command.Spec, key localcache.Key) {
 	if conn.Node().InvalidatesLocally() {
-		return // the write's reply would drop what was read behind it
+		return // the write's reply would drop what was read after it
 	}
 	reuse := r.backend.Store.Reuse
 	entry, cached := conn.Cache.Inspect(key, r.backend.Now) // before the invalidation can arrive

@@ -58,10 +58,12 @@ func (r *Run) IsFull() bool { return len(r.lookups) >= prefetchDepth }
 // NextArgs returns the storage for the arguments of the next read that is added.
 func (r *Run) NextArgs() *[][]byte { return &r.reads[r.count].Args }
 
-// Plan adds a read, whose request has so many bytes, and reports whether it may be a hit.
-func (h *Hits) Plan(run *Run, cmd *request.Command, size int, conn *upstream.SharedConn, now time.Duration) bool {
+// AddToRun adds a read, whose request has so many bytes, and reports whether it may be a hit.
+func (h *Hits) AddToRun(run *Run, cmd *request.Command, size int, conn *upstream.SharedConn, now time.Duration) bool {
 	if !conn.ReadLately(now) {
-		return false // noting that it is being read takes a callback
+		// The first hit after a pause, and one every so often, goes through the queue. It has to
+		// record that the connection is in use, which is a change to what clients share.
+		return false
 	}
 	read := &run.reads[run.count]
 	conn.Cache.Plan(&read.Read, cmd.Spec, cmd.Args, &h.backend.Config.Cache)
@@ -77,10 +79,10 @@ func (h *Hits) Plan(run *Run, cmd *request.Command, size int, conn *upstream.Sha
 	return true
 }
 
-// Serve appends the replies to a run's reads, up to the first that misses or calls for upkeep,
+// ServeRun appends the replies to a run's reads, up to the first that misses or calls for upkeep,
 // and empties the run. It returns the bytes of the requests that it has answered, and whether
 // that was all of them.
-func (h *Hits) Serve(run *Run, out []byte, now time.Duration) (replies []byte, taken int, all bool) {
+func (h *Hits) ServeRun(run *Run, out []byte, now time.Duration) (replies []byte, taken int, all bool) {
 	if len(run.lookups) > 1 {
 		localcache.Prefetch(run.lookups)
 	}

@@ -6,7 +6,7 @@ import (
 	"github.com/nearside/nearside/upstream"
 )
 
-// shadowObserver works out what cache mode would have done with a pipeline's reads. In shadow
+// shadowObserver works out what cache mode would have done with a client's reads. In shadow
 // mode every read is sent, and compared with the cache when its reply arrives. The observer is
 // told the way that cache mode would have chosen, and changes nothing but the counts.
 type shadowObserver struct {

@@ -1,12 +1,12 @@
 // Package shared serves a client's requests from the cache, or on the connection that all
 // clients of one user and database share.
 //
-//	a hit     hits.go      the reply is copied from the cache
+//	a hit     hits.go      the reply is copied from the cache; run.go does that for a run of reads
 //	a miss    read.go      the read goes to Redis as a fill, and its reply is stored
-//	a write   write.go     its invalidations arrive, and are applied, ahead of its reply
+//	a write   write.go     its invalidations are applied before the client gets its reply
 //
 // It guarantees that a read sees the cache as of its own place among its client's commands
-// (pipeline.go), and that no write is sent twice. Whether an entry may be served is for package
+// (inflight.go), and that no write is sent twice. Whether an entry may be served is for package
 // coherence to say, and the connection itself belongs to package upstream.
 package shared
 

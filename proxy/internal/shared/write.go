@@ -11,58 +11,59 @@ import (
 	"github.com/nearside/nearside/upstream"
 )
 
-// This file is a pipeline's writes and whole transactions. A write never updates the cache.
-// Redis sends its invalidations on the same connection, and they are applied before its reply
-// goes out, so the client's next read cannot hit the old value. Only what Redis does not
-// announce, the write's effects, is dropped by the proxy.
+// This file is a client's writes and whole transactions. A write never updates the cache.
+// Redis sends its invalidations on the same connection, just after its reply and before the token
+// that ends its batch. They are applied before the client gets the reply, so its next read cannot
+// hit the old value. The proxy itself drops only the write's effects: the changes for which Redis
+// sends no invalidation, such as SWAPDB's.
 
 // write sends a write or a whole transaction.
-func (p *pipeline) write(req *request.Request) {
-	if !req.Shared.Prefetched && req.Next() != nil && p.conn.Cache.Occupied() {
-		p.prefetchWrites(req)
+func (l *inflightList) write(req *request.Request) {
+	if !req.Shared.Prefetched && req.Next() != nil && l.conn.Cache.Occupied() {
+		l.prefetchWrites(req)
 	}
 	// safeguard: write-behind-reads
-	if p.waiting > 0 {
-		p.sendWaiting()
+	if l.waiting > 0 {
+		l.sendWaiting()
 	}
-	p.shadow.sendWaiting()
-	p.enter(req, request.OnShared)
+	l.shadow.sendWaiting()
+	l.enter(req, request.OnShared)
 
-	call := p.common.writes.Get()
-	*call = writeCall{pipeline: p, req: req}
-	if effects := req.Effects(p.node.InvalidatesLocally()); effects.Any() {
+	call := l.common.writes.Get()
+	*call = writeCall{inflight: l, req: req}
+	if effects := req.Effects(l.node.InvalidatesLocally()); effects.Any() {
 		call.effects = new(effects)
-		call.silent = p.node.Coherence.BeginWrite(call.effects)
-		p.common.backend.InvalidateEarly(p.node, effects)
-		p.common.order.NoteSwap(p.queue, req, call.effects)
+		call.silent = l.node.Coherence.BeginWrite(call.effects)
+		l.common.backend.InvalidateEarly(l.node, effects)
+		l.common.order.NoteSwap(l.queue, req, call.effects)
 	}
-	load, prefix := loadOf(req, p.conn)
-	p.conn.Send(call, load, prefix, req.Raw)
+	load, prefix := loadOf(req, l.conn)
+	l.conn.Send(call, load, prefix, req.Raw)
 
 	if req.Tx == nil {
-		p.common.Sizes.NoteStored(req)
-		p.afterWrite(call, &req.Command)
+		l.common.Sizes.NoteStored(req)
+		l.afterWrite(call, &req.Command)
 		return
 	}
 	for i := range req.Tx.Commands {
 		cmd := &req.Tx.Commands[i]
 		if cmd.IsRead() {
-			p.afterQueuedRead(req.Tx, cmd)
+			l.afterQueuedRead(req.Tx, cmd)
 		} else {
-			p.afterWrite(call, cmd)
+			l.afterWrite(call, cmd)
 		}
 	}
 }
 
 // prefetchWrites loads the entries that afterWrite will look for, for a run of writes.
-func (p *pipeline) prefetchWrites(first *request.Request) {
+func (l *inflightList) prefetchWrites(first *request.Request) {
 	lookups := make([]localcache.Lookup, 0, prefetchDepth)
 	for req := first; req != nil && len(lookups) < prefetchDepth; req = req.Next() {
 		if req.State() != request.Unsent || !req.Spec.Replaces || len(req.Args) < 2 {
 			break
 		}
 		req.Shared.Prefetched = true
-		lookups = append(lookups, p.conn.Cache.PrefetchTarget(localcache.NewKey(req.Args[1])))
+		lookups = append(lookups, l.conn.Cache.PrefetchTarget(localcache.NewKey(req.Args[1])))
 	}
 	if len(lookups) > 1 {
 		localcache.Prefetch(lookups)
@@ -70,64 +71,64 @@ func (p *pipeline) prefetchWrites(first *request.Request) {
 }
 
 // afterQueuedRead follows a read that has gone to Redis inside a transaction.
-func (p *pipeline) afterQueuedRead(tx *request.Transaction, read *request.Command) {
-	b := p.common.backend
+func (l *inflightList) afterQueuedRead(tx *request.Transaction, read *request.Command) {
+	b := l.common.backend
 	b.Counts.Uncached[status.ReasonDedicated]++
 	if tx.Cacheable() && b.AnswersLocally(config.LocalTransactions) {
-		p.common.Refills.afterTransaction(p.conn, read)
+		l.common.Refills.afterTransaction(l.conn, read)
 	}
 }
 
-// afterWrite follows a command that may change data, right behind its sending.
-func (p *pipeline) afterWrite(call *writeCall, cmd *request.Command) {
-	b := p.common.backend
+// afterWrite follows a command that may change data, right after its sending.
+func (l *inflightList) afterWrite(call *writeCall, cmd *request.Command) {
+	b := l.common.backend
 	b.Counts.Writes++
-	if !p.conn.Cache.Occupied() {
+	if !l.conn.Cache.Occupied() {
 		return
 	}
-	names := cmd.Spec.AppendKeys(p.common.keys[:0], cmd.Args)
+	names := cmd.Spec.AppendKeys(l.common.keys[:0], cmd.Args)
 	for i, name := range names {
 		key := localcache.NewKey(name)
-		p.written.add(key)
+		l.written.add(key)
 		if i > 0 {
 			continue
 		}
-		if call.req.Tx == nil && cmd.Spec.AlwaysChanges(cmd.Args) && !p.node.InvalidatesLocally() {
-			call.watched = p.conn.Cache.WatchWrite(key, b.Now)
+		if call.req.Tx == nil && cmd.Spec.AlwaysChanges(cmd.Args) && !l.node.InvalidatesLocally() {
+			call.isCanary = l.conn.Cache.WatchWrite(key, b.Now)
 		}
 		if cmd.Spec.Replaces || cmd.Spec.Flags&command.ChangesOnlyTTL != 0 {
-			p.common.Refills.afterWrite(p.conn, cmd.Spec, key)
+			l.common.Refills.afterWrite(l.conn, cmd.Spec, key)
 		}
 	}
 	clear(names)
-	p.common.keys = names
+	l.common.keys = names
 }
 
 // writeDone takes the outcome of a write. Its own invalidations have been applied.
-func (p *pipeline) writeDone(req *request.Request, hold *upstream.Hold, err error) {
-	if p.queue.Status() == request.Ended {
+func (l *inflightList) writeDone(req *request.Request, hold *upstream.Hold, err error) {
+	if l.queue.Status() == request.Ended {
 		return
 	}
-	defer p.advance()
-	p.leave(req)
+	defer l.advance()
+	l.leave(req)
 	if err != nil {
 		// safeguard: lost-write
 		req.Lose("the outcome of its write is unknown")
 		return
 	}
-	if p.reviewer.Review(req, p.node) {
-		p.deliver(req, hold)
+	if l.reviewer.Review(req, l.node) {
+		l.deliver(req, hold)
 	}
 }
 
 // writeCall is one write on a shared connection. It implements upstream.Call.
 type writeCall struct {
-	pipeline *pipeline
+	inflight *inflightList
 	req      *request.Request
 
-	effects *coherence.Effects     // nil if Redis announces all that it changes
-	silent  *coherence.SilentWrite // keeps those from hitting while it is in flight
-	watched bool                   // the cache checks that its invalidation comes in time
+	effects  *coherence.Effects     // nil if Redis announces all that it changes
+	silent   *coherence.SilentWrite // keeps those from hitting while it is in flight
+	isCanary bool                   // the cache checks that its invalidation comes in time
 }
 
 // Reply implements upstream.Call.
@@ -138,30 +139,30 @@ func (c *writeCall) Reply(reply resp.Reply) {
 		return
 	}
 	if !req.TakeProbeReply(reply) {
-		c.pipeline.appendReply(req, reply)
+		c.inflight.appendReply(req, reply)
 	}
 }
 
 // Done implements upstream.Call.
 func (c *writeCall) Done(hold *upstream.Hold, err error) {
-	p := c.pipeline
+	l := c.inflight
 	req := c.req
-	b := p.common.backend
+	b := l.common.backend
 	if err != nil && b.AnyStale {
 		effects := req.Effects(coherence.AllWrites)
-		p.node.Coherence.NoteAttempt(&effects, b.Host.Now())
+		l.node.Coherence.NoteAttempt(&effects, b.Host.Now())
 	}
 	if c.effects != nil && (err != nil || mayHaveBegun(req)) {
-		p.node.Apply(c.effects, b.Host.Now())
+		l.node.Apply(c.effects, b.Host.Now())
 	}
 	c.silent.End()
-	if c.watched {
-		p.conn.Cache.WriteAnswered(err == nil && !resp.Reply(req.Reply).IsError())
+	if c.isCanary {
+		l.conn.Cache.WriteAnswered(err == nil && !resp.Reply(req.Reply).IsError())
 	}
 
 	*c = writeCall{}
-	p.common.writes.Put(c)
-	p.writeDone(req, hold, err)
+	l.common.writes.Put(c)
+	l.writeDone(req, hold, err)
 }
 
 // mayHaveBegun reports whether Redis may have carried out any of a request that it has answered.

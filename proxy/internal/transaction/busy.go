@@ -39,11 +39,11 @@ func (c *Client) TakeFailure(req *request.Request, refusal resp.Reply) bool {
 	return true
 }
 
-// probeBusy learns whether Redis is still BUSY, which its reply to an aborted EXEC would say.
-func (c *Client) probeBusy(exec *request.Request) request.Outcome {
+// askIfBusy learns whether Redis is still BUSY, which its reply to an aborted EXEC would say.
+func (c *Client) askIfBusy(exec *request.Request) request.Outcome {
 	tx := c.open
-	exec.Probe(request.ProbedAcceptance)
-	return request.Await(request.ForProbe, nil, func(done func(error)) {
+	exec.NoteAsked(request.AboutAcceptance)
+	return request.Await(request.ForQuestion, nil, func(done func(error)) {
 		c.queue.DefaultNode().Ask(c.login.Credentials, resp.Command("PING"), 1, func(replies []resp.Reply, err error) {
 			if err == nil && replies[0].HasCode("BUSY") {
 				tx.busy = bytes.Clone(replies[0])

@@ -1,12 +1,12 @@
 // Package transaction decides how a client's MULTI … EXEC travels. There are three ways:
 //
 //   - whole. On a single server, one that has arrived up to its EXEC becomes one request,
-//     which the cache or the shared connection can serve (Join).
+//     which the cache or the shared connection can serve (Collapse).
 //   - step by step on a dedicated connection, so that Redis judges each command as it is
 //     queued. That is for one which arrives in pieces, or under WATCH. Package dedicated does it all.
 //   - acknowledged by the proxy, where it cannot have a connection yet: on a Cluster, whose node
-//     is not known at MULTI, and while Redis is too BUSY for SELECT. The proxy answers OK and
-//     QUEUED itself, and sends the whole at EXEC (Take).
+//     is not known at MULTI, while Redis is too BUSY for SELECT, and after a WATCH that could not
+//     be kept. The proxy answers OK and QUEUED itself, and sends the whole at EXEC (Take).
 //
 // It guarantees that a transaction runs on one node as a whole or not at all, and that it fails
 // if a WATCH of its client's could not be kept.
@@ -59,7 +59,7 @@ const (
 	checkAll                   // it may be BUSY, or nothing is known of the user's grants
 )
 
-// NewClient returns the part of a client that has just connected.
+// NewClient returns the Client for a client that has just connected.
 func NewClient(
 	b *backend.Backend, queue *request.Queue, who *login.Client,
 	sharedConns *shared.Client, dedicatedConns *dedicated.Set, placer *cluster.Client,
@@ -93,11 +93,11 @@ func (c *Client) Size() int {
 	return c.open.Size
 }
 
-// Join makes one request of a MULTI and those behind it, if they are a whole transaction that
+// Collapse makes one request of a MULTI and those after it, if they are a whole transaction that
 // can go on a shared connection.
-func (c *Client) Join(req *request.Request) {
+func (c *Client) Collapse(req *request.Request) {
 	if !c.watchFailed {
-		c.queue.JoinTransaction(req)
+		c.queue.CollapseTransaction(req)
 	}
 }
 
@@ -175,10 +175,13 @@ func (c *Client) takeQueued(req *request.Request) request.Outcome {
 	switch {
 	case fits && (role == command.Exec || role == command.Discard):
 		return c.finish(req)
+	case leavesState && !c.queue.Topology.IsCluster():
+		return c.Refuse(req, "ERR nearside: "+req.Spec.Name+" is not allowed inside a transaction that has "+
+			"begun while Redis was busy, or after a WATCH was lost")
 	case leavesState || needsAllNodes: // it would reach one node only
 		return c.Refuse(req, "ERR nearside: on a Cluster, "+req.Spec.Name+" is not allowed inside a transaction")
-	case (unusual || c.open.checks == checkAll) && !req.Probed(request.ProbedAcceptance):
-		return c.probeQueued(req)
+	case (unusual || c.open.checks == checkAll) && !req.WasAsked(request.AboutAcceptance):
+		return c.askAboutQueued(req)
 	}
 
 	slot, outcome := c.cluster.SlotOf(req)
@@ -197,9 +200,9 @@ func (c *Client) takeQueued(req *request.Request) request.Outcome {
 	return req.Answer([]byte(request.Queued))
 }
 
-// probeQueued asks Redis what it would say to a command inside MULTI, and answers the command if
+// askAboutQueued asks Redis what it would say to a command inside MULTI, and answers the command if
 // that is an error. It uses another connection than the client's, since DISCARD would end a WATCH.
-func (c *Client) probeQueued(req *request.Request) request.Outcome {
+func (c *Client) askAboutQueued(req *request.Request) request.Outcome {
 	if c.login.NeedsPassword() {
 		return c.Refuse(req, login.NoAuth)
 	}
@@ -209,13 +212,13 @@ func (c *Client) probeQueued(req *request.Request) request.Outcome {
 		return outcome
 	}
 	tx := c.open
-	return request.Await(request.ForProbe, node, func(done func(error)) {
+	return request.Await(request.ForQuestion, node, func(done func(error)) {
 		grant.User().TryQueued(c.login.Login, req.Raw, func(verdict resp.Reply, err error) {
 			defer done(err)
 			if err != nil {
 				return
 			}
-			req.Probe(request.ProbedAcceptance)
+			req.NoteAsked(request.AboutAcceptance)
 			_, redirected := topology.ParseRedirect(verdict, hashslot.None)
 			if !verdict.IsError() || redirected {
 				return
@@ -232,8 +235,8 @@ func (c *Client) probeQueued(req *request.Request) request.Outcome {
 func (c *Client) finish(req *request.Request) request.Outcome {
 	tx := c.open
 	isExec := req.Spec.Role == command.Exec
-	if isExec && tx.aborted && tx.checks == checkAll && !req.Probed(request.ProbedAcceptance) {
-		return c.probeBusy(req)
+	if isExec && tx.aborted && tx.checks == checkAll && !req.WasAsked(request.AboutAcceptance) {
+		return c.askIfBusy(req)
 	}
 
 	prefix := c.cluster.TakePrefix()
@@ -242,7 +245,7 @@ func (c *Client) finish(req *request.Request) request.Outcome {
 	watching := c.dedicated.Watching()
 	if reply != nil {
 		if watching != nil {
-			c.unwatchBehind(req, watching.Node())
+			c.unwatchAfter(req, watching.Node())
 		}
 		return req.Answer(reply)
 	}
@@ -250,10 +253,10 @@ func (c *Client) finish(req *request.Request) request.Outcome {
 	req.Become(&tx.Transaction)
 	req.Prefix = prefix
 	req.Target = topology.Target{Slot: tx.slot}
-	req.Placement = request.Pipelined
+	req.Placement = request.Placed
 	if watching != nil {
 		tx.Watched = true
-		req.Placement = request.Alone
+		req.Placement = request.PlacedAlone
 		req.Target.Node = watching.Node()
 		req.Retry.Asking = watching.Watch().Asking
 	}
@@ -278,10 +281,10 @@ func (c *Client) replyWithoutRedis(req *request.Request) resp.Reply {
 	return nil
 }
 
-// unwatchBehind ends the client's WATCH, as the EXEC or DISCARD would have that Redis never sees.
-func (c *Client) unwatchBehind(req *request.Request, node *upstream.Node) {
-	unwatch := c.queue.InsertBehind(req, request.Unwatch, resp.Command("UNWATCH"))
+// unwatchAfter ends the client's WATCH, as the EXEC or DISCARD would have that Redis never sees.
+func (c *Client) unwatchAfter(req *request.Request, node *upstream.Node) {
+	unwatch := c.queue.InsertAfter(req, request.Unwatch, resp.Command("UNWATCH"))
 	unwatch.Origin = request.FromProxy
-	unwatch.Placement = request.Alone
+	unwatch.Placement = request.PlacedAlone
 	unwatch.Target = topology.AtNode(node)
 }

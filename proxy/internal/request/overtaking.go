@@ -44,7 +44,7 @@ func (q *Queue) NoteSent(req *Request, node *upstream.Node) {
 func (q *Queue) maySendInCluster(req *Request, node *upstream.Node) bool {
 	sameCommand := req.Gather != nil && req.Gather == q.lastGather
 	switch {
-	case req.Placement == Alone:
+	case req.Placement == PlacedAlone:
 		return sameCommand || q.Settled()
 	case q.HasAlone():
 		return false
@@ -60,14 +60,14 @@ func (q *Queue) maySendInCluster(req *Request, node *upstream.Node) bool {
 	return sameCommand || q.Settled() || q.lastNode == node
 }
 
-// Redirect has the request sent again, and the later reads of its slot behind it.
+// Redirect has the request sent again, and the later reads of its slot after it.
 func (r *Request) Redirect() {
 	r.queue.slots.noteRedirect(r.Target.Slot)
 	r.Resend()
 }
 
-// BehindRedirect reports whether an earlier command of the request's slot has been redirected.
-func (r *Request) BehindRedirect() bool {
+// FollowsRedirect reports whether an earlier command of the request's slot has been redirected.
+func (r *Request) FollowsRedirect() bool {
 	slots := r.queue.slots
 	return len(slots) > 0 && slots[r.Target.Slot].redirected
 }
