@@ -45,12 +45,25 @@ func newEpoll() (*epoll, error) {
 	return ep, nil
 }
 
-// add takes over a descriptor, and returns a watch that has no events yet.
-func (ep *epoll) add(fd int, handle eventHandler) *watch {
+// newWatch takes over a descriptor, and returns a watch that has no events yet.
+//
+// The handler is not called before the first setEvents, so the caller has time to store the watch
+// where the handler looks for it. That matters because the loop may still have an event for a
+// closed descriptor of the same number.
+func (ep *epoll) newWatch(fd int, handle eventHandler) *watch {
+	return &watch{epoll: ep, fd: fd, handle: handle}
+}
+
+func (ep *epoll) register(fd int, handle eventHandler) {
 	ep.mu.Lock()
 	defer ep.mu.Unlock()
 	ep.handlers[fd] = handle
-	return &watch{epoll: ep, fd: fd}
+}
+
+func (ep *epoll) unregister(fd int) {
+	ep.mu.Lock()
+	defer ep.mu.Unlock()
+	delete(ep.handlers, fd)
 }
 
 // appendHandlers appends the events whose descriptors are still open, each with its handler.
@@ -71,6 +84,7 @@ func (ep *epoll) close() { _ = ep.file.Close() }
 // watch is one descriptor of an epoll instance. It has no lock, so it needs one owner.
 type watch struct {
 	epoll  *epoll
+	handle eventHandler
 	fd     int    // noDescriptor after close
 	events uint32 // those that are watched for
 }
@@ -85,6 +99,7 @@ func (wt *watch) setEvents(events uint32) error {
 	switch {
 	case wt.events == 0:
 		operation = unix.EPOLL_CTL_ADD
+		wt.epoll.register(wt.fd, wt.handle)
 	case events == 0:
 		operation = unix.EPOLL_CTL_DEL
 	}
@@ -102,9 +117,7 @@ func (wt *watch) close() {
 		return
 	}
 	_ = wt.setEvents(0) // closing is not enough while a copy of the descriptor lives
-	wt.epoll.mu.Lock()
-	delete(wt.epoll.handlers, wt.fd)
-	wt.epoll.mu.Unlock()
+	wt.epoll.unregister(wt.fd)
 	sysClose(wt.fd)
 	wt.fd = noDescriptor
 }

@@ -43,7 +43,7 @@ func newEpollLoop() (*epollLoop, error) {
 		ep.close()
 		return nil, err
 	}
-	yield := ep.add(fd, func(*worker, uint32) {})
+	yield := ep.newWatch(fd, func(*worker, uint32) {})
 	err = yield.setEvents(unix.EPOLLIN | unix.EPOLLET)
 	if err != nil {
 		yield.close()
@@ -56,7 +56,7 @@ func newEpollLoop() (*epollLoop, error) {
 // watchOutsideLoop takes over a descriptor that is no endpoint's. When that is ready, the loop's
 // goroutine calls ready outside the loop, so ready may run callbacks.
 func (l *epollLoop) watchOutsideLoop(fd int, ready func(*worker)) *watch {
-	return l.epoll.add(fd, func(*worker, uint32) { l.round.addCall(ready) })
+	return l.epoll.newWatch(fd, func(*worker, uint32) { l.round.addCall(ready) })
 }
 
 // run is the loop's goroutine. It returns when the epoll instance is closed.

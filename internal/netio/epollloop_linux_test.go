@@ -118,3 +118,23 @@ func TestAListenerThatWasMadeBlockingDoesNotHangTheLoop(t *testing.T) {
 	r.send(r.keep(client), "1")
 	r.expect(client, "1")
 }
+
+func TestAStaleEventDoesNotReachAHandlerWhoseWatchIsStillBeingStored(t *testing.T) {
+	r := onOneLoop(t)
+	ep, err := newEpoll()
+	r.check(err)
+	defer ep.close()
+	fd, err := unix.Eventfd(0, unix.EFD_CLOEXEC)
+	r.check(err)
+	events := []unix.EpollEvent{{Fd: int32(fd), Events: unix.EPOLLIN}}
+
+	watch := ep.newWatch(fd, func(*worker, uint32) {})
+	defer watch.close()
+	if len(ep.appendHandlers(nil, events)) != 0 {
+		t.Error("the handler gets events before it has asked for any")
+	}
+	r.check(watch.setEvents(unix.EPOLLIN))
+	if len(ep.appendHandlers(nil, events)) != 1 {
+		t.Error("the handler does not get the events that it has asked for")
+	}
+}

@@ -27,7 +27,7 @@ func newEpollEndpoint(c *conn, owner *epollLoop, fd int) *endpoint {
 	e.transport = s
 	e.fd = fd
 	e.plain = true
-	s.watch = owner.epoll.add(fd, s.handle)
+	s.watch = owner.epoll.newWatch(fd, s.handle)
 	owner.sockets.Add(1)
 	return e
 }
