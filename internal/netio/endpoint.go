@@ -48,8 +48,17 @@ func (e *endpoint) apply(w *worker, u update) {
 		e.release()
 		return
 	}
-	if e.state >= failed {
+	switch e.state {
+	case released:
 		return
+	case failed:
+		// Its bytes are dropped. But until the conn has aborted, the transport must still hear
+		// of a pause or of the input's end, or a pipe would deliver that end again and again.
+		if !u.status.wantsInput() {
+			_ = e.transport.setReading(false)
+		}
+		return
+	case sending, stalled, shut:
 	}
 	e.backlog.absorbAll(u.bytes)
 	wanted := e.status.wantsInput()

@@ -2,6 +2,7 @@ package netio
 
 import (
 	"errors"
+	"io"
 	"net"
 	"os"
 	"testing"
@@ -73,5 +74,34 @@ func TestAPipeWaitsOnlyUntilItsDeadlineOrItsClose(t *testing.T) {
 		if err := next(r, failed); !errors.Is(err, net.ErrClosed) {
 			r.Errorf("got %v", err)
 		}
+	}, "pipe")
+}
+
+func TestAPipeThatIsClosedWithRepliesUnreadEndsItsInputOnce(t *testing.T) {
+	on(t, func(r rig) {
+		client, s := r.connect(echo)
+		r.send(client, "1")
+		p := client.(*pipe)
+
+		// This is Close, stopped short of the callback that would abort the conn.
+		closer := worker{driver: r.Driver}
+		defer closer.finish()
+		p.endpoint.loop.enter(&closer)
+		p.change(func() {
+			p.closedByClient = true
+			p.delivering = true // the test delivers in place of deliverHeld
+		})
+		p.endpoint.fail(&closer, io.ErrClosedPipe)
+		p.endpoint.loop.leave(&closer)
+
+		p.deliver(&p.writer.worker, nil, io.EOF)
+		if err := next(r, s.ended); !errors.Is(err, io.EOF) {
+			r.Errorf("ended with %v", err)
+		}
+		p.change(func() {
+			if p.canDeliverHeld() {
+				r.Error("the end of the input would be delivered again")
+			}
+		})
 	}, "pipe")
 }
