@@ -22,7 +22,7 @@ const (
 //  2. In the loop, it reads each ready socket once, and sends to those that have room again.
 //  3. Outside the loop, it runs the callbacks for what it has read. Other goroutines can send to
 //     its sockets meanwhile.
-//  4. It sends the round's hits, and runs the calls of Soon.
+//  4. It sends the round's hits, runs the timers, accepts clients, and runs the calls of Soon.
 type epollLoop struct {
 	*loop
 	epoll   *epoll
@@ -93,6 +93,7 @@ func (l *epollLoop) runRound(w *worker, ready []readyEvent) {
 		l.round.deliver(w)
 	}
 	w.runMailedLoops()
+	l.round.runCalls(w)
 	if w.hasCallbacksDue() {
 		w.runDueCallbacks()
 	}

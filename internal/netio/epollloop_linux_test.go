@@ -8,6 +8,8 @@ import (
 
 	"go.uber.org/zap"
 	"golang.org/x/sys/unix"
+
+	"github.com/nearside/nearside/internal/wire"
 )
 
 // onOneLoop returns a Driver with a single loop, on the only thread that runs Go code.
@@ -136,5 +138,31 @@ func TestAStaleEventDoesNotReachAHandlerWhoseWatchIsStillBeingStored(t *testing.
 	r.check(watch.setEvents(unix.EPOLLIN))
 	if len(ep.appendHandlers(nil, events)) != 1 {
 		t.Error("the handler does not get the events that it has asked for")
+	}
+}
+
+func TestAReplyGoesBeforeATimerThatIsReadyInTheSameRound(t *testing.T) {
+	for _, priority := range []bool{false, true} {
+		r := onOneLoop(t)
+		listener, err := net.Listen("tcp", "127.0.0.1:0")
+		r.check(err)
+		t.Cleanup(func() { _ = listener.Close() })
+		events := make(chan string, 2)
+		handler := &script{receive: func(*script, []byte) { events <- "reply" }, ended: make(chan error, 2)}
+		target := wire.Target{Network: "tcp", Addr: listener.Addr().String(), Priority: priority}
+		r.Do(func() { r.Dial(target, handler).Write([]byte("1")) })
+		server, err := listener.Accept()
+		r.check(err)
+		r.expect(r.keep(server), "1")
+
+		// The loop's goroutine runs this callback, so it finds both ready when it next looks.
+		client, _ := r.connect(func(*script, []byte) {
+			r.After(0, func() { events <- "timer" })
+			r.send(server, "2")
+		})
+		r.send(client, "1")
+		if first := next(r, events); first != "reply" {
+			t.Errorf("with priority %v, the %s came first", priority, first)
+		}
 	}
 }

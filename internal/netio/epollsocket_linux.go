@@ -48,7 +48,7 @@ func (s *epollSocket) handleReadable(w *worker) {
 	case !e.wantsInput():
 		s.stopWatching(w, unix.EPOLLIN)
 	case s.readPriority != nil:
-		s.owner.round.addCall(s.readPriority)
+		s.owner.round.addPriorityRead(s.readPriority)
 	default:
 		s.owner.round.read(e.conn, e.fd)
 	}

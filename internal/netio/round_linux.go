@@ -3,8 +3,9 @@ package netio
 // round holds what an epoll loop has found ready and has yet to deliver. All the clients are read
 // before any is delivered, so that one check of the priority connections comes after every read.
 type round struct {
-	calls []func(*worker) // for the alarm, the listeners and the priority connections
-	reads []heldRead
+	priorityReads []func(*worker) // each reads a priority connection, and delivers what it finds
+	reads         []heldRead
+	calls         []func(*worker) // for the alarm and the listeners
 
 	input          [2 * readSize]byte
 	used           int  // how many bytes of input the reads take
@@ -18,7 +19,12 @@ type heldRead struct {
 	err   error
 }
 
-// addCall has deliver call f.
+// addPriorityRead has deliver call read.
+func (r *round) addPriorityRead(read func(*worker)) {
+	r.priorityReads = append(r.priorityReads, read)
+}
+
+// addCall has runCalls call f.
 func (r *round) addCall(f func(*worker)) {
 	r.calls = append(r.calls, f)
 }
@@ -43,11 +49,11 @@ func (r *round) read(c *conn, fd int) {
 	}
 }
 
-// deliver empties the round. It is called outside the loop. What Redis has sent goes first, and
+// deliver hands over the reads. It is called outside the loop. What Redis has sent goes first, and
 // the clients' bytes go behind all that has arrived on the priority connections.
 func (r *round) deliver(w *worker) {
-	for _, call := range r.calls {
-		call(w)
+	for _, read := range r.priorityReads {
+		read(w)
 	}
 	r.deliverFrom(w, serverPeer)
 	if r.hasClientBytes {
@@ -55,9 +61,9 @@ func (r *round) deliver(w *worker) {
 	}
 	r.deliverFrom(w, clientPeer)
 
-	clear(r.calls)
+	clear(r.priorityReads)
 	clear(r.reads)
-	r.calls = r.calls[:0]
+	r.priorityReads = r.priorityReads[:0]
 	r.reads = r.reads[:0]
 	r.used = 0
 	r.hasClientBytes = false
@@ -70,4 +76,15 @@ func (r *round) deliverFrom(w *worker, peer peerKind) {
 			read.conn.gate.free()
 		}
 	}
+}
+
+// runCalls runs the timers and accepts clients. It is called outside the loop, once all of the
+// round's reads have been delivered. After a pause of the process, a reply and its timeout are
+// ready together, and the timeout must not abort a connection that has been answered.
+func (r *round) runCalls(w *worker) {
+	for _, call := range r.calls {
+		call(w)
+	}
+	clear(r.calls)
+	r.calls = r.calls[:0]
 }
