@@ -67,7 +67,7 @@ func (c *conn) recordingVersion(settings *tls.Config) *tls.Config {
 
 func (c *conn) do(args ...string) (resp.Reply, error) {
 	reply, err := await(c.driver, func(done func(resp.Reply, error)) {
-		c.redis.Do(discovery.ReplyTimeout(c.redis, c.target), done, args...)
+		c.redis.Do(c.target.Timeout, done, args...)
 	})
 	return reply, discovery.Redact(err)
 }
@@ -76,7 +76,7 @@ func (c *conn) do(args ...string) (resp.Reply, error) {
 func (c *conn) logIn(login discovery.Login) error {
 	credentials := redisconn.NewCredentials(login.User, login.Password)
 	_, err := await(c.driver, func(done func(struct{}, error)) {
-		c.redis.LogIn(credentials, discovery.ReplyTimeout(c.redis, c.target), func(err error) { done(struct{}{}, err) })
+		c.redis.LogIn(credentials, c.target.Timeout, func(err error) { done(struct{}{}, err) })
 	})
 	return discovery.Redact(err)
 }

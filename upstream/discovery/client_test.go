@@ -1,8 +1,13 @@
 package discovery
 
 import (
+	"errors"
+	"os"
+	"slices"
 	"strings"
+	"syscall"
 	"testing"
+	"time"
 
 	"github.com/nearside/nearside/internal/config"
 	"github.com/nearside/nearside/internal/netio"
@@ -81,5 +86,25 @@ func TestARefusalQuotesNoSecret(t *testing.T) {
 		if !isLasting(err) || strings.Contains(err.Error(), "hunter2") {
 			t.Errorf("the error is %v", err)
 		}
+	}
+}
+
+func TestAFrozenServerThatAcceptsConnectionsCostsOneTimeout(t *testing.T) {
+	t.Parallel()
+	server := redistest.Start(t)
+	server.Signal(syscall.SIGSTOP)
+	driver := startDriver(t)
+	host := &timerLog{Host: driver}
+	settings := config.Default().Upstream
+	settings.Timeout = time.Second
+	failed := make(chan error, 1)
+	driver.Do(func() {
+		conn := lazyConn{host: host}
+		req := request{target: settings.Target(tcp(server.Addr)), args: []string{"ROLE"}}
+		conn.do(req, func(_ resp.Reply, err error) { failed <- err })
+	})
+	err := <-failed
+	if !errors.Is(err, os.ErrDeadlineExceeded) || !slices.Equal(host.delays, []time.Duration{settings.Timeout}) {
+		t.Errorf("the error is %v, after timers of %v", err, host.delays)
 	}
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/nearside/nearside/internal/config"
 	"github.com/nearside/nearside/internal/netio"
 	"github.com/nearside/nearside/internal/redistest"
+	"github.com/nearside/nearside/internal/wire"
 )
 
 func startDriver(t *testing.T) *netio.Driver {
@@ -63,4 +64,15 @@ func (w *watch[R]) until(what string, condition func(R) bool) R {
 		return report != nil && condition(*report)
 	})
 	return *report
+}
+
+// timerLog is a host that records the delay of each timer that is set.
+type timerLog struct {
+	wire.Host
+	delays []time.Duration
+}
+
+func (l *timerLog) After(delay time.Duration, call func()) wire.Timer {
+	l.delays = append(l.delays, delay)
+	return l.Host.After(delay, call)
 }

@@ -3,7 +3,6 @@ package discovery
 import (
 	"errors"
 	"os"
-	"time"
 
 	"github.com/nearside/nearside/internal/resp"
 	"github.com/nearside/nearside/internal/wire"
@@ -19,16 +18,7 @@ type replyFunc func(resp.Reply, error)
 
 // Dial starts a connection such as a poll uses.
 func Dial(host wire.Host, target wire.Target) *redisconn.Conn {
-	return redisconn.Dial(host, target, redisconn.Options{MaxFrame: maxReply})
-}
-
-// ReplyTimeout returns how long to wait for the reply to a request that is sent now. A dial
-// that is still under way has a timeout of its own, and is left to fail with its own error.
-func ReplyTimeout(conn *redisconn.Conn, target wire.Target) time.Duration {
-	if conn.Socket().RemoteAddr() == nil {
-		return 2 * target.Timeout
-	}
-	return target.Timeout
+	return redisconn.Dial(host, target, redisconn.Options{MaxFrame: maxReply, WaitOutDial: true})
 }
 
 // lazyConn is a connection that dials, and logs in, whenever a request needs that. It
@@ -94,7 +84,7 @@ func (c *lazyConn) suits(req request) bool {
 func (c *lazyConn) logInAndSend(req request, done replyFunc) {
 	conn := c.conn
 	send := func() {
-		conn.Do(ReplyTimeout(conn, req.target), func(reply resp.Reply, err error) {
+		conn.Do(req.target.Timeout, func(reply resp.Reply, err error) {
 			done(reply, Redact(err))
 		}, req.args...)
 	}
@@ -103,7 +93,7 @@ func (c *lazyConn) logInAndSend(req request, done replyFunc) {
 		return
 	}
 	credentials := redisconn.NewCredentials(req.login.User, req.login.Password)
-	conn.LogIn(credentials, ReplyTimeout(conn, req.target), func(err error) {
+	conn.LogIn(credentials, req.target.Timeout, func(err error) {
 		if err != nil {
 			done(nil, Redact(err))
 			return

@@ -78,6 +78,9 @@ func (unobserved) Ended(error, Status)  {}
 type Options struct {
 	// MaxFrame is the length in bytes past which an incomplete reply closes the connection. 0 is no limit.
 	MaxFrame int
+	// WaitOutDial has an Exchange's timeout start again if it runs out during the dial. The dial
+	// then fails by its own timeout, with an error that says how far it had come.
+	WaitOutDial bool
 	// Observer may be nil.
 	Observer Observer
 }
@@ -88,10 +91,11 @@ type Conn struct {
 	// state keeps this field up to date.
 	Login Login
 
-	host     wire.Host
-	socket   wire.Conn
-	observer Observer
-	maxFrame int
+	host        wire.Host
+	socket      wire.Conn
+	observer    Observer
+	maxFrame    int
+	waitOutDial bool
 
 	status Status
 	reader Reader // nil while it is Idle or Closed
@@ -138,7 +142,13 @@ func Adopt(host wire.Host, socket wire.Conn, from Handover, options Options) *Co
 }
 
 func newConn(host wire.Host, options Options) *Conn {
-	c := &Conn{host: host, observer: options.Observer, maxFrame: options.MaxFrame, inbox: wire.NewInbox(host)}
+	c := &Conn{
+		host:        host,
+		observer:    options.Observer,
+		maxFrame:    options.MaxFrame,
+		waitOutDial: options.WaitOutDial,
+		inbox:       wire.NewInbox(host),
+	}
 	if c.observer == nil {
 		c.observer = unobserved{}
 	}

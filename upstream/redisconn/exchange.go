@@ -55,7 +55,7 @@ func (c *Conn) Exchange(batch Batch, timeout time.Duration, done func([]resp.Rep
 	}
 	x := &exchange{conn: c, count: batch.Count, done: done}
 	if timeout > 0 {
-		x.timer = c.host.After(timeout, func() { c.Abort(os.ErrDeadlineExceeded) })
+		x.startTimer(timeout)
 	}
 	c.handTo(x, Exchanging)
 	c.used = true
@@ -98,6 +98,17 @@ type exchange struct {
 	replies []resp.Reply
 	timer   wire.Timer // nil if there is no timeout
 	done    func([]resp.Reply, error)
+}
+
+func (x *exchange) startTimer(timeout time.Duration) {
+	c := x.conn
+	x.timer = c.host.After(timeout, func() {
+		if c.waitOutDial && c.socket.RemoteAddr() == nil {
+			x.startTimer(timeout)
+			return
+		}
+		c.Abort(os.ErrDeadlineExceeded)
+	})
 }
 
 func (x *exchange) Receive(time.Duration) {
