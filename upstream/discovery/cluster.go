@@ -85,6 +85,8 @@ func (w *ClusterWatcher) Stop() {
 }
 
 func (w *ClusterWatcher) beginRound() {
+	// This may wait for the proxy's lock, and that wait must not use up the round's time.
+	logins := slices.Clone(w.logins())
 	cfg := w.env.Config()
 	w.state = polling
 	w.interval = PollInterval(cfg.Cache.MaxStaleness)
@@ -97,7 +99,6 @@ func (w *ClusterWatcher) beginRound() {
 
 	addresses := w.merger.Addresses(w.round.Configured)
 	w.keepPollers(addresses)
-	logins := slices.Clone(w.logins())
 	for _, address := range addresses {
 		if w.pollers[address] == nil {
 			w.pollers[address] = newNodePoller(w.env.Host, address, w.endRoundIfComplete)

@@ -123,3 +123,23 @@ func TestAClusterThatCannotBeUsedSaysWhy(t *testing.T) {
 		})
 	}
 }
+
+func TestAWaitForTheLoginsTakesNoTimeFromTheRound(t *testing.T) {
+	t.Parallel()
+	server := redistest.Start(t)
+	w := newWatch[topology.View](t, func(u *config.Upstream) { u.Address.Addr = server.Addr })
+	host := &timerLog{Host: w.driver}
+	env := w.env()
+	env.Host = host
+	var timersSet []int // at each call of logins
+	logins := func() []Login {
+		timersSet = append(timersSet, len(host.delays))
+		return nil
+	}
+	w.driver.Do(func() { w.watcher = WatchCluster(env, logins, w.report) })
+	w.until("a round is over", func(topology.View) bool { return true })
+	w.stop()
+	if timersSet[0] != 1 { // the one that begins the first round
+		t.Errorf("%d timers were set before the logins were known", timersSet[0])
+	}
+}
