@@ -56,6 +56,28 @@ func TestAReloadAppliesCredentialsAndKeepsSubscribers(t *testing.T) {
 	subscriber.Expect("[message news hello]")
 }
 
+func TestAClientsCommandsStayInOrderWhenAReloadChangesItsUser(t *testing.T) {
+	t.Parallel()
+	server := redistest.Start(t, "user old on >pw ~* +@all", "user new on >pw ~* +@all")
+	network := startRelay(t, server.Addr)
+	as := func(user string) string {
+		return upstreamAt(network.Addr, "login-clients: true", "username: "+user, "password: pw", "timeout: 1m")
+	}
+	d := startDaemon(t, as("old"))
+	c := d.dial("SET k 0")
+	old := sharedConnOf(t, network)
+	old.Hold()
+	c.Send("SET k first", "SET k second")
+	awaitHeld(t, old.Requests, "second")
+
+	d.reload("was reloaded", as("new"))
+	c.Send("GET k")
+	d.dial().Want("GET k", "0") // so the new user's connection is open
+	c.ExpectSilence()
+	old.Release()
+	c.Expect("OK", "OK", "second")
+}
+
 func TestAReloadFollowsOtherSentinels(t *testing.T) {
 	t.Parallel()
 	first, second := redistest.Start(t), redistest.Start(t)

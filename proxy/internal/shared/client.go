@@ -201,6 +201,13 @@ func (c *Client) followsLock(l *inflightList) bool {
 // Send gives a request its place on a shared connection. If its reply is expected to be too
 // large for that, it lets the request proceed to a dedicated one.
 func (c *Client) Send(req *request.Request, conn *upstream.SharedConn) request.Outcome {
+	node := conn.Node()
+	l := c.inflightTo(node)
+	if l.conn != conn && !l.isEmpty() {
+		// A reload has given the client another user, and with it another connection.
+		return request.WaitFor(request.ForEarlier)
+	}
+
 	sizes := c.common.Sizes
 	size := sizes.expect(req)
 	if size > negligibleReply {
@@ -224,7 +231,6 @@ func (c *Client) Send(req *request.Request, conn *upstream.SharedConn) request.O
 		return request.Pause(c.common.backend.Host, crowdedPause)
 	}
 
-	node := conn.Node()
 	// safeguard: provisional-write
 	if !req.IsRead() || req.IsScript() {
 		if outcome := c.login.Confirm(node); outcome.Stops() {
@@ -236,7 +242,6 @@ func (c *Client) Send(req *request.Request, conn *upstream.SharedConn) request.O
 
 	req.ReplySize = size
 	c.queue.NoteSent(req, node)
-	l := c.inflightTo(node)
 	l.conn = conn
 	if req.IsRead() {
 		l.read(req, c.followsLock(l))
