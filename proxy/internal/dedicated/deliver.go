@@ -53,6 +53,10 @@ func (c *Conn) noteAnswered(req *request.Request) {
 func (c *Conn) relay(frame resp.Reply) {
 	arrived := &c.arrived
 	if arrived.messages == nil {
+		if c.IsForNotifications() {
+			// The client gets the confirmation of its subscription from its main connection.
+			c.latest = request.Later(c.latest, c.set.confirmed)
+		}
 		arrived.messages = c.set.queue.InsertMessage(c.latest)
 		arrived.requests = append(arrived.requests, arrived.messages)
 		c.latest = arrived.messages.Ref()

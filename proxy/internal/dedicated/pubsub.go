@@ -118,6 +118,9 @@ func (c *Conn) takeConfirmation(frame resp.Reply, kind, awaited confirmation) {
 
 	subscription := c.calls.oldest()
 	subscription.req.Reply = append(subscription.req.Reply, frame...)
+	if !c.IsForNotifications() {
+		c.set.confirmed = subscription.req.Ref()
+	}
 	if !order.ShowsNothing(subscription.role) {
 		c.orderReads(subscription.req)
 	}

@@ -52,6 +52,7 @@ type Set struct {
 	amender  Amender
 
 	conns      []*Conn
+	confirmed  request.Ref   // the latest subscription that a main connection has confirmed
 	clientLeft bool          // the client has closed its side
 	lostWatch  bool          // see TakeLostWatch
 	active     time.Duration // when the client last did anything

@@ -4,6 +4,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/nearside/nearside/internal/command"
 	"github.com/nearside/nearside/internal/redistest"
 	"github.com/nearside/nearside/proxy/internal/dedicated"
 	"github.com/nearside/nearside/proxy/internal/login"
@@ -22,6 +23,11 @@ func start(t *testing.T, server *redistest.Server) (*parttest.Rig, *dedicated.Se
 		set = dedicated.NewSet(rig.Backend, order.New(rig.Backend), &rig.Queue, &who, parttest.AcceptAll{}, nil)
 	})
 	rig.Use(func(req *request.Request) request.Outcome {
+		if req.Spec == request.Echo { // it stays in flight until the test completes it
+			req.Move(request.OnDedicated)
+			return request.Sent()
+		}
+		req.ForNotifications = req.Spec.Role == command.PSubscribe
 		node := rig.Queue.DefaultNode()
 		if _, outcome := who.Authorize(node); outcome.Stops() {
 			return outcome
@@ -75,4 +81,22 @@ func TestALostConnectionClosesItsClientOnlyIfItHadState(t *testing.T) {
 			}
 		})
 	}
+}
+
+// Here a pattern stands for the subscription's copy on another node of a Cluster.
+func TestANotificationNeverOvertakesTheConfirmationOfItsSubscription(t *testing.T) {
+	t.Parallel()
+	server := redistest.Start(t)
+	rig, set := start(t, server)
+	rig.Send("ECHO first", "PSUBSCRIBE __key*", "SUBSCRIBE c")
+	rig.Await("both are confirmed", func() bool {
+		return len(set.All()) == 2 && set.All()[0].HasChannels() && set.All()[1].HasChannels()
+	})
+	server.Do("PUBLISH", "__keyspace@0__:k", "set")
+	rig.Await("the notification is queued", func() bool { return rig.Queue.Len() == 4 })
+	rig.Do(func() {
+		rig.Queue.Head().Answer([]byte("+first\r\n"))
+		rig.Queue.Wake()
+	})
+	rig.Expect("first", "[psubscribe __key* 1]", "[subscribe c 1]", "[pmessage __key* __keyspace@0__:k set]")
 }

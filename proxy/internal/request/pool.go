@@ -38,6 +38,19 @@ type Ref struct {
 // Ref returns a name for the request that is safe to keep after its reply has gone out.
 func (r *Request) Ref() Ref { return Ref{req: r, serial: r.serial} }
 
+// Later returns whichever of two requests of one queue stands further back in it.
+func Later(a, b Ref) Ref {
+	if b.request() == nil {
+		return a
+	}
+	for req := b.req; req != nil; req = req.next {
+		if req == a.request() {
+			return a
+		}
+	}
+	return b
+}
+
 // request returns nil once the request has left its queue.
 func (r Ref) request() *Request {
 	if r.req == nil || r.req.serial != r.serial {
