@@ -22,7 +22,8 @@ func (s *Session) Answer(p, out []byte) (taken int, replies []byte) {
 		return 0, out
 	}
 	now := s.backend.Host.Now()
-	m := s.mode()
+	var m mode
+	s.readMode(&m)
 	run := shared.NewRun()
 	defer run.Free()
 

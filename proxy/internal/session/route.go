@@ -41,7 +41,8 @@ func (s *Session) dispatch() {
 // route sends a request, answers it, or says what it waits for.
 func (s *Session) route(req *request.Request) request.Outcome {
 	s.followTopology()
-	m := s.mode()
+	var m mode
+	s.readMode(&m)
 	req.Context = s.context()
 
 	path := toNode // for a request that has been placed, and goes on from there
@@ -87,24 +88,21 @@ func (s *Session) followTopology() {
 	}
 }
 
-// mode returns the client's mode, but for what depends on the command.
-func (s *Session) mode() mode {
-	m := mode{
-		inCluster:     s.queue.Topology != nil && s.queue.Topology.IsCluster(),
-		needsPassword: s.login.NeedsPassword(),
-		sentinel:      s.sentinel.Mode(),
-		settled:       s.queue.Settled(),
-		queueing:      s.transaction.IsOpen(),
-		watchFailed:   s.transaction.WatchFailed(),
-		usesWait:      s.dedicated.Writes.UsesWait,
-		hasSettings:   s.cluster.NeedsDedicated(),
-	}
+// readMode fills in the client's mode, but for what depends on the command.
+func (s *Session) readMode(m *mode) {
+	m.inCluster = s.queue.Topology != nil && s.queue.Topology.IsCluster()
+	m.needsPassword = s.login.NeedsPassword()
+	m.sentinel = s.sentinel.Mode()
+	m.settled = s.queue.Settled()
+	m.queueing = s.transaction.IsOpen()
+	m.watchFailed = s.transaction.WatchFailed()
 	m.inMulti = m.queueing
+	m.usesWait = s.dedicated.Writes.UsesWait
+	m.hasSettings = s.cluster.NeedsDedicated()
 	if !s.dedicated.IsEmpty() {
 		m.inMulti = s.inTransaction()
 		m.modal = s.dedicated.Modal() != nil
 	}
-	return m
 }
 
 func (s *Session) context() request.Context {

@@ -30,12 +30,10 @@ func (l *inflightList) write(req *request.Request) {
 	l.enter(req, request.OnShared)
 
 	call := l.common.writes.Get()
-	*call = writeCall{inflight: l, req: req}
-	if effects := req.Effects(l.node.InvalidatesLocally()); effects.Any() {
-		call.effects = new(effects)
-		call.silent = l.node.Coherence.BeginWrite(call.effects)
-		l.common.backend.InvalidateEarly(l.node, effects)
-		l.common.order.NoteSwap(l.queue, req, call.effects)
+	call.inflight = l
+	call.req = req
+	if req.Tx != nil || req.Spec.Flags&command.Unannounced != 0 || l.node.InvalidatesLocally() {
+		l.beginEffects(call)
 	}
 	load, prefix := loadOf(req, l.conn)
 	l.conn.Send(call, load, prefix, req.Raw)
@@ -53,6 +51,18 @@ func (l *inflightList) write(req *request.Request) {
 			l.afterWrite(call, cmd)
 		}
 	}
+}
+
+// beginEffects keeps the cache from serving what a write changes without an invalidation.
+func (l *inflightList) beginEffects(call *writeCall) {
+	effects := call.req.Effects(l.node.InvalidatesLocally())
+	if !effects.Any() {
+		return
+	}
+	call.effects = new(effects)
+	call.silent = l.node.Coherence.BeginWrite(call.effects)
+	l.common.backend.InvalidateEarly(l.node, effects)
+	l.common.order.NoteSwap(l.queue, call.req, call.effects)
 }
 
 // prefetchWrites loads the entries that afterWrite will look for, for a run of writes.
