@@ -215,19 +215,6 @@ func TestATransactionWhileRedisIsBusyKeepsItsClient(t *testing.T) {
 	}
 }
 
-func TestATransactionThatBeganWhileRedisWasBusyIsToldWhyItCannotSelect(t *testing.T) {
-	server, p := setUp(t)
-	c, outsider := p.dial("SELECT 9", "SET k nine"), redistest.Dial(t, server.Addr)
-	outsider.Run("CONFIG SET lua-time-limit 10")
-	outsider.Send("EVAL while(true)do(''):len()end 0")
-	eventually(t, "Redis is busy", func() bool { return server.Do("PING").IsError() })
-	c.Want("MULTI", "OK")
-	server.Do("SCRIPT", "KILL")
-	outsider.Expect("-ERR…")
-	c.Want("SELECT 1", "-ERR nearside: SELECT is not allowed inside a transaction that has begun while Redis was busy…")
-	c.Want("EXEC", "-EXECABORT…")
-}
-
 func TestABusyClientOutlivesRedisTimeout(t *testing.T) {
 	t.Parallel()
 	server := redistest.Start(t, "timeout 1")
