@@ -175,7 +175,8 @@ func (c *nodeConn) leaveServer(role identity.Role) {
 	}
 }
 
-// ended takes a connection that has closed out of its node, and draws the conclusions.
+// ended takes a connection that has closed out of its node, and works out what the loss
+// says of Redis and of the user.
 func (c *nodeConn) ended(cause error, was redisconn.Status) {
 	node := c.node
 	user := c.user

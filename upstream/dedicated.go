@@ -86,7 +86,7 @@ func (d *DedicatedConn) StopParsing() { d.unparsed = true }
 // Append appends a frame that Next has just returned to dst. A large one is not copied if that can be helped.
 func (d *DedicatedConn) Append(dst []byte, frame resp.Reply) []byte { return d.conn.Append(dst, frame) }
 
-// Buffered returns the size in bytes of the memory that holds an incomplete frame.
+// Buffered returns the size in bytes of the memory that has an incomplete frame.
 func (d *DedicatedConn) Buffered() int { return d.conn.Buffered() }
 
 // FollowHandshake keeps up with a handshake that Redis has accepted on the connection, and that was sent
@@ -195,7 +195,7 @@ func (d *DedicatedConn) Describe(inCluster bool) MigratedConn {
 	}
 }
 
-// Release gives back a connection on which no reply is due, and that holds no state.
+// Release gives back a connection on which no reply is due, and that has no state.
 func (d *DedicatedConn) Release() {
 	d.borrower = nil
 	if !d.conn.Closed() {
@@ -218,7 +218,7 @@ func (d *DedicatedConn) Replace() {
 	conn.user.dialSpare(conn.Close)
 }
 
-// Close closes the connection, behind what has been sent.
+// Close closes the connection, after what has been sent.
 func (d *DedicatedConn) Close() {
 	d.borrower = nil
 	d.conn.Close()

@@ -18,7 +18,7 @@
 //
 //	redisconn   one connection, and a pool of them
 //	pipeline    a shared connection's batches, and the reading of their replies
-//	ordering    keeping hits behind the replies of other connections
+//	ordering    keeping hits from being older than the replies of other connections
 //	identity    which process and what kind of server an address leads to
 //	capability  what a user may do there
 //	monitor     outages, dead connections, and changes that Redis does not announce

@@ -13,7 +13,7 @@ import (
 type step uint8
 
 const (
-	stepAuth     step = iota // first in its batch: from Redis 7.2 on, a failed one gets no reply behind another
+	stepAuth     step = iota // first in its batch: from Redis 7.2 on, a failed one gets no reply after another
 	stepReset                // has Redis decide anew whether a connection is logged in
 	stepWhoAmI               // a certificate may have logged it in
 	stepSettings             // HELLO, and the client's and the library's names
@@ -22,7 +22,7 @@ const (
 	stepInfo                 // which process it is
 	stepTopology             // whether it is part of a Cluster
 	stepCarried              // the connRequest's own batch
-	stepToken                // proves that the connection is in step, behind a client's requests
+	stepToken                // proves that the connection is in step, after a client's requests
 )
 
 // handshake is the batch that sets up a connection.
@@ -133,7 +133,7 @@ const (
 )
 
 // settingsRequests returns the requests that take a connection from one login's protocol and names to
-// another's. None can fail in a way that matters, so commands may be pipelined behind them.
+// another's. None can fail in a way that matters, so commands may be pipelined after them.
 func settingsRequests(have, want Login, hello helloUse) redisconn.Batch {
 	var batch redisconn.Batch
 	renamed := want.Name != have.Name

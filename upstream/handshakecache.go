@@ -32,7 +32,7 @@ type Handshake struct {
 	resp.Request
 }
 
-// class returns a name for the requests that Redis treats like this one, and one of them that holds no
+// class returns a name for the requests that Redis treats like this one, and one of them that has no
 // password. The name is empty if there is no telling.
 func (h Handshake) class() (name string, example []byte) {
 	args := h.Args

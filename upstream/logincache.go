@@ -174,8 +174,8 @@ func (c *loginCache) verify(credentials Credentials, since time.Duration, done f
 	login := c.find(credentials)
 	login.usage.noteFirst(c.env.Host.Now())
 	login.checkSince(since).waiters.Add(done)
-	waitsBehindAnother := login.next != nil && login.newest != nil
-	if waitsBehindAnother && login.user != nil && login.inFlight < maxChecks {
+	waitsForAnother := login.next != nil && login.newest != nil
+	if waitsForAnother && login.user != nil && login.inFlight < maxChecks {
 		c.hurry(login)
 	}
 	c.startNext(login)

@@ -38,7 +38,7 @@ type (
 
 	// KeyScope is which keys a user may both read and write.
 	KeyScope = capability.KeyScope
-	// Process names the server behind a node's address, in a way that another proxy process can check.
+	// Process names the server at a node's address, in a way that another proxy process can check.
 	Process = identity.Process
 )
 

@@ -480,7 +480,8 @@ func (n *Node) InvalidatesLocally() bool {
 	return !n.Ordered() || n.env.Config.Cache.AnyTimed()
 }
 
-// Apply takes in changes that Redis does not announce, before their reply goes out.
+// Apply takes in effects, which are the changes that the proxy works out for itself because it cannot
+// rely on an invalidation. It is called before the reply of the command that made them goes out.
 func (n *Node) Apply(effects *coherence.Effects, now time.Duration) {
 	var partitions []*coherence.Partition
 	for _, shared := range n.shared.all() {
@@ -501,8 +502,10 @@ func (n *Node) Apply(effects *coherence.Effects, now time.Duration) {
 	}
 }
 
-// OrderReads keeps later hits from being older than a reply that has just come on a shared connection, or
-// on a dedicated one if source is nil. The timestamp is that of the TIME which followed it, if any.
+// OrderReads makes the node's other caches catch up before their next hit, so that no hit is older than a
+// reply that has just come. source is its shared connection, or nil for a dedicated one.
+//
+// The timestamp is that of the TIME which followed it, if any.
 // unprompted says that no request has just gone ahead of it, as for a message. OrderReads returns nil if
 // the reply may be delivered, and otherwise the hold that it has to wait for.
 func (n *Node) OrderReads(source *SharedConn, timestamp coherence.Timestamp, unprompted bool, now time.Duration) *Hold {

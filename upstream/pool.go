@@ -6,11 +6,11 @@ import (
 	"github.com/nearside/nearside/upstream/redisconn"
 )
 
-// surplusLife is how long a pool keeps the connections that a burst has left behind.
+// surplusLife is how long a pool keeps the connections that a burst has left over.
 const surplusLife = 5 * time.Second
 
 // connPool is the idle connections of one user, or those of a node that are not logged in. None of them
-// holds any state in Redis but its Login.
+// has any state in Redis but its Login.
 type connPool struct {
 	redisconn.Pool[*nodeConn]
 }

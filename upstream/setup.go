@@ -179,7 +179,7 @@ func (s *setup) dial() {
 func (s *setup) sendHandshake(conn *nodeConn) {
 	h := s.buildHandshake(conn)
 	if s.request.kind == newShared {
-		conn.Retire() // its batch turns tracking on, even behind a login that is refused
+		conn.Retire() // its batch turns tracking on, even after a login that is refused
 	}
 	switch {
 	case len(h.steps) == 0:

@@ -63,7 +63,7 @@ const (
 // database, and the invalidations for what they have read. It joins the parts that do the work: a
 // pipeline for the requests, a partition of the cache, and its place in the node's ordering.
 type SharedConn struct {
-	// Cache holds what has been read on the connection.
+	// Cache has what has been read on the connection.
 	Cache *coherence.Partition
 
 	node *Node
@@ -263,7 +263,7 @@ func (c *SharedConn) mayPing() bool { return !c.user.can.NoPing && !c.Refusing()
 
 // Sending.
 
-// Send queues requests, behind a prefix that may be empty. If the connection is not open, the call fails.
+// Send queues requests, after a prefix that may be empty. If the connection is not open, the call fails.
 func (c *SharedConn) Send(call Call, load Load, prefix, requests []byte) {
 	if !c.Open() {
 		c.node.env.Host.Soon(func() { call.Done(nil, redisconn.ErrClosed) })
@@ -306,8 +306,8 @@ func (c *SharedConn) NoteRead(now time.Duration) {
 	}
 }
 
-// WakeSampler notes that the connection is being read. If its samples have been resting, they go ahead of
-// whatever is sent next.
+// WakeSampler notes that the connection is being read. If sampling has paused for want of reads, the
+// next samples go ahead of whatever is sent next.
 func (c *SharedConn) WakeSampler(now time.Duration) { c.sampler.Wake(now) }
 
 // NoteHit notes a hit, to be passed on to Redis. It is safe beside other calls of it.
@@ -316,8 +316,8 @@ func (c *SharedConn) NoteHit(key localcache.Key) { c.hits.note(key) }
 // ServedStale has the connection's entries dropped when Redis next answers.
 func (c *SharedConn) ServedStale() { c.servedStale = true }
 
-// HoldOn returns the hold that a hit on the keys has to wait for, or nil. The connection's latest will
-// do, since whatever has caught up with that has caught up with the earlier ones.
+// HoldOn returns the hold that a hit on the keys has to wait for, or nil. That is always the
+// connection's latest hold, since a cache that has caught up with it has caught up with the earlier ones.
 func (c *SharedConn) HoldOn(keys []localcache.Key) *Hold {
 	if c.latestHold == nil || !c.latestHold.Active() || !c.Cache.Withholds(keys) {
 		return nil
@@ -325,7 +325,7 @@ func (c *SharedConn) HoldOn(keys []localcache.Key) *Hold {
 	return c.latestHold
 }
 
-// Compare holds a fill's reply against the cache, and reports whether the cache had that read. If it was
+// Compare checks a fill's reply against the cache, and reports whether the cache had that read. If it was
 // wrong, Redis has changed without saying so, and no entry of the node can be trusted.
 func (c *SharedConn) Compare(fill *coherence.Fill, now time.Duration) (cached bool) {
 	const longestLogged = 256 // bytes of a key
@@ -348,7 +348,7 @@ func (c *SharedConn) Compare(fill *coherence.Fill, now time.Duration) (cached bo
 func (c *SharedConn) NoteOwnReply(reply resp.Reply) {
 	switch {
 	case !reply.IsError():
-	case reply.HasCode("BUSY"): // the lease sees to that
+	case reply.HasCode("BUSY"): // hits stop anyway when the lease runs out
 	case reply.HasCode("WRONGTYPE") || reply.HasCode("ERR"): // it is about the one request
 	case !reply.HasCode("NOPERM"): // such as CLUSTERDOWN
 		// safeguard: refusal-clears
@@ -362,8 +362,8 @@ func (c *SharedConn) NoteOwnReply(reply resp.Reply) {
 
 // Barriers, which slotcheck.go explains.
 
-// Barrier has a call done once a barrier has been applied that was sent after a sequence number was given
-// out. That is before any request that is sent afterwards.
+// Barrier makes a call wait for a barrier that carries this sequence number or a later one. The call is
+// done before that of any request which is sent afterwards.
 func (c *SharedConn) Barrier(call Call, sequence uint64) {
 	if barrier := c.barrierFor(sequence); c.Open() && c.queue.InFlight(barrier) {
 		c.queue.Join(barrier, call)
@@ -422,7 +422,7 @@ func (c *SharedConn) catchUpIfHot(now time.Duration) {
 	}
 }
 
-// CatchUpBeside lets a barrier go with a miss, so that the client's next read need not wait for one.
+// CatchUpBeside sends a barrier in the same batch as a miss, so that the client's next read need not wait for one.
 func (c *SharedConn) CatchUpBeside(now time.Duration) {
 	if c.needsCatchUp() && now-c.slots.lastBesideMiss > besideMissInterval {
 		c.slots.lastBesideMiss = now

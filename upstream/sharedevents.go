@@ -116,7 +116,7 @@ func (e sharedEvents) EndBatch(batch pipeline.Summary) {
 	inOrder := c.Cache.EndBatch()
 	if !inOrder {
 		// safeguard: late-push
-		c.node.distrust("it has answered a write ahead of the write's invalidation")
+		c.node.distrust("a write's invalidation did not come within the same batch as its reply")
 	}
 }
 

@@ -10,15 +10,17 @@ import (
 
 // A barrier is a request whose reply shows that a shared connection has applied all that Redis did before
 // it (package coherence has the rules). A read waits for one that is already in flight if it can, and a
-// hot connection sends one as soon as it falls behind, so that most reads find it back.
+// hot connection sends one as soon as it falls behind, so that it has usually caught up again by the
+// time of the next read.
 //
 // On a Cluster a barrier also checks that the node still owns its slots. A primary that has been
-// replaced, or has handed a slot over in one step, announces nothing in time.
+// replaced, or has handed a slot over in one step, sends no invalidation that would stop its hits in time.
 
 const (
 	// maxEagerChecks bounds the checks that no read waits for, from one read of the connection to the next.
 	maxEagerChecks = 32
-	// maxChecksInFlight is how many checks in flight keep a connection from sending another such.
+	// maxChecksInFlight is the number of checks in flight at which a connection stops sending those
+	// that no read waits for.
 	maxChecksInFlight = 2
 	// besideMissInterval is the least time between two checks that go with a miss.
 	besideMissInterval = 2 * time.Millisecond

@@ -15,7 +15,7 @@
 //
 // It only advises, and changes no setting. It leaves the counting of round trips to the proxy.
 //
-// Whatever the traffic, an Advisor holds under 16 MB and simulates for 1.4% of
+// Whatever the traffic, an Advisor uses under 16 MB and simulates for 1.4% of
 // one core. It starts no goroutine: the work is done inside the calls.
 package advice
 

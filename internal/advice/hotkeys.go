@@ -24,7 +24,7 @@ type HotKey struct {
 // bucket's reads is never lost, however many others pass through.
 type hotKeys [hotBuckets]hotBucket
 
-// hotBucket holds hotWays keys, each at the same index of every array.
+// hotBucket has hotWays keys, each at the same index of every array.
 type hotBucket struct {
 	hashes [hotWays]uint64
 	ranks  [hotWays]uint64

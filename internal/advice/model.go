@@ -23,13 +23,13 @@ type model struct {
 	pool    policy.Pool[keyID] // picks the keys to evict
 	history []policy.History   // of the adaptive policy, by hash
 
-	// The members are the keys that it holds, without a TTL and with one, in no order.
+	// The members are the keys that it has, without a TTL and with one, in no order.
 	persistent, volatile []keyID
 }
 
 func (m *model) bit() modelSet { return 1 << m.number }
 
-// limit returns the bytes that the miniature may hold.
+// limit returns the bytes that the miniature may use.
 func (m *model) limit() int64 { return m.size >> m.sample.shift }
 
 // members returns the list in which a key belongs.
@@ -45,7 +45,7 @@ func (m *model) admit(id keyID, deadline, now time.Duration) (work time.Duration
 	s := m.sample
 	k := s.key(id)
 	if k.cost > m.size {
-		return 0 // even the real cache could not hold it
+		return 0 // even the real cache has no room for it
 	}
 	for evicted := 0; m.used+k.cost > m.limit() && evicted < maxEvictions; evicted++ {
 		m.filled = true

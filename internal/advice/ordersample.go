@@ -61,7 +61,7 @@ func (s *orderSample) add(command string, key []byte, now time.Duration) {
 	}
 }
 
-// advance ages the sample. It never holds more replies than it stands for.
+// advance ages the sample. It never has more replies than it stands for.
 func (s *orderSample) advance(now time.Duration) {
 	if now <= s.now {
 		return

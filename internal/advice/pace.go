@@ -3,7 +3,7 @@ package advice
 import "time"
 
 // The simulation takes its work from a credit, which passing time refills. Work is counted,
-// not timed, so a read never asks the clock and a run can be repeated. These costs agree
+// not measured, so a read never asks the clock and a run can be repeated. These costs agree
 // with what BenchmarkRead measures.
 const (
 	readWork   = 90 * time.Nanosecond // to find a sampled key

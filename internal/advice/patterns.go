@@ -25,7 +25,7 @@ func (a *Advisor) HotPatterns(n int) []HotKey {
 }
 
 // ReportInPatterns is [Advisor.ReportWith] for one who may not see key names. No
-// field holds a part of a name that few keys share.
+// field has a part of a name that few keys share.
 func (a *Advisor) ReportInPatterns(s status.Snapshot) Report {
 	a.learnHotKeys()
 	facts := a.gather(&s)

@@ -24,7 +24,7 @@ const (
 )
 
 // sample is the key sample. It takes one key in 2^shift, chosen by hash, and keeps it for as
-// long as a model holds it. Each model has the same share of its size.
+// long as a model has it. Each model has the same share of its size.
 type sample struct {
 	terms    terms
 	shift    int
@@ -67,7 +67,7 @@ func newSample(t terms) *sample {
 // gate lets through the hashes of the sampled keys.
 func (s *sample) gate() uint64 { return everything >> s.shift }
 
-// room returns how many keys fit in the smallest model. The sample must hold some.
+// room returns how many keys fit in the smallest model. The sample must have some.
 func (s *sample) room() int64 { return s.models[0].limit() / (s.bytes / int64(len(s.ids))) }
 
 func (s *sample) key(id keyID) *key { return &s.pages[id/keysPerPage][id%keysPerPage] }
@@ -126,7 +126,7 @@ func (s *sample) deadline(r *Read) time.Duration {
 	return deadline.Truncate(time.Millisecond)
 }
 
-// add takes in a key that no model holds yet.
+// add takes in a key that no model has yet.
 func (s *sample) add(r *Read) keyID {
 	id := s.newID()
 	k := s.key(id)
@@ -157,7 +157,7 @@ func (s *sample) releaseIfUnheld(id keyID) {
 	}
 }
 
-// release forgets a key. If models hold it, the caller must empty them.
+// release forgets a key. If models have it, the caller must empty them.
 func (s *sample) release(id keyID) {
 	k := s.key(id)
 	k.held = 0
@@ -167,7 +167,7 @@ func (s *sample) release(id keyID) {
 	s.free = append(s.free, id)
 }
 
-// drop takes a key out of some models, and returns those that held it.
+// drop takes a key out of some models, and returns those that had it.
 func (s *sample) drop(id keyID, from modelSet, now time.Duration) modelSet {
 	k := s.key(id)
 	from &= k.held

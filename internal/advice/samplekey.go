@@ -24,10 +24,10 @@ func (m moment) from(earliest time.Duration) time.Duration {
 	return earliest + time.Duration(m-momentOf(earliest))*time.Millisecond
 }
 
-// A key is shared by the models that hold it, so a hit in all costs one lookup.
+// A key is shared by the models that have it, so a hit in all costs one lookup.
 // What a policy looks at comes first, to lie in one cache line.
 type key struct {
-	held      modelSet                 // the models that hold it
+	held      modelSet                 // the models that have it
 	expiry    time.Duration            // 0 if it has no TTL
 	stamp     policy.Stamp             // the time of the last read, which is all that most policies record
 	stamps    [stampCount]policy.Stamp // the records of the other models, by model.stamp

@@ -8,7 +8,7 @@ import (
 )
 
 const (
-	// The gain covers this long, or longer if that is needed to hold minTrips.
+	// The gain covers this long, or longer if that is needed to have minTrips.
 	gainSpan = time.Minute
 	minTrips = 1000
 
@@ -49,7 +49,7 @@ func (w *window) observe(now Gain, mode config.Mode) {
 	}
 }
 
-// canStartAt reports whether the window would still be long enough, and hold enough round trips.
+// canStartAt reports whether the window would still be long enough, and have enough round trips.
 func (w *window) canStartAt(start Gain) bool {
 	return w.latest.Span-start.Span >= gainSpan && w.latest.Trips-start.Trips >= minTrips
 }

@@ -1,8 +1,10 @@
 package coherence
 
 // A server may call itself Redis, show no sign of being another, and yet send its invalidations
-// late. To find that out, one write at a time serves as a canary: one that is sure to change a key
-// which is cached. Redis sends the invalidation for it before the write's own batch has ended.
+// late. To find that out, the proxy watches one client's write at a time, called the *canary*. It
+// picks one that is sure to change a key which is cached. Redis sends the invalidation just after
+// the write's reply, and so before the last reply of the same batch. A server whose invalidation
+// has not come by then is not trusted.
 
 // canaryState is how far the canary has come. It moves like this:
 //

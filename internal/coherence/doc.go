@@ -1,4 +1,4 @@
-// Package coherence holds the rules for when the cache may answer a read in Redis's place. The
+// Package coherence has the rules for when the cache may answer a read in Redis's place. The
 // promises that its comments cite by number are those of docs/consistency.md.
 //
 // Each shared connection to Redis has a [Partition] of the cache, which is filled and
@@ -25,7 +25,8 @@
 //	read.go     which reads are cached, and under which keys
 //	hit.go      every condition for a hit
 //	fill.go     what a miss sends, and when its reply is stored
-//	order.go    how a reply on one connection holds back the hits of the others
-//	effects.go  the proxy's own writes for which Redis sends no invalidation
-//	samples.go  others' changes for which it sends none
+//	order.go    how a reply on one connection makes the others catch up before their next hit
+//	effects.go  what a write through the proxy changes, where no invalidation will say so
+//	samples.go  others' changes for which Redis sends no invalidation
+//	canary.go   the test that a server sends its invalidations in time
 package coherence

@@ -8,10 +8,11 @@ import (
 )
 
 // Usually a write needs no care, since its invalidation comes from Redis ahead of the end of its
-// batch. Effects are for the cases where the proxy has to work out for itself what a write changes:
+// batch. In two cases the proxy has to work out from a command's arguments what it may change, and
+// drop that itself. What it works out is called the command's *effects*:
 //
-//   - The command sends no invalidation: SWAPDB, a change of the ACL, or one of the few writes that
-//     can change their key although they fail.
+//   - The command is *unannounced*, which means that Redis sends no invalidation for it: SWAPDB, a
+//     change of the ACL, or one of the few writes that can change their key although they fail.
 //   - No invalidation can be relied on: under consistency: timed, on an unknown server, or for a write
 //     that may be lost while stale-if-error is in use. Then every write has effects.
 
@@ -59,7 +60,8 @@ func EffectsOf(spec *command.Spec, args [][]byte, allWrites bool) Effects {
 // Any reports whether there are any effects.
 func (e *Effects) Any() bool { return e.Flags != 0 || e.anyKey || len(e.keys) > 0 }
 
-// Silent reports whether the effects may change data with no invalidation from Redis.
+// Silent reports whether the effects are those of an unannounced write: one that may change data
+// with no invalidation from Redis.
 func (e *Effects) Silent() bool { return e.Flags&(command.SwapsDB|command.SilentKey) != 0 }
 
 // Add joins another command's effects to these.

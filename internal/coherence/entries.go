@@ -45,7 +45,7 @@ type entries struct {
 	anyFieldTTL     bool // a reply with a hash field that expires has been stored
 }
 
-// life returns the life of a key's entry, whichever replies that holds. It is no access.
+// life returns the life of a key's entry, whichever replies that has. It is no access.
 func (e *entries) life(key localcache.Key, now time.Duration) (life localcache.Life, cached bool) {
 	return e.part.Has(key, nil, now)
 }
@@ -107,7 +107,7 @@ func (e *entries) getManyKeys(dst []byte, read *Read, now time.Duration) (out []
 	}
 	end := len(out)
 	for _, key := range read.Keys[1:] {
-		// The room behind the reply serves as scratch, so that nothing is allocated.
+		// The room after the reply serves as scratch, so that nothing is allocated.
 		out, _, ok = e.part.Get(out[:end], key, read.variant, now)
 		if !ok || !bytes.Equal(out[end:end+tagSize], out[start:start+tagSize]) {
 			return out, life, false

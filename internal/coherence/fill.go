@@ -312,7 +312,7 @@ func (f *Fill) allKeysExist() bool {
 	return true
 }
 
-// isStorable holds the conditions that apply to the fill as a whole. If one fails, it says why.
+// isStorable checks the conditions that apply to the fill as a whole. If one fails, it says why.
 func (f *Fill) isStorable() (whyNot status.Reason, storable bool) {
 	p := f.partition
 	switch {

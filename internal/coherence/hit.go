@@ -24,7 +24,7 @@ const (
 // SWAPDB, every proxy either has noticed it or serves no hits.
 const PollLife = 1500 * time.Millisecond
 
-// hitTest holds every condition under which a partition may answer a planned read, but for
+// hitTest has every condition under which a partition may answer a planned read, but for
 // having its entries. It changes nothing.
 type hitTest struct {
 	partition *Partition
@@ -63,7 +63,7 @@ func (t hitTest) passes(turn Turn) bool {
 	return p.Leased(t.now, t.read.maxStaleness)
 }
 
-// isTrustworthy holds the conditions that waiting for a barrier cannot mend.
+// isTrustworthy checks the conditions that waiting for a barrier cannot mend.
 func (t hitTest) isTrustworthy() bool {
 	p := t.partition
 	switch {
@@ -72,7 +72,7 @@ func (t hitTest) isTrustworthy() bool {
 	case !p.Grants.areCurrent(t.now):
 		return false // promise 7: the user may have lost its access
 	// safeguard: silent-in-flight
-	case p.node.silentWrites.mayChange(t.read.Keys):
+	case p.node.unannouncedWrites.mayChange(t.read.Keys):
 		return false // promise 4: another reply may have shown a write that sends no invalidation
 	case t.read.timed:
 		return true // its deadline alone bounds how stale it is

@@ -160,7 +160,7 @@ func TestATimedEntryNeedsNoTrackingAndLivesForMaxStaleness(t *testing.T) {
 	c.wantMiss("GET timed:a")
 }
 
-func TestNothingThatASilentWriteMayChangeHitsWhileItIsInFlight(t *testing.T) {
+func TestNothingThatAnUnannouncedWriteMayChangeHitsWhileItIsInFlight(t *testing.T) {
 	c := newConn(t)
 	c.cache("a", "1")
 	c.cache("b", "2")

@@ -16,16 +16,16 @@ type NodeState struct {
 	slotsConfirmed time.Duration // when the node was last seen to own its slots
 	polled         time.Duration // when it was last asked whether SWAPDB has run; zero if it will not say
 
-	silentWrites       silentWrites // those in flight
-	localInvalidations keyTimes     // when Apply last dropped each key
-	attemptedWrites    keyTimes     // when NoteAttempt last named each key
+	unannouncedWrites  unannouncedWrites // those in flight
+	localInvalidations keyTimes          // when Apply last dropped each key
+	attemptedWrites    keyTimes          // when NoteAttempt last named each key
 }
 
 // ConfirmSlots records that, at that moment, the Cluster gave the node every slot of which its
-// partitions hold keys. Zero withdraws that, and ends the node's hits.
+// partitions have keys. Zero withdraws that, and ends the node's hits.
 func (n *NodeState) ConfirmSlots(at time.Duration) { n.slotsConfirmed = at }
 
-// Polled records that the node's partitions hold nothing from before any SWAPDB that had run by
+// Polled records that the node's partitions have nothing from before any SWAPDB that had run by
 // that moment. Zero says that the node cannot be asked, so that its partitions need samples.
 func (n *NodeState) Polled(at time.Duration) { n.polled = at }
 
@@ -52,13 +52,13 @@ func (n *NodeState) OrderNode(exempt []*Partition) (seq uint64) {
 // this one.
 func (n *NodeState) OrderOtherNodes() { n.sequence.orderOtherNodes(n) }
 
-// BeginWrite stops the hits on what a silent write may change, as it is sent. End must follow its
+// BeginWrite stops the hits on what an unannounced write may change, as it is sent. End must follow its
 // reply, or its loss. For effects that are not Silent it returns nil, on which End does nothing.
 func (n *NodeState) BeginWrite(effects *Effects) *SilentWrite {
 	if !effects.Silent() {
 		return nil
 	}
-	return n.silentWrites.begin(effects)
+	return n.unannouncedWrites.begin(effects)
 }
 
 // Apply does what an invalidation from Redis would have done for the effects. It drops what they

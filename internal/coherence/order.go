@@ -18,6 +18,9 @@ import "time"
 // every invalidation from before the reply. On a single server any request will do. On a Cluster
 // it must also confirm that the node still owns its slots.
 //
+// To say that a reply *orders* reads, or a partition, is short for this: the partition has to catch
+// up with the reply before its next hit.
+//
 // A partition of the same node can be *exempt* from a reply, if it is known to have caught up
 // with it: its connection carried that reply itself, or has since had a later server timestamp.
 // Between a Cluster's nodes, timestamps prove nothing.

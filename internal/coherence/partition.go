@@ -80,7 +80,7 @@ func (p *Partition) canCache(read *Read) bool {
 	case read.isHash():
 		return false // an unknown server may expire fields in ways of its own
 	}
-	return read.relaxed // late invalidations break promise 4, so the read must have given that up
+	return read.relaxed // late invalidations break promise 4, so its settings must have given that up
 }
 
 // Hit gives a read the hit test (hit.go). If it passes, Hit appends its reply, in RESP3, and
@@ -125,7 +125,7 @@ func (p *Partition) Leased(now, maxStaleness time.Duration) bool {
 	return p.Tracking && isRecent(p.renewed, now, maxStaleness)
 }
 
-// Occupied reports whether the partition holds entries or has fills in flight.
+// Occupied reports whether the partition has entries or has fills in flight.
 func (p *Partition) Occupied() bool { return p.fills.any() || !p.entries.part.Empty() }
 
 // Filling reports whether a fill for the same read is in flight. It compares hashes, so it may
@@ -225,9 +225,10 @@ func (p *Partition) Close() {
 	p.entries.part.Close()
 }
 
-// WatchWrite offers a write as the canary (canary.go), and reports whether it was taken. The write
-// is being sent, and is sure to change the key unless it fails. If it was taken, WriteAnswered
-// must follow its reply.
+// WatchWrite offers a write as the canary: the one write at a time whose invalidation is watched
+// for, to test the server (canary.go). It reports whether the write was taken. The write is being
+// sent, and is sure to change the key unless it fails. If it was taken, WriteAnswered must follow
+// its reply.
 func (p *Partition) WatchWrite(key localcache.Key, now time.Duration) bool {
 	if !p.canary.isIdle() || !p.Tracking {
 		return false
@@ -242,7 +243,7 @@ func (p *Partition) WatchWrite(key localcache.Key, now time.Duration) bool {
 // WriteAnswered takes the outcome of the write that WatchWrite took as the canary.
 func (p *Partition) WriteAnswered(succeeded bool) { p.canary.noteReply(succeeded) }
 
-// EndBatch is called when all of a batch has been applied. It returns false if the batch held the
+// EndBatch is called when all of a batch has been applied. It returns false if the batch had the
 // canary's reply and not its invalidation.
 func (p *Partition) EndBatch() (inOrder bool) { return p.canary.endBatch() }
 

@@ -17,7 +17,7 @@ const (
 	MaxKeyName = 16000
 	// maxVariant bounds the arguments that tell one reply of a key from another, in bytes.
 	maxVariant = 4000
-	// maxManyKeys bounds the keys of a ManyKeys read. It is small because the entry of each holds
+	// maxManyKeys bounds the keys of a ManyKeys read. It is small because the entry of each has
 	// all the arguments.
 	maxManyKeys = 16
 	// maxEachKeys bounds the keys of an MGET that is cached key by key.
@@ -50,7 +50,8 @@ type Read struct {
 	variant []byte
 	// timed says that all its keys have consistency: timed.
 	timed bool
-	// relaxed says that it has given up promise 4: it is timed, or else it is not strict and all its
+	// relaxed says that the settings let its hit be older than a reply which some client has already
+	// had, and so give up promise 4. That is so if it is timed, or if it is not strict and all its
 	// keys have order: none. It is worked out only where it matters, which is on a Cluster and on a
 	// server that is not Ordered.
 	relaxed bool

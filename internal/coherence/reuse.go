@@ -7,10 +7,10 @@ import "github.com/nearside/nearside/localcache"
 //
 //   - A key whose last eight entries were all invalidated before any hit keeps changing. Its reads
 //     are only forwarded, until it is read twice with no change in between.
-//   - A key that is read after each write of it is refilled right behind the next write.
+//   - A key that is read after each write of it is refilled right after the next write.
 //   - A key that was absent from a node of a Cluster is not cached, so no read waits for its fill.
 //
-// It is a table of fixed size. A cell holds some bits of a key's hash, and below them that key's
+// It is a table of fixed size. A cell has some bits of a key's hash, and below them that key's
 // history. Keys that share a cell displace each other. That can misjudge what is worth a fill, but
 // no hit depends on it for being right.
 type Reuse []uint32
@@ -131,7 +131,7 @@ func (r Reuse) NoteRead(hash uint64) bool {
 }
 
 // NoteWrite records that a client replaces the value or the TTL of a key that has this entry. It returns
-// whether to refill the key right behind the write.
+// whether to refill the key right after the write.
 func (r Reuse) NoteWrite(hash uint64, entry localcache.Info) (refill bool) {
 	h := r.get(hash)
 	lastRefillWasted := h.has(wasRefilled) && entry.Hits == 0
@@ -145,5 +145,5 @@ func (r Reuse) NoteWrite(hash uint64, entry localcache.Info) (refill bool) {
 }
 
 // WorthRefill reports whether an entry has had enough hits to be read again ahead of need. It must
-// hold the reply to a read that takes only the key, since a refill can send no other.
+// have the reply to a read that takes only the key, since a refill can send no other.
 func WorthRefill(entry localcache.Info) bool { return entry.Bare != 0 && entry.Hits >= hitsWorthRefill }

@@ -7,7 +7,7 @@ import (
 )
 
 // samplePattern groups the reads that an ACL is likely to treat alike: those of one command, on keys
-// whose names differ only in their ids. It holds hashes of the command with parts of the name. The
+// whose names differ only in their ids. It has hashes of the command with parts of the name. The
 // examples are for tenant7:post:42:title.
 //
 // Package keypattern also takes the ids out of key names, but for people to read, and its patterns would

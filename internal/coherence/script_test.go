@@ -314,7 +314,7 @@ func (c *conn) compare(request, reply string) (cached, wrong bool) {
 func (f *sentFill) wantPrefix(want ...string) {
 	f.conn.t.Helper()
 	if got := decode(f.Prefix); !slices.Equal(got, want) {
-		f.conn.t.Errorf("the read is sent behind %q, want %q", got, want)
+		f.conn.t.Errorf("the read is sent after %q, want %q", got, want)
 	}
 }
 

@@ -26,7 +26,7 @@ type Observer interface {
 	// Invalidated is called for each key that has changed, cached or not. The name is good only
 	// during the call.
 	Invalidated(name []byte, hash uint64)
-	// Flushed is called when a partition that holds entries is emptied.
+	// Flushed is called when a partition that has entries is emptied.
 	Flushed()
 }
 

@@ -39,7 +39,7 @@ func (d *Driver) admit(w *worker, client newClient, accept wire.Acceptor) {
 		handler := accept(c, peer)
 		switch {
 		case handler == nil:
-			c.input = inputEnded // so that a client which was turned away holds no descriptor
+			c.input = inputEnded // so that a client which was turned away has no descriptor
 		case c.state < closing:
 			c.setHandler(handler)
 		}

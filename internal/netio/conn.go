@@ -19,7 +19,7 @@ const (
 )
 
 // conn is the half of a connection that belongs to the callbacks, and the wire.Conn that a
-// handler holds. Its methods record what is wanted, and the endpoint hears of it when the
+// handler has. Its methods record what is wanted, and the endpoint hears of it when the
 // callback ends.
 type conn struct {
 	// These do not change once the conn is in use.

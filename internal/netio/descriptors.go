@@ -63,7 +63,7 @@ func isReadable(fd uintptr) bool {
 	return n > 0 || err != nil
 }
 
-// queuedInput returns how many bytes a socket holds for reading.
+// queuedInput returns how many bytes a socket has for reading.
 func queuedInput(fd int) int {
 	n, _ := unix.IoctlGetInt(fd, queuedInputRequest) // a socket that fails here fails its next read too
 	return n

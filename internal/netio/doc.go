@@ -6,7 +6,7 @@
 //
 // A connection has two halves, and neither has a lock.
 //
-//   - The conn is what a handler holds. It belongs to the callbacks, which run one at a time
+//   - The conn is what a handler has. It belongs to the callbacks, which run one at a time
 //     under Driver.mu. Its methods only record what the handler wants.
 //   - The endpoint has the socket and the bytes that wait for it. It belongs to one loop for
 //     life, and only that loop sends, watches, shuts or closes.

@@ -39,7 +39,7 @@ func (l *epollListener) acceptReady(w *worker) {
 		switch {
 		case err == nil:
 			l.admit(w, fd, remoteAddr(&peer))
-		case errors.Is(err, unix.ECONNABORTED): // this client has gone, and others may wait behind it
+		case errors.Is(err, unix.ECONNABORTED): // this client has gone, and others may be waiting
 		case errors.Is(err, unix.EAGAIN), errors.Is(err, net.ErrClosed):
 			return
 		default:
@@ -64,7 +64,7 @@ func (l *epollListener) admit(w *worker, fd int, remote net.Addr) {
 	owner := l.group.chooseLoop()
 	if room == wire.NoRoom {
 		// The client will be turned away. On the accepting loop, its descriptor is free again
-		// before the next round of accepts, however far behind the other loops are.
+		// before the next round of accepts, however busy the other loops are.
 		owner = l.group.loops[0]
 	}
 	d.admit(w, newClient{

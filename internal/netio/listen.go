@@ -16,7 +16,7 @@ import (
 const hiddenSuffix = ".refusing"
 
 // Listen binds an address. It replaces a Unix socket that a killed process has left
-// behind, and gives the new one mode, unless that is zero.
+// there, and gives the new one mode, unless that is zero.
 func Listen(network, addr string, mode fs.FileMode) (net.Listener, error) {
 	if network == "unix" && hasFile(addr) {
 		removeDeadSocket(addr)

@@ -28,7 +28,7 @@ type loop struct {
 type update struct {
 	to     *endpoint
 	status status
-	bytes  *chunk // a list, to be sent behind those of earlier updates; may be nil
+	bytes  *chunk // a list, to be sent after those of earlier updates; may be nil
 }
 
 func newLoop() *loop {

@@ -23,7 +23,7 @@ type netSocket struct {
 	resumed       chan struct{} // wakes a paused reader, and is closed with the socket
 }
 
-// readBuffers are shared, so that an idle plain socket holds none.
+// readBuffers are shared, so that an idle plain socket has none.
 var readBuffers = sync.Pool{New: func() any { return new([readSize]byte) }}
 
 // newNetEndpoint takes over a socket, and returns an endpoint for it. secure is the TLS connection
@@ -194,7 +194,7 @@ func (s *netSocket) writePiece(p []byte) (int, error) {
 	return n, s.flushRecords()
 }
 
-// flushRecords sends what the socket's tlsBuffer holds, if it has one.
+// flushRecords sends what the socket's tlsBuffer has, if it has one.
 func (s *netSocket) flushRecords() error {
 	buffer := bufferOf(s.secure)
 	if buffer == nil {

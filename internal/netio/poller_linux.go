@@ -6,11 +6,11 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// queuedInputRequest is the ioctl that asks how many bytes a socket holds for reading.
+// queuedInputRequest is the ioctl that asks how many bytes a socket has for reading.
 const queuedInputRequest = unix.SIOCINQ
 
 // poller says which of many descriptors are readable, at a cost that does not grow with their
-// number. Its owner locks it. The zero value is empty, and an empty one holds no descriptor.
+// number. Its owner locks it. The zero value is empty, and an empty one has no descriptor.
 type poller struct {
 	epoll  int               // open while there are events
 	events []unix.EpollEvent // one for each descriptor, so that one call reports them all

@@ -152,8 +152,8 @@ func (r *priorityReader) readInCallback(w *worker) {
 	w.call(r.conn, func() { r.readOnce() })
 }
 
-// readArrived delivers the bytes that the socket holds now, and at most one read more, which
-// finds a close or a reset behind them. It stops there, or a server that never pauses would keep
+// readArrived delivers the bytes that the socket has now, and at most one read more, which
+// finds a close or a reset after them. It stops there, or a server that never pauses would keep
 // the clients waiting for ever.
 func (r *priorityReader) readArrived() {
 	left := r.queued()
@@ -166,7 +166,7 @@ func (r *priorityReader) readArrived() {
 	}
 }
 
-// queued returns how many bytes the socket holds.
+// queued returns how many bytes the socket has.
 func (r *priorityReader) queued() int {
 	if r.fd == noDescriptor {
 		return 0
@@ -186,7 +186,7 @@ func (r *priorityReader) readOnce() int {
 	return n
 }
 
-// decode delivers what the socket gave. Under TLS only a partial record stays behind.
+// decode delivers what the socket gave. Under TLS only a partial record is left over.
 func (r *priorityReader) decode(p []byte, err error) {
 	if r.tls == nil {
 		r.deliver(p, err)

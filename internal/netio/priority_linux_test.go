@@ -8,7 +8,7 @@ import (
 )
 
 // One check at the start of a round would miss this.
-func TestARequestThatArrivesDuringARoundGoesBehindEarlierPriorityBytes(t *testing.T) {
+func TestARequestThatArrivesDuringARoundGoesAfterEarlierPriorityBytes(t *testing.T) {
 	r := onOneLoop(t)
 	seen := new(tally)
 	l := r.newUnreadConn(nil, seen)
@@ -29,7 +29,7 @@ func TestARequestThatArrivesDuringARoundGoesBehindEarlierPriorityBytes(t *testin
 	r.expect(second, tally{bytes: 1}.String())
 }
 
-func TestACloseBehindPriorityBytesGoesBeforeAClientsBytes(t *testing.T) {
+func TestACloseAfterPriorityBytesGoesBeforeAClientsBytes(t *testing.T) {
 	besideAnUnreadConn(t, func(l *unreadConn, client net.Conn) {
 		var fd int32
 		l.Do(func() { fd = int32(l.conn.priority.fd) })

@@ -11,7 +11,7 @@ const (
 	largestPooled = 4 * chunkSize
 )
 
-// chunk is a run of queued bytes. Chunks are pooled, so an empty queue holds none.
+// chunk is a run of queued bytes. Chunks are pooled, so an empty queue has none.
 type chunk struct {
 	next  *chunk
 	bytes []byte

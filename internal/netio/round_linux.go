@@ -1,6 +1,6 @@
 package netio
 
-// round holds what an epoll loop has found ready and has yet to deliver. All the clients are read
+// round has what an epoll loop has found ready and has yet to deliver. All the clients are read
 // before any is delivered, so that one check of the priority connections comes after every read.
 type round struct {
 	priorityReads []func(*worker) // each reads a priority connection, and delivers what it finds
@@ -29,7 +29,7 @@ func (r *round) addCall(f func(*worker)) {
 	r.calls = append(r.calls, f)
 }
 
-// hasRoom reports whether the round can hold another read.
+// hasRoom reports whether the round has room for another read.
 func (r *round) hasRoom() bool {
 	return len(r.input)-r.used >= readSize
 }
@@ -50,7 +50,7 @@ func (r *round) read(c *conn, fd int) {
 }
 
 // deliver hands over the reads. It is called outside the loop. What Redis has sent goes first, and
-// the clients' bytes go behind all that has arrived on the priority connections.
+// the clients' bytes go after all that has arrived on the priority connections.
 func (r *round) deliver(w *worker) {
 	for _, read := range r.priorityReads {
 		read(w)

@@ -16,7 +16,7 @@ const (
 	notWaiting = -1 // is the index of a timer that has fired or been stopped
 )
 
-// timers are the calls of After, behind one alarm. The alarm is only ever brought forward, so
+// timers are the calls of After, with one alarm. The alarm is only ever brought forward, so
 // Stop and most calls of After cost no system call. The price is that it may ring for nothing.
 //
 // Every method but setAlarm is called under Driver.mu.

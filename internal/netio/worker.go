@@ -3,7 +3,7 @@ package netio
 import "runtime"
 
 // worker is one goroutine's means to run callbacks. It remembers the work that they leave
-// behind, which no other goroutine is bound to do. So a goroutine must call finish before it
+// undone, which no other goroutine is bound to do. So a goroutine must call finish before it
 // blocks or ends.
 type worker struct {
 	driver *Driver

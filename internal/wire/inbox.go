@@ -18,8 +18,8 @@ type Collector interface {
 	BeforeHugeBuffer()
 }
 
-// Inbox holds the bytes that have been received and not yet consumed. It grows with
-// what arrives, not with what a header promises, and an empty one holds no memory.
+// Inbox has the bytes that have been received and not yet consumed. It grows with
+// what arrives, not with what a header promises, and an empty one has no memory.
 //
 // A handler calls Add with what Receive was lent, consumes what it can with Take, and calls
 // Keep before it returns. Bytes that are consumed in between are never copied.
@@ -98,7 +98,7 @@ func (b *Inbox) Keep() {
 // Bytes returns the unconsumed bytes.
 func (b *Inbox) Bytes() []byte { return b.buf }
 
-// Size returns the memory that the inbox holds, in bytes.
+// Size returns the memory that the inbox has, in bytes.
 func (b *Inbox) Size() int { return cap(b.buf) }
 
 // Take consumes n bytes, and lends them until Keep.

@@ -56,7 +56,7 @@ type Target struct {
 }
 
 // Conn is one connection, to a client or to Redis. What a callback writes is queued,
-// and leaves after the callback has returned, at the latest behind the calls of Soon. The
+// and leaves after the callback has returned, at the latest after the calls of Soon. The
 // queued bytes that the system has yet to take are the connection's backlog.
 type Conn interface {
 	// Write queues a copy of p.

@@ -28,7 +28,7 @@ const (
 	askHEXPIRE
 	askExists
 	askEpoch
-	askTracking // behind the reads, so that Redis does not track ProbeKey
+	askTracking // after the reads, so that Redis does not track ProbeKey
 	askMulti
 	askExec
 	askCount

@@ -25,7 +25,7 @@ type Unblock struct {
 	waiters waitlist.List[func()] // for the probe that is in flight
 }
 
-// UnblockRequests returns CLIENT UNBLOCK behind an empty script. Redis 6.2 and 7.0 crash if the command
+// UnblockRequests returns CLIENT UNBLOCK after an empty script. Redis 6.2 and 7.0 crash if the command
 // names a client that is held by a pause of writes, as in a failover or a shutdown. Such a pause holds
 // the script too. The two arrive together, so Redis runs them together.
 func UnblockRequests(clientID int64) redisconn.Batch {

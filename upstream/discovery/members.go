@@ -214,7 +214,7 @@ func hasNoEndpoints(slots resp.Reply) bool {
 	return slots.Len() > 0 && slotsRow(slots.At(0)).endpoint().IsNull()
 }
 
-// haveDistinctPorts reports whether the members could be told apart behind one host.
+// haveDistinctPorts reports whether the members could be told apart on one host.
 func haveDistinctPorts(members []member) bool {
 	byPort := map[string]string{}
 	for _, m := range members {

@@ -1,6 +1,6 @@
 package identity
 
-// Process names the server behind an address, in a way that another proxy process can check.
+// Process names the server at an address, in a way that another proxy process can check.
 // The fields' names are part of the format in which an upgrade hands clients over.
 type Process struct {
 	Address string

@@ -1,4 +1,4 @@
-// Package identity keeps what is known of the server process behind an address: which process it is,
+// Package identity keeps what is known of the server process at an address: which process it is,
 // what kind of server, and whether its invalidations can be relied on.
 //
 // An address can come to lead to another process while old connections stay open, as when hosted Redis
@@ -74,9 +74,9 @@ const (
 	Replica
 )
 
-// Server is what is known of the process behind an address. The zero Server has not been met.
+// Server is what is known of the process at an address. The zero Server has not been met.
 type Server struct {
-	// NoReset says that the server has refused RESET. It is taken to hold for the address's next process too.
+	// NoReset says that the server has refused RESET. It is taken to be true of the address's next process too.
 	NoReset bool
 	// NoOptIn says that the server does not let a connection change its tracking mode.
 	NoOptIn bool

@@ -1,4 +1,4 @@
-// Package monitor holds the small state machines that watch one Redis server in the background:
+// Package monitor has the small state machines that watch one Redis server in the background:
 //
 //   - Reach: whether it can be reached, and so when an outage begins and ends.
 //   - Capacity: whether it takes more connections.

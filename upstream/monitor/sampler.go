@@ -23,7 +23,7 @@ type Sampled interface {
 	Open() bool
 	// Send queues requests.
 	Send(call pipeline.Call, load pipeline.Load, prefix, requests []byte)
-	// Compare holds a fill's reply against the cache, and drops what cannot be trusted if they differ.
+	// Compare checks a fill's reply against the cache, and drops what cannot be trusted if they differ.
 	Compare(fill *coherence.Fill, now time.Duration) (cached bool)
 	// NoteOwnReply drops what is cached if Redis has refused a read that it would refuse clients too.
 	NoteOwnReply(reply resp.Reply)

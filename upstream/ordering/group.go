@@ -3,8 +3,11 @@
 //
 // Such a reply takes a sequence number, and the node's other shared connections are then behind until
 // a barrier returns on each, which is any request sent afterwards (package coherence has the rules).
-// That costs nobody a round trip that Redis would not, but beside a busy queue nothing would hit. So
-// the connections that are being read, the hot ones, are brought up to date instead, in one of two ways:
+// To *order* a reply is to do that: it makes the other caches catch up before their next hit.
+//
+// A read that waits for a barrier takes no longer than if it had gone to Redis. But where such replies
+// never stop, as with a busy job queue, every read would wait. So the connections that are being read,
+// the hot ones, are brought up to date before the reply is delivered, in one of two ways:
 //
 //   - By a server timestamp. TIME follows the request on its own connection, and a moment later another
 //     TIME is sent on each hot connection. One that is strictly later ran after the request.
@@ -149,7 +152,7 @@ type Reply struct {
 // Order gives a reply that has just come its sequence number. It returns nil if the reply may be
 // delivered, and otherwise the hold that it has to wait for.
 func (g *Group) Order(reply Reply, now time.Duration) *Hold {
-	// The source and the hot connections are excused from falling behind. The hot ones are dealt with here.
+	// The reply puts neither its source nor the hot connections behind. The hot ones catch up below.
 	var room [maxHot]*Member
 	others := room[:0]
 	g.excused = g.excused[:0]
@@ -165,16 +168,16 @@ func (g *Group) Order(reply Reply, now time.Duration) *Hold {
 	}
 
 	hold := Hold{sequence: g.node.OrderNode(g.excused), timestamp: reply.Timestamp}
-	timed := reply.Timestamp.Micros != 0 && !reply.Unprompted
+	hasTimestamp := reply.Timestamp.Micros != 0 && !reply.Unprompted
 	for _, m := range others {
 		switch {
 		case m.Cache.CaughtUp(hold.sequence, hold.timestamp):
 			g.narrowGap()
 		case m.isStalled():
 			m.Cache.FallBehind(hold.sequence) // it has requests in flight already
-		case timed && g.expectsTimestamp(m):
+		case hasTimestamp && g.expectsTimestamp(m):
 			hold.members = append(hold.members, m)
-		case timed && m.Conn.MayRunTime(): // its timestamp has come, and is too early
+		case hasTimestamp && m.Conn.MayRunTime(): // its timestamp has come, and is too early
 			g.widenGap()
 			m.fallBehind(hold.sequence)
 		default:

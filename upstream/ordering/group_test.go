@@ -86,8 +86,8 @@ func (s *script) order(reply ordering.Reply) {
 
 func (s *script) message() { s.order(ordering.Reply{Unprompted: true}) }
 
-// timedReply has a request answered, whose TIME has given that many microseconds.
-func (s *script) timedReply(micros int64) {
+// replyWithTimestamp has a request answered, whose TIME has given that many microseconds.
+func (s *script) replyWithTimestamp(micros int64) {
 	s.t.Helper()
 	sent := s.host.Now()
 	planned := s.group.PlanTimestamp(nil, sent)
@@ -140,7 +140,7 @@ func TestAConnectionThatIsNotBeingReadFallsBehindAndHoldsNothingUp(t *testing.T)
 func TestALaterTimestampReleasesAReplyWithoutAPauseOfHits(t *testing.T) {
 	s := newScript(t)
 	s.readSteadily()
-	s.timedReply(100)
+	s.replyWithTimestamp(100)
 	s.expect("TIME; held")
 	s.timeAnswered(101)
 	s.expect("released")
@@ -149,7 +149,7 @@ func TestALaterTimestampReleasesAReplyWithoutAPauseOfHits(t *testing.T) {
 func TestAnEqualTimestampLeavesTheConnectionBehind(t *testing.T) {
 	s := newScript(t)
 	s.readSteadily()
-	s.timedReply(100)
+	s.replyWithTimestamp(100)
 	s.expect("TIME; held")
 	s.timeAnswered(100)
 	s.expect("barrier; released, behind")

@@ -1,14 +1,14 @@
 // Package pipeline carries many clients' requests on one connection, and hands out the replies and the
 // invalidations in the order in which Redis sent them.
 //
-// A Writer gathers calls into batches, a Queue holds them while they are in flight, and a Reader
+// A Writer gathers calls into batches, a Queue keeps them while they are in flight, and a Reader
 // applies their replies:
 //
 //	Writer ──▶ │ call, call, call, token │ call, TIME, token │ ──▶ Redis ──▶ Reader
 //	           └──────── a batch ────────┴───── a batch ─────┘
 //
-// Replies are matched to requests by position, so one that Redis answers twice would give everyone
-// behind it the wrong reply. The package guarantees that no reply is handed out before its batch's
+// Replies are matched to requests by position, so one that Redis answers twice would give every
+// later request the wrong reply. The package guarantees that no reply is handed out before its batch's
 // random token has come back where it should, and that each call is done exactly once. What the replies
 // and invalidations mean for the cache is left to the Handler.
 package pipeline
@@ -38,7 +38,7 @@ type Load struct {
 	Expected int // the size of those, in bytes
 	Writes   bool
 	Script   bool
-	Orders   bool // later reads on other connections must not be older than its replies
+	Orders   bool // the caches of other connections must catch up with its replies before their next hit
 	Tracking Tracking
 }
 
@@ -79,7 +79,8 @@ func (t *totals) add(load *Load, sign int) {
 	}
 }
 
-// ending is the last request of a batch. Its reply comes behind the invalidations that the batch causes.
+// ending is the last request of a batch. Redis sends a write's invalidation just after the write's
+// reply, so the reply to this request comes after all the invalidations that the batch causes.
 type ending uint8
 
 const (
@@ -91,8 +92,8 @@ const (
 // batch is a run of the queue's calls that leave together.
 type batch struct {
 	totals
-	timed       bool // it has TIME behind the calls
-	checksSlots bool // it asks whether a Cluster's node still owns its slots
+	hasTimestamp bool // it has TIME after the calls
+	checksSlots  bool // it asks whether a Cluster's node still owns its slots
 
 	// These are set when it is sealed.
 	ending   ending
@@ -105,7 +106,7 @@ type batch struct {
 
 // allReplies returns how many replies the batch gets, with those to the proxy's own requests at its end.
 func (b *batch) allReplies() int {
-	if b.timed && b.ending != noToken {
+	if b.hasTimestamp && b.ending != noToken {
 		return b.replies + 2
 	}
 	// safeguard: batch-frames
@@ -182,7 +183,7 @@ func (q *Queue) Fail(cause error) {
 
 // TimestampPending reports whether a TIME is about to be sent, or is in flight.
 func (q *Queue) TimestampPending() bool {
-	return q.next.timed || slices.ContainsFunc(q.sealed.All(), func(b batch) bool { return b.timed })
+	return q.next.hasTimestamp || slices.ContainsFunc(q.sealed.All(), func(b batch) bool { return b.hasTimestamp })
 }
 
 // MarkSlotCheck notes that the next batch asks whether the node still owns its slots.

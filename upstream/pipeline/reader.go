@@ -19,7 +19,7 @@ const (
 	// maxExcess is by how many bytes replies may exceed what was expected of them, before a connection
 	// that has more of them to come is given up. Its reads are then sent elsewhere.
 	maxExcess = 8 << 20
-	// maxPushesInARow is how many invalidations are applied one by one while calls wait behind them.
+	// maxPushesInARow is how many invalidations are applied one by one while calls wait after them.
 	// Past that it is quicker to drop every entry.
 	maxPushesInARow = 32 << 10
 )
@@ -46,7 +46,7 @@ type Handler interface {
 	Invalidate(keys resp.Reply, now time.Duration)
 	// InvalidateAgain takes, in its turn, an invalidation that went to Invalidate ahead of its turn.
 	InvalidateAgain(keys resp.Reply, now time.Duration)
-	// InvalidateAll stands in for each push of a flood.
+	// InvalidateAll is called in place of Invalidate when more than maxPushesInARow come in a row.
 	InvalidateAll()
 
 	// NoteOwnReply shows the last reply of a batch as it arrives, unless Redis was meant to refuse that request.
@@ -56,9 +56,9 @@ type Handler interface {
 
 	// BeginBatch comes ahead of a batch's replies. It returns the hold that they must wait for, or nil.
 	BeginBatch(batch Summary, now time.Duration) *ordering.Hold
-	// EndBatch comes behind them, and behind the invalidations that the batch has caused.
+	// EndBatch comes after them, and after the invalidations that the batch has caused.
 	EndBatch(batch Summary)
-	// Applied comes behind all the batches that one token has proved.
+	// Applied comes after all the batches that one token has proved.
 	Applied(now time.Duration)
 
 	// MaxReplyDepth returns how deep a reply may nest.
@@ -68,7 +68,7 @@ type Handler interface {
 // frame is a reply or a push that has been scanned, and is still in the inbox.
 type frame struct {
 	size       int
-	nestedPush bool // it is a reply that holds pushes, as Redis 6.2 sends them
+	nestedPush bool // it is a reply that has pushes, as Redis 6.2 sends them
 	previewed  bool // it is a push that has been applied ahead of its turn
 }
 
@@ -189,12 +189,12 @@ func (r *Reader) countReply(reply resp.Reply, now time.Duration) {
 	}
 }
 
-// isWorthGivingUp reports whether to close the connection rather than hold still more of its replies.
+// isWorthGivingUp reports whether to close the connection rather than buffer still more of its replies.
 // b is the batch whose replies are arriving.
 func (r *Reader) isWorthGivingUp(b *batch) bool {
 	switch {
 	case r.unproven.large < 2:
-		return false // one large reply has to be held wherever it is read
+		return false // one large reply has to be buffered wherever it is read
 	case r.unproven.size <= r.queue.Expected()+maxExcess:
 		return false
 	case r.queue.totals.writes > 0:
@@ -222,7 +222,7 @@ func (r *Reader) applyArrived(now time.Duration) {
 	r.handler.Applied(now)
 }
 
-// applyBatch hands out one batch's replies, and returns the frames behind them.
+// applyBatch hands out one batch's replies, and returns the frames after them.
 func (r *Reader) applyBatch(b *batch, frames []frame, now time.Duration) []frame {
 	summary := r.summarise(b, frames)
 	r.pushesInARow = 0
@@ -269,11 +269,11 @@ func (r *Reader) summarise(b *batch, frames []frame) Summary {
 		}
 		// safeguard: lease-error
 		summary.Answered = summary.Answered || !reply.IsError()
-		if b.timed && replies == b.replies {
+		if b.hasTimestamp && replies == b.replies {
 			summary.Timestamp = ordering.ParseTimestamp(reply, b.sent)
 		}
 		replies++
-		if replies == b.allReplies() || (summary.Answered && !b.timed) {
+		if replies == b.allReplies() || (summary.Answered && !b.hasTimestamp) {
 			break
 		}
 	}

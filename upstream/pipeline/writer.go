@@ -8,7 +8,7 @@ import (
 	"github.com/nearside/nearside/upstream/redisconn"
 )
 
-// A batch is sealed at either of these limits, since its replies are held whole before they are applied.
+// A batch is sealed at either of these limits, since its replies are kept whole before they are applied.
 const (
 	maxBatchReplies = 256
 	maxBatchBytes   = 256 << 10
@@ -20,7 +20,8 @@ var timeRequest = resp.Command("TIME")
 type Sealer interface {
 	// Sequence returns the latest sequence number.
 	Sequence() uint64
-	// PlanTimestamp reports whether a batch whose replies order other connections should have TIME.
+	// PlanTimestamp reports whether a batch should have TIME. It is asked only if other
+	// connections must catch up with the batch's replies.
 	PlanTimestamp(now time.Duration) bool
 	// MayPing reports whether Redis can be expected to answer PING.
 	MayPing() bool
@@ -51,7 +52,7 @@ func NewWriter(host wire.Host, conn *redisconn.Conn, queue *Queue, sealer Sealer
 	return w
 }
 
-// Send adds a call to the next batch. Its requests are copied, behind a prefix that may be empty.
+// Send adds a call to the next batch. Its requests are copied, after a prefix that may be empty.
 func (w *Writer) Send(call Call, load Load, prefix, requests []byte) {
 	w.out = append(w.out, prefix...)
 	w.out = append(w.out, requests...)
@@ -79,7 +80,7 @@ func (w *Writer) SendSoon() {
 
 // SendTimestamp is SendSoon for a batch with TIME.
 func (w *Writer) SendTimestamp() {
-	w.queue.next.timed = true
+	w.queue.next.hasTimestamp = true
 	w.SendSoon()
 }
 
@@ -108,10 +109,10 @@ func (w *Writer) seal() {
 	b.sequence = w.sealer.Sequence()
 	if b.orders > 0 {
 		planned := w.sealer.PlanTimestamp(now)
-		b.timed = b.timed || planned
+		b.hasTimestamp = b.hasTimestamp || planned
 	}
 	b.token = redisconn.NewToken(w.host)
-	if b.timed {
+	if b.hasTimestamp {
 		w.out = append(w.out, timeRequest...)
 	}
 	switch {
@@ -123,7 +124,7 @@ func (w *Writer) seal() {
 	case b.replies > 0:
 		b.ending = pingToken
 		w.out = b.token.Append(w.out, redisconn.AsPing)
-	case b.timed:
+	case b.hasTimestamp:
 		b.ending = noToken
 	default:
 		b.ending = noToken

@@ -317,7 +317,7 @@ func (c *Conn) NextLent() resp.Reply {
 }
 
 // Scan returns the size of the frame that starts at an offset into Unread, or 0 if it is incomplete.
-// The next call must then be for the same frame. nestedPush says that the frame holds a push, as
+// The next call must then be for the same frame. nestedPush says that the frame has a push, as
 // Redis 6.2 sends them. A malformed frame closes the connection.
 func (c *Conn) Scan(offset int) (size int, nestedPush bool) {
 	rest := c.inbox.Bytes()[offset:]
@@ -343,7 +343,7 @@ func (c *Conn) Take(size int) resp.Reply { return c.inbox.Take(size) }
 // Append appends a frame that has just been taken to dst. A large one is not copied if that can be helped.
 func (c *Conn) Append(dst []byte, frame resp.Reply) []byte { return c.inbox.Append(dst, frame) }
 
-// Buffered returns the size in bytes of the memory that holds the Unread bytes.
+// Buffered returns the size in bytes of the memory that has the Unread bytes.
 func (c *Conn) Buffered() int { return c.inbox.Size() }
 
 // Close closes the connection, after what has been written has left.

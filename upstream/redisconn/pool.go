@@ -12,7 +12,7 @@ type Poolable interface {
 	Close()
 }
 
-// Pool holds idle connections, in the order in which they were put back. It neither dials nor sends
+// Pool has idle connections, in the order in which they were put back. It neither dials nor sends
 // anything. Its owner removes a connection that closes while it is pooled. The zero Pool is empty.
 type Pool[C Poolable] struct {
 	idle []pooled[C] // oldest first
@@ -48,7 +48,7 @@ func (p *Pool[C]) Put(conn C, now time.Duration) {
 }
 
 // TakeNewest removes and returns the newest connection that matches, or nil. Taking the newest lets
-// those that a burst has left behind grow old, so that CloseUnused finds them.
+// those that a burst has left over grow old, so that CloseUnused finds them.
 func (p *Pool[C]) TakeNewest(matches func(C) bool) (conn C) {
 	for i := len(p.idle) - 1; i >= 0; i-- {
 		if matches(p.idle[i].conn) {

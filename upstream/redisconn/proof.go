@@ -13,7 +13,7 @@ import (
 // late. Redis 8.8.0 leaves line breaks in some errors, for example. So a connection that has carried a
 // client's request proves that it is in step, with a token that Redis has to send back.
 //
-// It may be lent again meanwhile, since the next borrower's replies come behind the token. A frame
+// It may be lent again meanwhile, since the next borrower's replies come after the token. A frame
 // ahead of the token reaches nobody, and the connection is closed, at once or when that borrower is done.
 
 // Token is random text that no client can guess.
@@ -89,7 +89,7 @@ func (c *Conn) MarkUnproven() {
 // Unproven reports whether the connection needs Prove before it is pooled.
 func (c *Conn) Unproven() bool { return c.proof.need != noProofNeeded }
 
-// Prove sends a token behind all that the connection has carried, and does not wait for it.
+// Prove sends a token after all that the connection has carried, and does not wait for it.
 func (c *Conn) Prove(form TokenForm) {
 	if c.proof.awaited {
 		return // it has been lent, and given back with nothing answered
@@ -120,7 +120,7 @@ func (c *Conn) takeWhileProving(frame resp.Reply) {
 	case c.status == Idle:
 		c.Close() // it is out of step
 	default:
-		c.Retire() // likewise, but its reader's replies come behind the token and are sound
+		c.Retire() // likewise, but its reader's replies come after the token and are sound
 	}
 }
 

@@ -41,7 +41,7 @@ const (
 	sentinelPrimary                // commands go to the primary that the sentinels name
 )
 
-// Router keeps a node for each Redis server behind the proxy, and the Topology by which
+// Router keeps a node for each Redis server that the proxy uses, and the Topology by which
 // commands are sent to them. Its methods are called from the host's callbacks.
 type Router struct {
 	// OnCluster is called when a node has said that it is part of a Cluster. It starts

@@ -5,18 +5,18 @@ import (
 	"github.com/nearside/nearside/localcache"
 )
 
-// A silent write is one for which Redis sends no invalidation, such as SWAPDB. The proxy drops
+// An unannounced write is one for which Redis sends no invalidation, such as SWAPDB. The proxy drops
 // what it changes when its reply comes. Before that, a reply on another connection may already
 // show its result, and a hit would then be older than that reply (promise 4). So whatever it may
 // change serves no hit while it is in flight.
 
-// silentWrites counts the silent writes that are in flight to one node, by what they may change.
-type silentWrites struct {
+// unannouncedWrites counts the unannounced writes that are in flight to one node, by what they may change.
+type unannouncedWrites struct {
 	ofAllKeys int
 	byKey     keyCounts
 }
 
-func (s *silentWrites) begin(effects *Effects) *SilentWrite {
+func (s *unannouncedWrites) begin(effects *Effects) *SilentWrite {
 	write := &SilentWrite{
 		inFlight: s,
 		allKeys:  effects.anyKey || effects.Flags&command.SwapsDB != 0,
@@ -31,21 +31,21 @@ func (s *silentWrites) begin(effects *Effects) *SilentWrite {
 	return write
 }
 
-func (s *silentWrites) end(write *SilentWrite) {
+func (s *unannouncedWrites) end(write *SilentWrite) {
 	if write.allKeys {
 		s.ofAllKeys--
 	}
 	s.byKey.remove(write.hashes)
 }
 
-// mayChange reports whether a silent write in flight may change any of the keys.
-func (s *silentWrites) mayChange(keys []localcache.Key) bool {
+// mayChange reports whether an unannounced write in flight may change any of the keys.
+func (s *unannouncedWrites) mayChange(keys []localcache.Key) bool {
 	return s.ofAllKeys > 0 || s.byKey.hasAny(keys)
 }
 
-// SilentWrite is the handle of one silent write in flight. Nil stands for any other request.
+// SilentWrite is the handle of one unannounced write in flight. Nil stands for any other request.
 type SilentWrite struct {
-	inFlight *silentWrites // nil once it has ended
+	inFlight *unannouncedWrites // nil once it has ended
 	allKeys  bool
 	hashes   []uint64
 }
