@@ -13,9 +13,9 @@ const maxEvictions = 8
 // A model is a miniature cache: one policy at one size, scaled down like the
 // sample of keys. It is the [policy.Table] of its own pool.
 type model struct {
-	sample  *sample
-	number  int // its index in sample.models, and its bit in key.held
-	stamp   int // its index in key.stamps, or -1 if key.stamp serves
+	keys    *keyTable // shared with the other models
+	number  int       // its index in sample.models, and its bit in key.held
+	stamp   int       // its index in key.stamps, or -1 if key.stamp serves
 	policy  policy.Config
 	size    int64              // in bytes, of the cache that it stands for
 	used    int64              // in bytes; limit bounds it
@@ -30,7 +30,7 @@ type model struct {
 func (m *model) bit() modelSet { return 1 << m.number }
 
 // limit returns the bytes that the miniature may use.
-func (m *model) limit() int64 { return m.size >> m.sample.shift }
+func (m *model) limit() int64 { return m.size >> m.keys.shift }
 
 // members returns the list in which a key belongs.
 func (m *model) members(k *key) *[]keyID {
@@ -42,8 +42,7 @@ func (m *model) members(k *key) *[]keyID {
 
 // admit adds a key if the policy can make room, and returns the work done.
 func (m *model) admit(id keyID, deadline, now time.Duration) (work time.Duration) {
-	s := m.sample
-	k := s.key(id)
+	k := m.keys.key(id)
 	if k.cost > m.size {
 		return 0 // even the real cache has no room for it
 	}
@@ -61,8 +60,8 @@ func (m *model) admit(id keyID, deadline, now time.Duration) (work time.Duration
 			return work // the policy may evict nothing, so the key is refused
 		}
 		work += m.evictionWork()
-		m.remove(s.key(victim), now)
-		s.releaseIfUnheld(victim)
+		m.remove(m.keys.key(victim), now)
+		m.keys.releaseIfUnheld(victim)
 	}
 	m.link(id, k)
 	k.held |= m.bit()
@@ -109,7 +108,7 @@ func (m *model) touch(k *key, now time.Duration) {
 	if f := m.pool.Forecast; f != nil {
 		f.Seen.Hit(*stamp, now)
 	}
-	*stamp = m.policy.Touch(*stamp, now, &m.sample.rng)
+	*stamp = m.policy.Touch(*stamp, now, &m.keys.rng)
 }
 
 func (m *model) evictionWork() time.Duration {
@@ -131,7 +130,7 @@ func (m *model) remove(k *key, now time.Duration) {
 	place := k.places[m.number]
 	last := (*members)[len(*members)-1]
 	(*members)[place] = last
-	m.sample.key(last).places[m.number] = place
+	m.keys.key(last).places[m.number] = place
 	*members = (*members)[:len(*members)-1]
 	k.held &^= m.bit()
 	m.used -= k.cost
@@ -147,7 +146,7 @@ func (m *model) Sample(volatile bool) (keyID, policy.Standing, bool) {
 		return 0, policy.Standing{}, false
 	}
 	var id keyID
-	i := int(m.sample.rng.Uint64() >> 32 * uint64(n) >> 32) // from 0 to n-1, without a division
+	i := int(m.keys.rng.Uint64() >> 32 * uint64(n) >> 32) // from 0 to n-1, without a division
 	if i < len(m.volatile) {
 		id = m.volatile[i]
 	} else {
@@ -159,7 +158,7 @@ func (m *model) Sample(volatile bool) (keyID, policy.Standing, bool) {
 
 // Standing implements policy.Table.
 func (m *model) Standing(id keyID) (policy.Standing, bool) {
-	k := m.sample.key(id)
+	k := m.keys.key(id)
 	standing := policy.Standing{Stamp: k.stamp, Expiry: k.expiry}
 	if m.stamp >= 0 {
 		standing.Stamp = k.stamps[m.stamp]

@@ -2,7 +2,6 @@ package advice
 
 import (
 	"math"
-	"math/rand/v2"
 	"time"
 
 	"github.com/nearside/nearside/policy"
@@ -26,28 +25,22 @@ const (
 // sample is the key sample. It takes one key in 2^shift, chosen by hash, and keeps it for as
 // long as a model has it. Each model has the same share of its size.
 type sample struct {
+	keyTable
+
 	terms    terms
-	shift    int
 	models   [modelCount]model
 	counting modelSet // the models whose own stamps change with each read
-	rng      rand.PCG
-
-	ids   map[uint64]keyID    // by hash
-	pages []*[keysPerPage]key // the keys by id, in pages so that growing copies none
-	due   []time.Duration     // by id: no model's deadline is earlier
-	free  []keyID             // ids that are not in use
-	bytes int64               // the cost of all the keys
-	hand  int                 // the id at which the next sweep for expired keys begins
+	hand     int      // the id at which the next sweep for expired keys begins
 }
 
 func newSample(t terms) *sample {
-	s := &sample{terms: t, ids: make(map[uint64]keyID)}
+	s := &sample{terms: t, keyTable: keyTable{ids: make(map[uint64]keyID)}}
 	stamps := 0
 	for _, name := range policy.Names() {
 		for i, size := range t.sizes() {
 			number := modelNumber(name, i)
 			m := &s.models[number]
-			*m = model{sample: s, number: number, stamp: -1, policy: t.policy, size: size}
+			*m = model{keys: &s.keyTable, number: number, stamp: -1, policy: t.policy, size: size}
 			m.policy.Name = name
 			if name == policy.AllKeysLFU || name == policy.VolatileLFU || name == policy.AllKeysAdaptive {
 				s.counting |= m.bit()
@@ -69,8 +62,6 @@ func (s *sample) gate() uint64 { return everything >> s.shift }
 
 // room returns how many keys fit in the smallest model. The sample must have some.
 func (s *sample) room() int64 { return s.models[0].limit() / (s.bytes / int64(len(s.ids))) }
-
-func (s *sample) key(id keyID) *key { return &s.pages[id/keysPerPage][id%keysPerPage] }
 
 // read plays a read in every model, and returns those that missed. The sample must have room for a key.
 func (s *sample) read(r *Read) (missed modelSet, work time.Duration) {
@@ -124,47 +115,6 @@ func (s *sample) deadline(r *Read) time.Duration {
 		deadline = min(deadline, r.Expiry)
 	}
 	return deadline.Truncate(time.Millisecond)
-}
-
-// add takes in a key that no model has yet.
-func (s *sample) add(r *Read) keyID {
-	id := s.newID()
-	k := s.key(id)
-	k.hash = r.Hash
-	k.cost = entryCost(len(r.Key), r.Size)
-	s.ids[r.Hash] = id
-	s.bytes += k.cost
-	return id
-}
-
-func (s *sample) newID() keyID {
-	if last := len(s.free) - 1; last >= 0 {
-		id := s.free[last]
-		s.free = s.free[:last]
-		return id
-	}
-	id := keyID(len(s.due))
-	s.due = append(s.due, never)
-	if id%keysPerPage == 0 {
-		s.pages = append(s.pages, new([keysPerPage]key))
-	}
-	return id
-}
-
-func (s *sample) releaseIfUnheld(id keyID) {
-	if s.key(id).held == 0 {
-		s.release(id)
-	}
-}
-
-// release forgets a key. If models have it, the caller must empty them.
-func (s *sample) release(id keyID) {
-	k := s.key(id)
-	k.held = 0
-	delete(s.ids, k.hash)
-	s.bytes -= k.cost
-	s.due[id] = never
-	s.free = append(s.free, id)
 }
 
 // drop takes a key out of some models, and returns those that had it.
