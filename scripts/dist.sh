@@ -39,9 +39,15 @@ notices() {
 
 # add_docs DIR copies in everything but the binary.
 add_docs() {
+	local page
 	mkdir -p "$1/configs" "$1/deploy"
 	find . -maxdepth 1 \( -name README.md -o -name CHANGELOG.md -o -name 'LICENSE*' \) -exec cp {} "$1" \;
 	cp -R docs "$1"
+	# The manual links to these pages, by their paths in the checkout.
+	for page in bench/README.md bench/performance.svg integration/README.md proxy/internal/sim/README.md; do
+		mkdir -p "$1/$(dirname "$page")"
+		cp "$page" "$1/$page"
+	done
 	cp configs/*.yaml "$1/configs"
 	cp -R deploy/grafana deploy/prometheus deploy/kubernetes deploy/docker "$1/deploy"
 	cp docker-compose.yml "$1"
