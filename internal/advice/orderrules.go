@@ -100,7 +100,7 @@ func formatRule(rule config.Rule) string {
 	return strings.Trim(settings[i].Value, "[]")
 }
 
-// printableGlob puts a ? for each byte that a config file could not have, or that
+// printableGlob puts a ? for each byte that a config file cannot express, or that
 // it would take for the start of a variable.
 func printableGlob(pattern string) string {
 	var text strings.Builder

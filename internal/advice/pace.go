@@ -3,8 +3,8 @@ package advice
 import "time"
 
 // The simulation takes its work from a credit, which passing time refills. Work is counted,
-// not measured, so a read never asks the clock and a run can be repeated. These costs agree
-// with what BenchmarkRead measures.
+// not measured, so a read never asks the clock and the machine's speed plays no part. These
+// costs agree with what BenchmarkRead measures.
 const (
 	readWork   = 90 * time.Nanosecond // to find a sampled key
 	touchWork  = 12 * time.Nanosecond // to update one policy's record of a key

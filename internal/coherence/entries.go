@@ -45,7 +45,7 @@ type entries struct {
 	anyFieldTTL     bool // a reply with a hash field that expires has been stored
 }
 
-// life returns the life of a key's entry, whichever replies that has. It is no access.
+// life returns the life of a key's entry, whichever replies it has. It is no access.
 func (e *entries) life(key localcache.Key, now time.Duration) (life localcache.Life, cached bool) {
 	return e.part.Has(key, nil, now)
 }

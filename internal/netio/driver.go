@@ -218,7 +218,7 @@ func (d *Driver) guard(c *conn, f func()) {
 }
 
 // catchPanic calls f, and returns wire.ErrPanic if it panics. The panic's value is not logged,
-// because it may have a user's data.
+// because it may quote a user's data.
 func (d *Driver) catchPanic(f func()) (err error) {
 	defer func() {
 		if recover() != nil {

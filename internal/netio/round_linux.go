@@ -29,7 +29,7 @@ func (r *round) addCall(f func(*worker)) {
 	r.calls = append(r.calls, f)
 }
 
-// hasRoom reports whether the round has room for another read.
+// hasRoom reports whether another read fits in the round.
 func (r *round) hasRoom() bool {
 	return len(r.input)-r.used >= readSize
 }

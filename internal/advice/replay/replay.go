@@ -1,7 +1,7 @@
 // Package replay measures the advisor's error. It plays a load through the real
 // cache, in full, for every policy and size that the advisor only estimates.
 // A replay keeps its own time, so the machine's speed plays no part. The results of one Load
-// still vary a little from run to run.
+// still vary a little from run to run, since the advisor picks some reads at random.
 package replay
 
 import (
