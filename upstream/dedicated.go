@@ -86,7 +86,7 @@ func (d *DedicatedConn) StopParsing() { d.unparsed = true }
 // Append appends a frame that Next has just returned to dst. A large one is not copied if that can be helped.
 func (d *DedicatedConn) Append(dst []byte, frame resp.Reply) []byte { return d.conn.Append(dst, frame) }
 
-// Buffered returns the size in bytes of the memory that has an incomplete frame.
+// Buffered returns the size in bytes of the memory used for an incomplete frame.
 func (d *DedicatedConn) Buffered() int { return d.conn.Buffered() }
 
 // FollowHandshake keeps up with a handshake that Redis has accepted on the connection, and that was sent

@@ -194,7 +194,7 @@ func (s *netSocket) writePiece(p []byte) (int, error) {
 	return n, s.flushRecords()
 }
 
-// flushRecords sends what the socket's tlsBuffer has, if it has one.
+// flushRecords sends what is in the socket's tlsBuffer, if there is one.
 func (s *netSocket) flushRecords() error {
 	buffer := bufferOf(s.secure)
 	if buffer == nil {

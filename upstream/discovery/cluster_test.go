@@ -134,7 +134,7 @@ func TestAWaitForTheLoginsTakesNoTimeFromTheRound(t *testing.T) {
 	var timersSet []int // at each call of logins
 	logins := func() []Login {
 		timersSet = append(timersSet, len(host.delays))
-		return nil
+		return []Login{{}}
 	}
 	w.driver.Do(func() { w.watcher = WatchCluster(env, logins, w.report) })
 	w.until("a round is over", func(topology.View) bool { return true })

@@ -127,7 +127,7 @@ func TestNoReplyIsHandedOutBeforeItsToken(t *testing.T) {
 	s.expectTold("A gets a", "A done", "B gets b", "B done")
 }
 
-func TestAWriteIsDoneOnlyAfterTheInvalidationAfterItsReply(t *testing.T) {
+func TestAWriteIsDoneOnlyAfterTheInvalidationThatFollowsItsReply(t *testing.T) {
 	s := newScript(t)
 	s.sendBatch("PING <1>", "SET", "GET")
 	s.socket.Receive(">before", "+OK", ">written", "+value", "$<1>", ">after")

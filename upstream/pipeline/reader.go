@@ -19,7 +19,7 @@ const (
 	// maxExcess is by how many bytes replies may exceed what was expected of them, before a connection
 	// that has more of them to come is given up. Its reads are then sent elsewhere.
 	maxExcess = 8 << 20
-	// maxPushesInARow is how many invalidations are applied one by one while calls wait after them.
+	// maxPushesInARow is how many invalidations are applied one by one while calls wait for them.
 	// Past that it is quicker to drop every entry.
 	maxPushesInARow = 32 << 10
 )

@@ -343,7 +343,7 @@ func (c *Conn) Take(size int) resp.Reply { return c.inbox.Take(size) }
 // Append appends a frame that has just been taken to dst. A large one is not copied if that can be helped.
 func (c *Conn) Append(dst []byte, frame resp.Reply) []byte { return c.inbox.Append(dst, frame) }
 
-// Buffered returns the size in bytes of the memory that has the Unread bytes.
+// Buffered returns the size in bytes of the memory used for the Unread bytes.
 func (c *Conn) Buffered() int { return c.inbox.Size() }
 
 // Close closes the connection, after what has been written has left.
