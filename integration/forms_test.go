@@ -60,7 +60,7 @@ func repliesTo(t *testing.T, c *conn, s step) (replies []reply) {
 	}
 }
 
-func (s step) isKnown() bool { return s.spec().KnownForm(s.split()) }
+func (s step) isKnown() bool { return s.spec().Shareable(s.split()) }
 
 // isScript tells the calls whose errors some servers split, which a shared connection probes for.
 func (s step) isScript() bool { return s.spec().Flags&command.Script != 0 }

@@ -28,6 +28,8 @@ type (
 	Call = pipeline.Call
 	// Load is what requests put on a SharedConn.
 	Load = pipeline.Load
+	// Traits is what kind of requests a Load has.
+	Traits = pipeline.Traits
 	// Tracking says whether Redis is to track a request's keys.
 	Tracking = pipeline.Tracking
 

@@ -8,7 +8,7 @@ package coherence
 
 // canaryState is how far the canary has come. It moves like this:
 //
-//	idle         on WatchWrite, to sent
+//	idle         on StartCanary, to sent
 //	sent         on the invalidation, to invalidated; on the reply, to answered; on an error, to idle
 //	invalidated  on the reply, to idle
 //	answered     on the invalidation, to idle; on EndBatch, to idle, and the server is out of order

@@ -48,7 +48,7 @@ func EffectsOf(spec *command.Spec, args [][]byte, allWrites bool) Effects {
 	case countsAsWrite:
 		effects.keys = spec.AppendKeys(nil, args)
 	// safeguard: silent-key
-	case effects.Flags&command.SilentKey != 0:
+	case effects.Flags&command.UnannouncedKey != 0:
 		effects.keys = [][]byte{args[1]}
 	}
 	for i, key := range effects.keys {
@@ -60,9 +60,11 @@ func EffectsOf(spec *command.Spec, args [][]byte, allWrites bool) Effects {
 // Any reports whether there are any effects.
 func (e *Effects) Any() bool { return e.Flags != 0 || e.anyKey || len(e.keys) > 0 }
 
-// Silent reports whether the effects are those of an unannounced write: one that may change data
+// IsUnannouncedWrite reports whether the effects are those of an unannounced write: one that may change data
 // with no invalidation from Redis.
-func (e *Effects) Silent() bool { return e.Flags&(command.SwapsDB|command.SilentKey) != 0 }
+func (e *Effects) IsUnannouncedWrite() bool {
+	return e.Flags&(command.SwapsDB|command.UnannouncedKey) != 0
+}
 
 // Add joins another command's effects to these.
 func (e *Effects) Add(other Effects) {

@@ -54,8 +54,8 @@ func (n *NodeState) OrderOtherNodes() { n.sequence.orderOtherNodes(n) }
 
 // BeginWrite stops the hits on what an unannounced write may change, as it is sent. End must follow its
 // reply, or its loss. For effects that are not Silent it returns nil, on which End does nothing.
-func (n *NodeState) BeginWrite(effects *Effects) *SilentWrite {
-	if !effects.Silent() {
+func (n *NodeState) BeginWrite(effects *Effects) *UnannouncedWrite {
+	if !effects.IsUnannouncedWrite() {
 		return nil
 	}
 	return n.unannouncedWrites.begin(effects)

@@ -135,7 +135,7 @@ func TestTheCanaryShowsAnInvalidationThatComesAfterItsBatch(t *testing.T) {
 	} {
 		c := newConn(t)
 		c.cache("a", "1")
-		if c.WatchWrite(keyOf("uncached"), c.now) || !c.WatchWrite(keyOf("a"), c.now) {
+		if c.StartCanary(keyOf("uncached"), c.now) || !c.StartCanary(keyOf("a"), c.now) {
 			t.Fatal("the canary is not the write of the cached key")
 		}
 		for _, event := range tc.batch {

@@ -225,11 +225,11 @@ func (p *Partition) Close() {
 	p.entries.part.Close()
 }
 
-// WatchWrite offers a write as the canary: the one write at a time whose invalidation is watched
+// StartCanary offers a write as the canary: the one write at a time whose invalidation is watched
 // for, to test the server (canary.go). It reports whether the write was taken. The write is being
 // sent, and is sure to change the key unless it fails. If it was taken, WriteAnswered must follow
 // its reply.
-func (p *Partition) WatchWrite(key localcache.Key, now time.Duration) bool {
+func (p *Partition) StartCanary(key localcache.Key, now time.Duration) bool {
 	if !p.canary.isIdle() || !p.Tracking {
 		return false
 	}
@@ -240,7 +240,7 @@ func (p *Partition) WatchWrite(key localcache.Key, now time.Duration) bool {
 	return cached
 }
 
-// WriteAnswered takes the outcome of the write that WatchWrite took as the canary.
+// WriteAnswered takes the outcome of the write that StartCanary took as the canary.
 func (p *Partition) WriteAnswered(succeeded bool) { p.canary.noteReply(succeeded) }
 
 // EndBatch is called when all of a batch has been applied. It returns false if the batch had the

@@ -65,8 +65,8 @@ type Read struct {
 	names [][]byte // scratch for the names of its keys
 }
 
-// Cached reports whether the read has anything to do with the cache, if only in shadow mode.
-func (r *Read) Cached() bool { return r.Mode != config.ModeBypass }
+// Cacheable reports whether the read has anything to do with the cache, if only in shadow mode.
+func (r *Read) Cacheable() bool { return r.Mode != config.ModeBypass }
 
 // Exclude has the read only forwarded.
 func (r *Read) Exclude(reason status.Reason) {
@@ -128,7 +128,7 @@ func (r *Read) plan(p *Partition, spec *command.Spec, args [][]byte, cfg *config
 		// safeguard: strict-not-relaxed
 		r.relaxed = r.timed || (!r.Strict && r.allKeysUnordered(cfg))
 	}
-	if r.Cached() && !p.canCache(r) {
+	if r.Cacheable() && !p.canCache(r) {
 		r.Exclude(status.ReasonNoTracking)
 	}
 }
@@ -196,7 +196,7 @@ func (r *Read) addKey(name []byte, cfg *config.Cache) {
 		r.Exclude(status.ReasonRule)
 	case len(name) > MaxKeyName:
 		r.Exclude(status.ReasonCommand)
-	case rule.Mode == config.ModeShadow && r.Cached():
+	case rule.Mode == config.ModeShadow && r.Cacheable():
 		r.Mode = config.ModeShadow
 	}
 }

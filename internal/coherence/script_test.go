@@ -206,7 +206,7 @@ func (c *conn) plan(request string) *Read {
 func (c *conn) wantForwarded(request string, reason status.Reason) {
 	c.t.Helper()
 	read := c.plan(request)
-	if read.Cached() || read.Reason != reason {
+	if read.Cacheable() || read.Reason != reason {
 		c.t.Errorf("%.60s has the mode %q and the reason %q, want %q", request, read.Mode, read.Reason, reason)
 	}
 }
@@ -282,7 +282,7 @@ func (c *conn) send(request string) *sentFill {
 func (c *conn) begin(request string, store bool) *sentFill {
 	c.t.Helper()
 	read := c.plan(request)
-	if !read.Cached() {
+	if !read.Cacheable() {
 		c.t.Fatalf("%s is only forwarded, for the reason %q", request, read.Reason)
 	}
 	f := &sentFill{conn: c}

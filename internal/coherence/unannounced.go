@@ -16,8 +16,8 @@ type unannouncedWrites struct {
 	byKey     keyCounts
 }
 
-func (s *unannouncedWrites) begin(effects *Effects) *SilentWrite {
-	write := &SilentWrite{
+func (s *unannouncedWrites) begin(effects *Effects) *UnannouncedWrite {
+	write := &UnannouncedWrite{
 		inFlight: s,
 		allKeys:  effects.anyKey || effects.Flags&command.SwapsDB != 0,
 	}
@@ -31,7 +31,7 @@ func (s *unannouncedWrites) begin(effects *Effects) *SilentWrite {
 	return write
 }
 
-func (s *unannouncedWrites) end(write *SilentWrite) {
+func (s *unannouncedWrites) end(write *UnannouncedWrite) {
 	if write.allKeys {
 		s.ofAllKeys--
 	}
@@ -43,8 +43,8 @@ func (s *unannouncedWrites) mayChange(keys []localcache.Key) bool {
 	return s.ofAllKeys > 0 || s.byKey.hasAny(keys)
 }
 
-// SilentWrite is the handle of one unannounced write in flight. Nil stands for any other request.
-type SilentWrite struct {
+// UnannouncedWrite is the handle of one unannounced write in flight. Nil stands for any other request.
+type UnannouncedWrite struct {
 	inFlight *unannouncedWrites // nil once it has ended
 	allKeys  bool
 	hashes   []uint64
@@ -52,7 +52,7 @@ type SilentWrite struct {
 
 // End allows hits again. NodeState.Apply must have dropped what the write has changed. A second
 // call does nothing.
-func (w *SilentWrite) End() {
+func (w *UnannouncedWrite) End() {
 	if w == nil || w.inFlight == nil {
 		return
 	}

@@ -121,9 +121,9 @@ const (
 	Blind
 	// Overwrites marks a write that always changes its first key, unless it has a condition.
 	Overwrites
-	// SilentKey marks a write that may change its first key without an
+	// UnannouncedKey marks a write that may change its first key without an
 	// invalidation.
-	SilentKey
+	UnannouncedKey
 	// SwapsDB marks SWAPDB, which changes every key without an invalidation.
 	SwapsDB
 	// ChangesACL marks a command that may change what users can read.
@@ -132,7 +132,7 @@ const (
 	ChangesLogin
 
 	// Unannounced are the flags for changes that send no invalidation.
-	Unannounced = SilentKey | SwapsDB | ChangesACL | ChangesLogin
+	Unannounced = UnannouncedKey | SwapsDB | ChangesACL | ChangesLogin
 )
 
 // Spread is how a command is carried out on a Cluster.

@@ -19,7 +19,7 @@ func checkCalls(t *testing.T, holds func(*Spec, [][]byte) bool, yes, no []string
 }
 
 func TestOnlyReviewedOptionsAreKnownForms(t *testing.T) {
-	checkCalls(t, (*Spec).KnownForm, []string{
+	checkCalls(t, (*Spec).Shareable, []string{
 		"GET k", "GET", "GET k surplus", "SET k v", "set k v nx ex 10 get", "SET k v IFEQ NOVEL", "SET k v IFDEQ 0123456789abcDEF GET",
 		"ZADD k NX CH -inf NOVEL 2 b", "ZADD k inf a", "XADD k MAXLEN ~ 10 LIMIT 5 * NOVEL v", "XADD k MINID 5 6-1 f v",
 		"ZUNION 2 a NOVEL WEIGHTS 1 2.5 AGGREGATE MIN", "HSETEX k EX 1 FIELDS 2 a 1 b 2", "HTTL k FIELDS 1 NOVEL", "LPOP k 2",

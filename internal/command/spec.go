@@ -49,10 +49,10 @@ func (s *Spec) Known() bool { return s != &unknown }
 // Fits reports whether Redis may accept that many arguments, the name included.
 func (s *Spec) Fits(argc int) bool { return argc == s.Arity || (s.Arity < 0 && argc >= -s.Arity) }
 
-// KnownForm reports whether this call may go on a shared connection: the command's route is
+// Shareable reports whether this call may go on a shared connection: the command's route is
 // Read or Write, and its options are ones that were reviewed. Redis answers such a call
 // exactly once, if only to refuse it.
-func (s *Spec) KnownForm(args [][]byte) bool {
+func (s *Spec) Shareable(args [][]byte) bool {
 	return (s.Route == Read || s.Route == Write) && (s.form == nil || s.form.accepts(args))
 }
 

@@ -195,7 +195,7 @@ func TestAPanicEndsOnlyItsConnectionAndIsLoggedWithoutItsValue(t *testing.T) {
 		core, logs := observer.New(zap.ErrorLevel)
 		r.Do(func() { r.log = zap.New(core) })
 		neighbour, _ := r.connect(echo)
-		for _, request := range []string{"!", "1"} { // in Answer, then in Receive
+		for _, request := range []string{"!", "1"} { // in AnswerHits, then in Receive
 			client, s := r.connect(func(*script, []byte) { panic("secret") })
 			r.send(client, request)
 			if !errors.Is(next(r, s.ended), wire.ErrPanic) {

@@ -13,7 +13,7 @@
 //
 // When a callback ends, each conn that it changed mails an update to its endpoint's loop:
 //
-//	socket → loop reads → Answer or Receive → conn → update → loop's mailbox → endpoint → socket
+//	socket → loop reads → AnswerHits or Receive → conn → update → loop's mailbox → endpoint → socket
 //
 // A loop that is busy reads its mail before it stops. One that is idle is not woken: the
 // goroutine that mailed the update runs it. So a forwarded request costs no wake-up, whichever

@@ -29,7 +29,7 @@ type Driver struct {
 	// closeTimeout is how long the backlog of a closed connection may stand still.
 	closeTimeout time.Duration
 
-	// mu is held for each callback, and its shared side for each call of Answer. It guards
+	// mu is held for each callback, and its shared side for each call of AnswerHits. It guards
 	// every conn, and the fields below.
 	mu      sync.RWMutex
 	conns   map[*conn]struct{} // all that have not been aborted

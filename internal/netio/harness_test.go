@@ -37,7 +37,7 @@ func echo(s *script, p []byte) { s.Write(p) }
 // quickScript answers each leading 'q' with a 'Q', one at a time.
 type quickScript struct{ *script }
 
-func (quickScript) Answer(p, out []byte) (int, []byte) {
+func (quickScript) AnswerHits(p, out []byte) (int, []byte) {
 	switch p[0] {
 	case 'q':
 		return 1, append(out, 'Q')

@@ -24,7 +24,7 @@ type loop struct {
 	spare []update // is empty, and takes turns with mailbox; belongs to whoever runs the loop
 }
 
-// update is what one callback, or one call of Answer, has asked of one endpoint.
+// update is what one callback, or one call of AnswerHits, has asked of one endpoint.
 type update struct {
 	to     *endpoint
 	status status

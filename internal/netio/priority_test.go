@@ -17,7 +17,7 @@ type tally struct{ bytes, ends int }
 
 func (n tally) String() string { return fmt.Sprintf("%8d bytes, %3d ends", n.bytes, n.ends) }
 
-// witness is a client's handler that answers each byte with the tally: a 'q' in Answer, and
+// witness is a client's handler that answers each byte with the tally: a 'q' in AnswerHits, and
 // any other in Receive.
 type witness struct {
 	conn wire.Conn
@@ -33,7 +33,7 @@ func (w witness) Receive(p []byte) {
 	}
 }
 
-func (w witness) Answer(p, out []byte) (int, []byte) {
+func (w witness) AnswerHits(p, out []byte) (int, []byte) {
 	if p[0] != 'q' {
 		return 0, out
 	}

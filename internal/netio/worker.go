@@ -111,7 +111,7 @@ func (w *worker) readPriorityFirst() {
 
 // deliver is deliverRead for a caller that has called readPriorityFirst since the read.
 //
-// The replies of Answer stay in the mailbox until the worker next runs its loops, unless they are
+// The replies of AnswerHits stay in the mailbox until the worker next runs its loops, unless they are
 // large. An epoll loop so sends a round's hits together. The kernel's code and the proxy's then
 // each run for longer, and push less of the other out of the processor's caches.
 func (w *worker) deliver(c *conn, p []byte, err error) {
@@ -134,7 +134,7 @@ func (w *worker) deliver(c *conn, p []byte, err error) {
 	}
 }
 
-// answer offers p to the handler's Answer, if it has one, under the shared side of Driver.mu. It
+// answer offers p to the handler's AnswerHits, if it has one, under the shared side of Driver.mu. It
 // mails the replies before it unlocks, so that no callback's write overtakes them.
 func (w *worker) answer(c *conn, p []byte) (taken int, panicErr error) {
 	d := w.driver
@@ -144,7 +144,7 @@ func (w *worker) answer(c *conn, p []byte) (taken int, panicErr error) {
 		return 0, nil
 	}
 	replies := newChunk()
-	panicErr = d.catchPanic(func() { taken, replies.bytes = c.quick.Answer(p, replies.bytes) })
+	panicErr = d.catchPanic(func() { taken, replies.bytes = c.quick.AnswerHits(p, replies.bytes) })
 	if len(replies.bytes) == 0 || c.state != open {
 		replies.recycle()
 		return taken, panicErr

@@ -110,15 +110,15 @@ type Handler interface {
 var ErrPanic = errors.New("the connection's handler panicked")
 
 // Quick is a Handler that can answer some requests without changing anything that
-// it shares. Calls of Answer for different connections may run at the same time,
+// it shares. Calls of AnswerHits for different connections may run at the same time,
 // but never beside a callback. Of the Host they use only Now, and of the Conn only
 // Backlog.
 type Quick interface {
 	Handler
-	// Answer appends to out the replies to the requests at the start of p, and returns how many
-	// bytes of p those took. The driver sends the replies. It offers the rest of p to Answer
-	// again, and to Receive once Answer takes nothing.
-	Answer(p, out []byte) (taken int, replies []byte)
+	// AnswerHits appends to out the replies to the requests at the start of p, and returns how many
+	// bytes of p those took. The driver sends the replies. It offers the rest of p to AnswerHits
+	// again, and to Receive once AnswerHits takes nothing.
+	AnswerHits(p, out []byte) (taken int, replies []byte)
 }
 
 // Peer is what a driver knows of a client that has connected.

@@ -98,7 +98,7 @@ func (s *Sampler) send(sample coherence.Sample, now time.Duration) {
 	var read coherence.Read
 	args := resp.Split(nil, sample.Request)
 	s.cache.Plan(&read, command.Lookup(args), args, &s.env.Config().Cache)
-	if !read.Cached() {
+	if !read.Cacheable() {
 		return
 	}
 	// A sample whose entry has gone still shows whether the user may read keys like it.

@@ -190,7 +190,7 @@ func TestAReplyThatNothingAskedForClosesTheConnection(t *testing.T) {
 
 func TestTheReplyToTimeGoesToTheHandlerAndNotToACall(t *testing.T) {
 	s := newScript(t)
-	s.send("A", pipeline.Load{Orders: true})
+	s.send("A", pipeline.Load{Traits: pipeline.Traits{Orders: true}})
 	s.expectSent("A; TIME; PING <1>")
 	s.socket.Receive("+a", "*2 5", "$<1>")
 	s.expectTold("at 2000005", "A gets a", "A done")
@@ -215,7 +215,7 @@ func TestABarrierJoinsTheFirstBatchThatWasSentLateEnough(t *testing.T) {
 
 func TestALostConnectionFailsEveryCallOnceAndLeavesNoLoad(t *testing.T) {
 	s := newScript(t)
-	s.send("A", pipeline.Load{Expected: 100, Script: true})
+	s.send("A", pipeline.Load{Expected: 100, Traits: pipeline.Traits{Script: true}})
 	s.expectSent("A; PING <1>")
 	s.queue.Join(pipeline.Barrier{}, call{&s.log, "barrier"})
 	s.send("B", pipeline.Load{Expected: 20})
@@ -237,7 +237,7 @@ func TestFarLargerRepliesThanExpectedEndAConnectionUnlessItCarriesAWrite(t *test
 		s := newScript(t)
 		s.send("A", pipeline.Load{})
 		s.send("B", pipeline.Load{})
-		s.send("C", pipeline.Load{Writes: writes})
+		s.send("C", pipeline.Load{Traits: pipeline.Traits{Writes: writes}})
 		s.expectSent("A; B; C; PING <1>")
 		s.socket.Receive(large, large)
 		if s.socket.Closed() == writes {

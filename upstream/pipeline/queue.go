@@ -36,10 +36,16 @@ type Call interface {
 type Load struct {
 	Replies  int
 	Expected int // the size of those, in bytes
-	Writes   bool
-	Script   bool
-	Orders   bool // the caches of other connections must catch up with its replies before their next hit
 	Tracking Tracking
+	Traits
+}
+
+// Traits is what kind of requests a Load has. It is a type of its own because the compiler keeps
+// only a struct of up to four fields in registers, and every forwarded command passes one along.
+type Traits struct {
+	Writes bool
+	Script bool
+	Orders bool // the caches of other connections must catch up with its replies before their next hit
 }
 
 // Tracking says whether Redis is to track a request's keys.
@@ -146,9 +152,11 @@ func (q *Queue) Expected() int { return q.totals.expected }
 func (q *Queue) HasScript() bool { return q.totals.scripts > 0 }
 
 func (q *Queue) push(call Call, load Load) {
-	q.calls.Push(queuedCall{call, load})
-	q.totals.add(&load, +1)
-	q.next.add(&load, +1)
+	q.calls.Push(queuedCall{call: call})
+	queued := q.calls.At(q.calls.Len() - 1)
+	queued.load = load // in place, which spares a copy
+	q.totals.add(&queued.load, +1)
+	q.next.add(&queued.load, +1)
 }
 
 // oldest returns the first call. The pointer is good until the next push.

@@ -26,9 +26,9 @@ type call struct {
 	confirmations int
 	miscount      string // the error for a queued WAIT whose count would be wrong
 
-	effects coherence.Effects
-	silent  *coherence.SilentWrite
-	sent    time.Duration // of a TIME
+	effects     coherence.Effects
+	unannounced *coherence.UnannouncedWrite
+	sent        time.Duration // of a TIME
 }
 
 // replyUse is what becomes of a call's reply.

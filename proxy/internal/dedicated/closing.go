@@ -136,7 +136,7 @@ func (c *Conn) abandon() (owed []*request.Request) {
 		if unanswered.effects.Any() {
 			node.Apply(&unanswered.effects, now)
 		}
-		unanswered.silent.End()
+		unanswered.unannounced.End()
 		if unanswered.use != completesRequest {
 			continue
 		}

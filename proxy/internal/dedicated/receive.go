@@ -224,7 +224,7 @@ func (c *Conn) takeOwnReply(own *call, reply resp.Reply) {
 // finishCall drops the oldest call, which has had all its replies.
 func (c *Conn) finishCall() {
 	finished := c.calls.pop()
-	finished.silent.End()
+	finished.unannounced.End()
 	if finished.use == completesRequest {
 		c.finishRequest(finished.req)
 	}

@@ -221,8 +221,8 @@ func (c *Conn) beginEffects(next *call, cmd *request.Command) {
 	}
 
 	mayRun := !c.set.login.NeedsPassword()
-	if mayRun && next.effects.Silent() {
-		c.sent.silent.Add(next.effects)
+	if mayRun && next.effects.IsUnannouncedWrite() {
+		c.sent.unannounced.Add(next.effects)
 	}
 	if mayRun && b.AnyStale {
 		c.sent.attempts.Add(coherence.EffectsOf(cmd.Spec, cmd.Args, !isExec))
@@ -231,9 +231,9 @@ func (c *Conn) beginEffects(next *call, cmd *request.Command) {
 		return // it is only queued
 	}
 
-	c.set.order.NoteSwap(c.set.queue, next.req, &c.sent.silent)
-	next.silent = node.Coherence.BeginWrite(&c.sent.silent)
-	c.sent.silent = coherence.Effects{}
+	c.set.order.NoteSwap(c.set.queue, next.req, &c.sent.unannounced)
+	next.unannounced = node.Coherence.BeginWrite(&c.sent.unannounced)
+	c.sent.unannounced = coherence.Effects{}
 	if mayRun && b.AnyStale {
 		node.Coherence.NoteAttempt(&c.sent.attempts, b.Now)
 		c.sent.attempts = coherence.Effects{}
@@ -283,7 +283,7 @@ func (c *Conn) noteSent(next *call, cmd *request.Command) {
 // isUnreviewed reports whether a command, or one of its options, is missing from the command table.
 func isUnreviewed(cmd *request.Command) bool {
 	isData := cmd.Spec.Route == command.Read || cmd.Spec.Route == command.Write
-	return !cmd.Spec.Known() || (isData && !cmd.Spec.KnownForm(cmd.Args))
+	return !cmd.Spec.Known() || (isData && !cmd.Spec.Shareable(cmd.Args))
 }
 
 // mayBreakLines reports whether a command's error may hold line breaks, and read as several replies.
@@ -309,7 +309,7 @@ func (c *Conn) expect(next call) {
 
 // skip notes what still matters of a command whose reply cannot be told apart.
 func (c *Conn) skip(skipped call) {
-	skipped.silent.End()
+	skipped.unannounced.End()
 	c.redis.unapplied.Add(skipped.effects)
 	if skipped.role == command.Reset {
 		c.redis.resetsOwed++

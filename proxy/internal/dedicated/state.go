@@ -146,8 +146,8 @@ type sentState struct {
 	needsTime bool
 
 	// These are the effects of the transaction that is being sent. They count from its EXEC.
-	attempts coherence.Effects // all that it writes, for stale-if-error
-	silent   coherence.Effects // what Redis will not announce
+	attempts    coherence.Effects // all that it writes, for stale-if-error
+	unannounced coherence.Effects // what Redis will not announce
 }
 
 // lastCommand is what matters of the newest command on a connection.

@@ -144,7 +144,7 @@ func describe(req *Request, spec *command.Spec) {
 		req.Args = resp.Split(req.Args, req.Raw)
 	}
 	req.SmallReply = spec.SmallReply(req.Args)
-	if len(req.Raw) > MaxShared || !spec.KnownForm(req.Args) {
+	if len(req.Raw) > MaxShared || !spec.Shareable(req.Args) {
 		req.Sharing = DedicatedOnly
 	}
 }

@@ -24,7 +24,7 @@ func TestAHitAllocatesNothing(t *testing.T) {
 		// A run holds several batches, since the average is rounded down and only some hits are sampled.
 		allocations = testing.AllocsPerRun(runs/100, func() {
 			for range 100 {
-				s.Answer(batch, out)
+				s.AnswerHits(batch, out)
 			}
 		})
 	})

@@ -34,13 +34,13 @@ func BenchmarkHit(b *testing.B) {
 	}
 	before := r.hits()
 	var clients atomic.Int64
-	r.driver.Do(func() { // Answer may not run beside a callback
+	r.driver.Do(func() { // AnswerHits may not run beside a callback
 		r.keepHot(sessions[0])
 		b.ResetTimer()
 		b.RunParallel(func(pb *testing.PB) {
 			n, out := int(clients.Add(1))-1, make([]byte, 0, 4096)
 			for i := n * len(batches) / len(sessions); pb.Next(); i++ {
-				sessions[n].Answer(batches[i%len(batches)], out)
+				sessions[n].AnswerHits(batches[i%len(batches)], out)
 			}
 		})
 		b.StopTimer()

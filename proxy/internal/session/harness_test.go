@@ -81,7 +81,7 @@ func (r *rig) warm(client *redistest.Conn, reads ...string) {
 	})
 }
 
-// keepHot stops Answer from leaving a hit to Receive now and then. It is called in a callback.
+// keepHot stops AnswerHits from leaving a hit to Receive now and then. It is called in a callback.
 func (r *rig) keepHot(s *Session) {
 	s.login.JoinedConn(s.queue.DefaultNode()).NoteRead(r.driver.Now() + time.Hour)
 }

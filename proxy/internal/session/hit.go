@@ -11,13 +11,13 @@ import (
 	"github.com/nearside/nearside/upstream"
 )
 
-// Answer implements wire.Quick. It is where a client's bytes go first. It parses, classifies and
+// AnswerHits implements wire.Quick. It is where a client's bytes go first. It parses, classifies and
 // answers requests for as long as each is a hit, which needs no place in the queue and allocates
 // nothing. Since it changes nothing that clients share, it runs on all cores at once.
 //
 // It stops at the first request that needs more, and the driver gives the rest to Receive. There
 // a read meets the same parser, the same classify and the same hit test again.
-func (s *Session) Answer(p, out []byte) (taken int, replies []byte) {
+func (s *Session) AnswerHits(p, out []byte) (taken int, replies []byte) {
 	if !s.isAtRest() {
 		return 0, out
 	}

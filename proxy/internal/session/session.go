@@ -37,7 +37,9 @@ import (
 // stalledAfter is how long Redis may be silent before a client that has left can lose its place.
 const stalledAfter = 500 * time.Millisecond
 
-// Session is one client. It implements wire.Quick.
+var _ wire.Quick = (*Session)(nil)
+
+// Session is one client.
 type Session struct {
 	frontend *Frontend
 	backend  *backend.Backend

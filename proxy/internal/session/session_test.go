@@ -14,7 +14,7 @@ import (
 )
 
 func TestAPanicClosesOneClientAlone(t *testing.T) {
-	for path, ahead := range map[string][]string{"Answer": nil, "Receive": {"PING"}} {
+	for path, ahead := range map[string][]string{"AnswerHits": nil, "Receive": {"PING"}} {
 		t.Run(path, func(t *testing.T) {
 			r := start(t, at(redistest.Start(t)), "")
 			victim, s := r.dial()

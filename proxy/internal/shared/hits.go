@@ -78,7 +78,7 @@ func (h *Hits) wantsRESP3(req *request.Request) bool { return h.login.RESP3 || r
 // plan makes a command the read in hand.
 func (h *Hits) plan(conn *upstream.SharedConn, cmd *request.Command, context request.Context) *coherence.Read {
 	conn.Cache.Plan(&h.read, cmd.Spec, cmd.Args, &h.backend.Config.Cache)
-	if context.SkipsCache && h.read.Cached() {
+	if context.SkipsCache && h.read.Cacheable() {
 		h.read.Exclude(status.ReasonDedicated)
 	}
 	return &h.read

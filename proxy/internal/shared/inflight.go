@@ -148,14 +148,14 @@ func (l *inflightList) read(req *request.Request, afterLock bool) {
 
 func (l *inflightList) plan(req *request.Request) *coherence.Read {
 	read := l.hits.plan(l.conn, &req.Command, req.Context)
-	if req.Retry.Asking && read.Cached() {
+	if req.Retry.Asking && read.Cacheable() {
 		read.Exclude(status.ReasonChanged) // its slot is not this node's yet
 	}
 	return read
 }
 
 func (l *inflightList) chooseWay(req *request.Request, read *coherence.Read, afterLock bool) readWay {
-	if !read.Cached() || read.Changing {
+	if !read.Cacheable() || read.Changing {
 		return toRedis
 	}
 	cache := l.conn.Cache

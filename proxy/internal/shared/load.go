@@ -14,9 +14,7 @@ func loadOf(req *request.Request, conn *upstream.SharedConn) (load upstream.Load
 	load = upstream.Load{
 		Replies:  1,
 		Expected: req.ReplySize,
-		Writes:   !req.IsRead(),
-		Script:   req.IsScript(),
-		Orders:   req.Order.CoversNode(),
+		Traits:   upstream.Traits{Writes: !req.IsRead(), Script: req.IsScript(), Orders: req.Order.CoversNode()},
 	}
 	if !mayBeTracked(req) {
 		load.Tracking = upstream.Indifferent

@@ -16,7 +16,7 @@ import (
 // send sends a client's read, as a fill if its plan has it cached.
 func (l *inflightList) send(req *request.Request, read *coherence.Read) {
 	load, prefix := loadOf(req, l.conn)
-	if !read.Cached() {
+	if !read.Cacheable() {
 		call := l.newCall(req, plainRead)
 		call.reason = read.Reason
 		l.conn.Send(call, load, prefix, req.Raw)

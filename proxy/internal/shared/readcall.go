@@ -92,7 +92,7 @@ func (c *readCall) Done(hold *upstream.Hold, err error) {
 	if secondRequest != nil {
 		c.kind = fieldTTLs
 		c.req = nil
-		load := upstream.Load{Replies: 1, Tracking: upstream.Indifferent, Orders: true}
+		load := upstream.Load{Replies: 1, Tracking: upstream.Indifferent, Traits: upstream.Traits{Orders: true}}
 		c.conn.Send(c, load, nil, secondRequest)
 		return
 	}

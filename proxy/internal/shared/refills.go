@@ -124,7 +124,7 @@ func (r *Refills) selfCheck(conn *upstream.SharedConn, read *request.Command) {
 func (r *Refills) plan(conn *upstream.SharedConn, spec *command.Spec, args [][]byte) bool {
 	conn.Cache.Plan(&r.read, spec, args, &r.backend.Config.Cache)
 	r.size = r.sizes.expectOf(spec, args, modestReply)
-	if !r.read.Cached() || r.inFlight >= maxOwnReads {
+	if !r.read.Cacheable() || r.inFlight >= maxOwnReads {
 		return false
 	}
 	return r.size <= largeReply && conn.Expected()+r.size <= upstream.SharedBudget
@@ -157,7 +157,8 @@ func (r *Refills) send(call *readCall, replies int, raw []byte) {
 	// What is stored will be shown, so it orders later reads as a client's own miss would.
 	// safeguard: refill-orders
 	orders := call.kind == fillRead && r.order.Configured(r.read.Spec, r.read.Args).CoversNode()
-	call.sendFill(upstream.Load{Replies: replies, Expected: r.size, Orders: orders}, raw, r.backend.Host.Now())
+	load := upstream.Load{Replies: replies, Expected: r.size, Traits: upstream.Traits{Orders: orders}}
+	call.sendFill(load, raw, r.backend.Host.Now())
 }
 
 // readDone implements readOwner.

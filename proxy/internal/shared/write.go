@@ -60,7 +60,7 @@ func (l *inflightList) beginEffects(call *writeCall) {
 		return
 	}
 	call.effects = new(effects)
-	call.silent = l.node.Coherence.BeginWrite(call.effects)
+	call.unannounced = l.node.Coherence.BeginWrite(call.effects)
 	l.common.backend.InvalidateEarly(l.node, effects)
 	l.common.order.NoteSwap(l.queue, call.req, call.effects)
 }
@@ -104,7 +104,7 @@ func (l *inflightList) afterWrite(call *writeCall, cmd *request.Command) {
 			continue
 		}
 		if call.req.Tx == nil && cmd.Spec.AlwaysChanges(cmd.Args) && !l.node.InvalidatesLocally() {
-			call.isCanary = l.conn.Cache.WatchWrite(key, b.Now)
+			call.isCanary = l.conn.Cache.StartCanary(key, b.Now)
 		}
 		if cmd.Spec.Replaces || cmd.Spec.Flags&command.ChangesOnlyTTL != 0 {
 			l.common.Refills.afterWrite(l.conn, cmd.Spec, key)
@@ -136,9 +136,9 @@ type writeCall struct {
 	inflight *inflightList
 	req      *request.Request
 
-	effects  *coherence.Effects     // nil if Redis announces all that it changes
-	silent   *coherence.SilentWrite // keeps those from hitting while it is in flight
-	isCanary bool                   // the cache checks that its invalidation comes in time
+	effects     *coherence.Effects          // nil if Redis announces all that it changes
+	unannounced *coherence.UnannouncedWrite // keeps those from hitting while it is in flight
+	isCanary    bool                        // the cache checks that its invalidation comes in time
 }
 
 // Reply implements upstream.Call.
@@ -165,7 +165,7 @@ func (c *writeCall) Done(hold *upstream.Hold, err error) {
 	if c.effects != nil && (err != nil || mayHaveBegun(req)) {
 		l.node.Apply(c.effects, b.Host.Now())
 	}
-	c.silent.End()
+	c.unannounced.End()
 	if c.isCanary {
 		l.conn.Cache.WriteAnswered(err == nil && !resp.Reply(req.Reply).IsError())
 	}

@@ -182,7 +182,7 @@ func (c *Conn) receive(data []byte) {
 	}
 	if quick, ok := c.handler.(wire.Quick); ok {
 		var taken int
-		taken, c.answers = quick.Answer(data, c.answers[:0])
+		taken, c.answers = quick.AnswerHits(data, c.answers[:0])
 		if len(c.answers) > 0 {
 			c.Write(c.answers)
 		}
