@@ -87,7 +87,7 @@ func (c *Client) TakePrefix() []byte {
 // Reads and writes are pipelined as on one server. Everything else goes alone, so that a redirect
 // can be followed before the next command is sent.
 func (c *Client) Place(req *request.Request) request.Outcome {
-	if c.queue.HasAlone() || (!req.IsData() && !c.queue.Settled()) {
+	if c.queue.AwaitsLoneRequest() || (!req.IsData() && !c.queue.Settled()) {
 		return request.WaitFor(request.ForEarlier)
 	}
 	slot, outcome := c.SlotOf(req)

@@ -46,7 +46,7 @@ func (q *Queue) maySendInCluster(req *Request, node *upstream.Node) bool {
 	switch {
 	case req.Placement == PlacedAlone:
 		return sameCommand || q.Settled()
-	case q.HasAlone():
+	case q.AwaitsLoneRequest():
 		return false
 	case q.slots.mayBeDivided(req):
 		return false

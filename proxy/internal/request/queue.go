@@ -106,7 +106,7 @@ func (q *Queue) Blank() *Request {
 // Push adds a request from Blank, whose Raw has been filled in. So may its Args have been.
 func (q *Queue) Push(req *Request, spec *command.Spec) {
 	describe(req, spec)
-	q.insert(req, q.tail)
+	q.insertAfter(req, q.tail)
 }
 
 // PushMalformed adds a request that stands for bytes which did not parse. It is answered by
@@ -116,7 +116,7 @@ func (q *Queue) PushMalformed() {
 	req.Spec = nearside
 	req.Origin = Malformed
 	req.Sharing = DedicatedOnly
-	q.insert(req, q.tail)
+	q.insertAfter(req, q.tail)
 }
 
 // InsertAfter adds a command of the proxy's own making right after a request, and returns it.
@@ -124,7 +124,7 @@ func (q *Queue) InsertAfter(earlier *Request, spec *command.Spec, raw []byte) *R
 	req := q.Blank()
 	req.Raw = append(req.Raw, raw...)
 	describe(req, spec)
-	q.insert(req, earlier)
+	q.insertAfter(req, earlier)
 	return req
 }
 
@@ -133,7 +133,7 @@ func (q *Queue) InsertAfter(earlier *Request, spec *command.Spec, raw []byte) *R
 func (q *Queue) InsertMessage(earlier Ref) *Request {
 	req := q.Blank()
 	req.state = Message
-	q.insert(req, earlier.request())
+	q.insertAfter(req, earlier.request())
 	return req
 }
 
@@ -149,8 +149,8 @@ func describe(req *Request, spec *command.Spec) {
 	}
 }
 
-// insert puts a request after another, or with nil at the head.
-func (q *Queue) insert(req, earlier *Request) {
+// insertAfter puts a request after another, or with nil at the head.
+func (q *Queue) insertAfter(req, earlier *Request) {
 	link := q.linkAfter(earlier)
 	req.next = *link
 	*link = req
@@ -163,8 +163,8 @@ func (q *Queue) insert(req, earlier *Request) {
 	q.totals.enter(req, 1)
 }
 
-// remove takes out the request after another, or with nil the head, and recycles it.
-func (q *Queue) remove(earlier *Request) {
+// removeAfter takes out the request after another, or with nil the head, and recycles it.
+func (q *Queue) removeAfter(earlier *Request) {
 	link := q.linkAfter(earlier)
 	req := *link
 	*link = req.next
@@ -186,7 +186,7 @@ func (q *Queue) linkAfter(earlier *Request) **Request {
 }
 
 // DropHead removes the oldest request, whose reply has gone out.
-func (q *Queue) DropHead() { q.remove(nil) }
+func (q *Queue) DropHead() { q.removeAfter(nil) }
 
 // move is the one place where a request's state changes, and with it all that is derived from states.
 func (q *Queue) move(req *Request, to State) {

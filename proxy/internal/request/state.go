@@ -9,7 +9,7 @@ import (
 //
 //	Unsent ─┬─ the proxy answers it ─────────────────────────────▶ Done
 //	        ├─▶ AwaitingTurn ── it hits ──────▶ (HeldShared) ────▶ Done
-//	        │        ▼ it misses, or a write has to pass
+//	        │        ▼ it misses, or a later write forces it out
 //	        ├─▶ OnShared ────── its reply ────▶ (HeldShared) ────▶ Done
 //	        └─▶ OnDedicated ─── its reply ────▶ (HeldDedicated) ─▶ Done
 //	Message ─────────────────────────────────────────────────────▶ Done

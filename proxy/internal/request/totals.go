@@ -56,8 +56,8 @@ func (q *Queue) ReadyBytes() int { return q.totals.readyBytes }
 // LargeWrites returns how many writes whose replies may be large are on shared connections.
 func (q *Queue) LargeWrites() int { return q.totals.largeWrites }
 
-// HasAlone reports whether a request that goes alone has been sent, and its reply has not gone out.
-func (q *Queue) HasAlone() bool { return q.totals.alone > 0 }
+// AwaitsLoneRequest reports whether a request that goes alone has been sent, and its reply has not gone out.
+func (q *Queue) AwaitsLoneRequest() bool { return q.totals.alone > 0 }
 
 // AwaitsShared reports whether a request is in flight on a shared connection.
 func (q *Queue) AwaitsShared() bool {

@@ -154,9 +154,9 @@ func (q *Queue) CollapseTransaction(multi *Request) {
 	tx := new(Transaction)
 	for multi.next != exec {
 		tx.Add(multi.next)
-		q.remove(multi)
+		q.removeAfter(multi)
 	}
-	q.remove(multi) // which takes out EXEC
+	q.removeAfter(multi) // which takes out EXEC
 	multi.Become(tx)
 }
 

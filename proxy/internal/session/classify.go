@@ -46,8 +46,8 @@ type mode struct {
 	pinned bool
 
 	// These are for mayShare.
-	usesWait    bool
-	hasSettings bool // on a Cluster, state that all its commands depend on
+	usesWait       bool
+	needsDedicated bool // on a Cluster, state that all its commands depend on
 }
 
 // classify returns a command's path.
@@ -100,7 +100,7 @@ func mayShare(req *request.Request, m *mode) bool {
 	switch {
 	case req.Sharing != request.Shareable:
 		return false // it leaves state, blocks, is large or unknown, or was in flight when that connection failed
-	case req.Placement == request.PlacedAlone || req.Prefix != nil || m.hasSettings:
+	case req.Placement == request.PlacedAlone || req.Prefix != nil || m.needsDedicated:
 		return false // it depends on a WATCH, or on the client's own tracking
 	case req.Retry.Asking && req.IsScript():
 		return false // both it and its redirect probe need an ASKING

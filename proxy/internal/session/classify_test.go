@@ -67,7 +67,7 @@ func TestOnlyReviewedCommandsThatDependOnNoStateShareAConnection(t *testing.T) {
 		{"WATCH k", mode{}, false},
 		{"GET k", mode{usesWait: true}, true},
 		{"SET k v", mode{usesWait: true}, false},
-		{"GET k", mode{hasSettings: true}, false},
+		{"GET k", mode{needsDedicated: true}, false},
 	} {
 		if got := mayShare(requestFor(c.command), &c.mode); got != c.want {
 			t.Errorf("%s in %+v may share: %v", c.command, c.mode, got)

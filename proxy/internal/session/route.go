@@ -70,7 +70,7 @@ func (s *Session) route(req *request.Request) request.Outcome {
 		outcome = s.transaction.Take(req)
 	case toCluster, toNode:
 	}
-	// What those two steps let proceed needs its place on a Cluster too.
+	// On a Cluster, whatever is still unplaced needs a target, a handshake or a MULTI that has proceeded too.
 	if !outcome.Stops() && m.inCluster && req.Placement == request.Unplaced {
 		outcome = s.cluster.Place(req)
 	}
@@ -98,7 +98,7 @@ func (s *Session) readMode(m *mode) {
 	m.watchFailed = s.transaction.WatchFailed()
 	m.inMulti = m.queueing
 	m.usesWait = s.dedicated.Writes.UsesWait
-	m.hasSettings = s.cluster.NeedsDedicated()
+	m.needsDedicated = s.cluster.NeedsDedicated()
 	if !s.dedicated.IsEmpty() {
 		m.inMulti = s.inTransaction()
 		m.modal = s.dedicated.Modal() != nil
@@ -125,7 +125,7 @@ func (s *Session) prepare(req *request.Request) request.Outcome {
 	case latest == nil:
 		return request.Await(request.ForTopology, nil, router.Await)
 	case latest != s.queue.Topology:
-		return request.WaitFor(request.ForEarlier) // which were routed by another
+		return request.WaitFor(request.ForEarlier) // they used the old topology
 	case s.writer.gone && req.IsRead() && req.Gather == nil:
 		return req.Skip() // nobody would get its reply
 	case req.Retry.Pause > 0:

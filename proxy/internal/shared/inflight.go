@@ -14,16 +14,16 @@ import (
 // inflightList is one client's requests in flight on one shared connection. It is only a view of
 // the client's queue: where they begin there, and how many they are.
 //
-// A cached read after outstanding commands is not sent. It awaits its turn, and takes the hit
+// A cached read that follows commands in flight is not sent. It awaits its turn, and takes the hit
 // test at the moment when the command before it is done:
 //
-//	client:  SET a 1   GET b   GET a
-//	Redis:   SET a 1 ──▶ OK, invalidate a, token
-//	                                           GET b hits; GET a misses, and is sent now
+//	SET a 1   is sent
+//	GET b     is cached, so it waits; it hits once the SET's reply and invalidations are in
+//	GET a     would only wait to miss, so it is sent at once
 //
-// So it sees the cache as of its own place in the connection's order. Two rules keep that order
-// when a waiting read has to go to Redis after all: every read after it is sent again after
-// it, and no write is ever sent past it.
+// So a read sees the cache as of its own place in the connection's order. Two rules keep that
+// order. A later write first forces every waiting read to go to Redis. And when a waiting read
+// goes to Redis, every read after it is sent again after it.
 type inflightList struct {
 	common   *Common
 	queue    *request.Queue
@@ -32,10 +32,11 @@ type inflightList struct {
 	node     *upstream.Node
 	conn     *upstream.SharedConn // it changes only while the list is empty
 
-	first           *request.Request // the oldest in flight, or nil
-	requests        int
-	waiting         int // of those, the reads that await their turn
-	orderingCluster int // of those, the requests whose replies may be a lock, which all of a Cluster's caches catch up with
+	first    *request.Request // the oldest in flight, or nil
+	requests int
+	waiting  int // of those, the reads that await their turn
+	// orderingCluster is those whose replies may be a lock, which all of a Cluster's caches catch up with.
+	orderingCluster int
 	// written has the keys of the writes in flight. A read of one would only wait to miss.
 	written keyFilter
 	shadow  shadowObserver

@@ -1,6 +1,7 @@
 // Package shared serves a client's requests from the cache, or on the connection that all
 // clients of one user and database share.
 //
+//	any       client.go    whether the cache or the connection takes a request, and when
 //	a hit     hits.go      the reply is copied from the cache; run.go does that for a run of reads
 //	a miss    read.go      the read goes to Redis as a fill, and its reply is stored
 //	a write   write.go     its invalidations are applied before the client gets its reply

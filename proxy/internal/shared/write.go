@@ -22,7 +22,7 @@ func (l *inflightList) write(req *request.Request) {
 	if !req.Shared.Prefetched && req.Next() != nil && l.conn.Cache.Occupied() {
 		l.prefetchWrites(req)
 	}
-	// safeguard: write-behind-reads
+	// safeguard: reads-before-write
 	if l.waiting > 0 {
 		l.sendWaiting()
 	}

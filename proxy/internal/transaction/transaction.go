@@ -56,7 +56,7 @@ type checks uint8
 
 const (
 	checkUnusual checks = iota // those that it would refuse for their name or their arguments
-	checkAll                   // it may be BUSY, or nothing is known of the user's grants
+	checkAll                   // it may be BUSY, or nothing is known of the user's permissions
 )
 
 // NewClient returns the Client for a client that has just connected.
@@ -128,14 +128,14 @@ func (c *Client) Take(req *request.Request) request.Outcome {
 }
 
 func (c *Client) takeMulti(multi *request.Request) request.Outcome {
-	if c.queue.HasAlone() {
+	if c.queue.AwaitsLoneRequest() {
 		return request.WaitFor(request.ForEarlier) // it may be a WATCH
 	}
 	if c.watchFailed {
 		return c.begin(multi, checkAll)
 	}
 
-	// Were MULTI refused later, the commands would run one by one.
+	// The user must be allowed MULTI before it gets an OK, or Redis would run the commands one by one.
 	node := c.queue.DefaultNode()
 	grant, outcome := c.login.Authorize(node)
 	if outcome.Stops() {
@@ -148,7 +148,7 @@ func (c *Client) takeMulti(multi *request.Request) request.Outcome {
 	case known:
 		return request.Proceed()
 	case c.shared.MayOpen(multi, node) && grant.Join(c.login.DB) == nil:
-		return c.shared.Open(node, grant) // which tries the user's grants
+		return c.shared.Open(node, grant) // which shows what the user may run
 	}
 	return c.begin(multi, checkAll)
 }

@@ -81,7 +81,7 @@ var mutants = []mutant{
 
 	remove("pipelines: a read is decided at its place in wire order", alsoIf("in-turn", "req.IsRead()", 0)),
 	remove("pipelines: reads behind one that is fetched are redone", skip("redo-reads")),
-	remove("pipelines: no write overtakes a waiting read", never("write-behind-reads")),
+	remove("pipelines: no write overtakes a waiting read", never("reads-before-write")),
 	remove("pipelines: a request does not change connections past another", never("change-connection")),
 
 	remove("access: MGET and GET share only if both are allowed", always("derive-get")),
