@@ -31,6 +31,20 @@ func TestHitsEndWhenTheCheckOfTheGrantsGoesUnanswered(t *testing.T) {
 	c.want("GET k", "-NOPERM…")
 }
 
+func TestNoReplyIsDerivedForACommandThatTheUserMayNotRun(t *testing.T) {
+	for _, c := range []struct{ rule, cached, reply, forbidden string }{
+		{"-mget", "GET k", "v", "MGET k k"},
+		{"-get", "MGET k k", "[v v]", "GET k"},
+		{"-ttl", "GET k", "v", "TTL k"},
+	} {
+		f := newFixture(t)
+		f.runCommand("ACL SETUSER default " + c.rule)
+		client := f.dial("SET k v")
+		client.warm(c.cached, c.reply)
+		client.want(c.forbidden, "-NOPERM…")
+	}
+}
+
 // wantLockedOut checks that a client of bob's old password gets nothing of what the new one caches.
 func wantLockedOut(old *testClient) {
 	old.fixture.t.Helper()
