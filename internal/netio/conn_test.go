@@ -156,6 +156,37 @@ func TestCloseWriteLeavesTheOtherDirectionOpen(t *testing.T) {
 	})
 }
 
+// An upgrade relies on it, to find a busy client between two requests.
+func TestWhatAReplyPromptsIsNotReadIfAPauseCameWithTheReply(t *testing.T) {
+	onBothDrivers(t, func(r rig) {
+		received := ""
+		client, s := r.connect(func(s *script, p []byte) {
+			received += string(p)
+			s.Write(p)
+		})
+		other, _ := r.connect(echo)
+		r.send(client, "1")
+		r.expect(client, "1")
+		r.Do(func() {
+			s.Write([]byte("reply"))
+			s.SetReading(false)
+		})
+		r.expect(client, "reply")
+		r.send(client, "2")
+		for range 20 { // which gives the driver every chance to read it
+			r.send(other, "x")
+			r.expect(other, "x")
+		}
+		r.Do(func() {
+			if received != "1" {
+				r.Errorf("it has received %q", received)
+			}
+			s.SetReading(true)
+		})
+		r.expect(client, "2")
+	})
+}
+
 func TestUnreadInputDoesNotCostTheLastReply(t *testing.T) {
 	want := digits(1 << 20)
 	onEveryTransport(t, func(r rig) {

@@ -5,6 +5,7 @@ import (
 	"net"
 	"runtime"
 	"sync"
+	"sync/atomic"
 	"syscall"
 )
 
@@ -21,6 +22,8 @@ type netSocket struct {
 
 	readerStarted bool          // belongs to the loop
 	resumed       chan struct{} // wakes a paused reader, and is closed with the socket
+	// paused is for a reader that was already waiting for the socket when the pause came.
+	paused atomic.Bool
 }
 
 // readBuffers are shared, so that an idle plain socket has none.
@@ -49,8 +52,9 @@ func (s *netSocket) cleartext() net.Conn {
 }
 
 func (s *netSocket) setReading(on bool) error {
+	s.paused.Store(!on)
 	switch {
-	case !on: // the reader asks before each read
+	case !on:
 	case !s.readerStarted:
 		s.readerStarted = true
 		s.endpoint.conn.driver.spawn(s.runReader)
@@ -124,6 +128,9 @@ func (s *netSocket) readPlain(w *worker) error {
 	var err error
 	// Each time the function returns false, Read waits for the socket and calls it again.
 	closedErr := s.raw.Read(func(fd uintptr) bool {
+		if s.paused.Load() {
+			return true
+		}
 		claimed := c.gate.tryBeginRead()
 		if !claimed {
 			return true
@@ -143,7 +150,7 @@ func (s *netSocket) readPlain(w *worker) error {
 		w.deliverRead(c, nil, closedErr)
 		return closedErr
 	case buffer == nil:
-		runtime.Gosched() // for the callback that is detaching the socket
+		runtime.Gosched() // for the callback that may be detaching the socket
 		return nil
 	}
 	w.deliverRead(c, buffer[:n], err)
