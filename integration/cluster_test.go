@@ -28,6 +28,18 @@ func texts(r reply) (texts []string) {
 	return texts
 }
 
+func TestARESP2SubscriberIsRefusedOtherCommandsWhicheverNodeHasTheirKeys(t *testing.T) {
+	cluster, p := setUpCluster(t, false)
+	c := p.dial("SUBSCRIBE news")
+	for primary := range cluster.Primaries {
+		key := cluster.Key(primary, "k")
+		c.Want("GET "+key, "-ERR Can't execute 'get': only (P…")
+		c.Want("SET "+key+" v", "-ERR Can't execute 'set': only (P…")
+	}
+	c.Want("UNSUBSCRIBE", "[unsubscribe news 0]")
+	c.Want("GET "+cluster.Key(1, "k"), "nil")
+}
+
 func TestAClusterLooksLikeOneRedis(t *testing.T) {
 	cluster, p := setUpCluster(t, false)
 	x, y, z := cluster.Tag(0), cluster.Tag(1), cluster.Tag(2)

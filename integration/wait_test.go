@@ -150,3 +150,12 @@ func TestWaitGivesRedisAnswerToAUserWithFewKeys(t *testing.T) {
 	network.Partition(false)
 	c.Want("WAIT 1 0", "1")
 }
+
+func TestWaitIsRefusedAfterASubscriptionInItsPipeline(t *testing.T) {
+	server, p := setUp(t)
+	for _, c := range []*conn{redistest.Dial(t, server.Addr), p.dial()} {
+		c.Run("SET k v")
+		c.Send("SUBSCRIBE news", "WAIT 0 1", "UNSUBSCRIBE news")
+		c.Expect("[subscribe news 1]", "-ERR Can't execute 'wait'…", "[unsubscribe news 0]")
+	}
+}

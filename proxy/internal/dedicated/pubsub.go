@@ -3,10 +3,13 @@ package dedicated
 import (
 	"bytes"
 	"slices"
+	"strings"
 
 	"github.com/nearside/nearside/internal/command"
 	"github.com/nearside/nearside/internal/resp"
 	"github.com/nearside/nearside/proxy/internal/order"
+	"github.com/nearside/nearside/proxy/internal/request"
+	"github.com/nearside/nearside/upstream/topology"
 )
 
 // A subscription gets one confirmation for each channel, and messages come in between. Each
@@ -142,4 +145,21 @@ func (s *Set) withShardTotal(frame resp.Reply) resp.Reply {
 	}
 	withoutCount := frame[:len(frame)-len(frame.At(2))]
 	return resp.AppendInt(slices.Clone(withoutCount), total)
+}
+
+// refuseIfRedirected is for a command of a RESP2 subscriber's. A node redirects that before it
+// sees that a subscriber may not send it. The client is subscribed wherever it would be sent, so
+// it gets the error that a single server gives.
+func refuseIfRedirected(req *request.Request) {
+	_, redirected := topology.ParseRedirect(req.Reply, req.Target.Slot)
+	if !redirected || IsSubscription(req.Spec.Role) {
+		return
+	}
+	name := req.Spec.Name
+	if !req.Spec.Known() {
+		name = string(req.Args[0]) // Redis knows it, or it would not have redirected it
+	}
+	name = strings.ReplaceAll(strings.ToLower(name), " ", "|")
+	req.Reply = resp.AppendError(req.Reply[:0], "ERR Can't execute '"+name+"': "+
+		"only (P|S)SUBSCRIBE / (P|S)UNSUBSCRIBE / PING / QUIT / RESET are allowed in this context")
 }

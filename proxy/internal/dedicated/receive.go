@@ -251,6 +251,9 @@ func (c *Conn) finishRequest(req *request.Request) {
 		c.resumeOrClose(req)
 		return
 	}
+	if c.takesOnlySubscriptions() {
+		refuseIfRedirected(req)
+	}
 	if !c.set.reviewer.Review(req, c.Node()) {
 		return
 	}

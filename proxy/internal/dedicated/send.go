@@ -52,6 +52,8 @@ func (c *Conn) mustFollowReplies(req *request.Request) bool {
 		return true // from Redis 7.2 on, a failed login after a pending reply gets none of its own
 	case req.Spec.Flags&command.Opaque != 0:
 		return true // frames cannot be told apart after it
+	case req.IsWait() && !c.set.login.RESP3 && c.calls.has(func(next call) bool { return IsSubscription(next.role) }):
+		return true // only their replies show whether Redis would run its marker, or refuse both
 	}
 	// A script's error may read as two replies, of which the second would pass for a refusal.
 	return c.ranScript && ChangesState(req.Spec.Role)
