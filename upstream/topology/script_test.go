@@ -21,6 +21,7 @@ import (
 	"github.com/nearside/nearside/internal/status"
 	"github.com/nearside/nearside/internal/wire"
 	"github.com/nearside/nearside/upstream"
+	"github.com/nearside/nearside/upstream/internal/scripted"
 )
 
 // script is a Router with what it has told its callers.
@@ -44,7 +45,7 @@ func run(t *testing.T, settings func(*config.Upstream), steps ...step) {
 	t.Helper()
 	s := &script{
 		t:     t,
-		host:  &scriptedHost{now: time.Hour, refusing: map[string]bool{}},
+		host:  &scriptedHost{Host: scripted.NewHost(), refusing: map[string]bool{}},
 		seen:  map[string]*upstream.Node{},
 		waits: map[string]string{},
 	}
@@ -142,11 +143,11 @@ func takeForCluster(want bool) step {
 func dies(address string) step {
 	return event(func(s *script) {
 		s.host.refuse(address)
-		s.host.pass(2 * time.Second)
+		s.host.Pass(2 * time.Second)
 	})
 }
 
-func pass(d time.Duration) step { return event(func(s *script) { s.host.pass(d) }) }
+func pass(d time.Duration) step { return event(func(s *script) { s.host.Pass(d) }) }
 
 func await(name string) step {
 	return event(func(s *script) {
@@ -237,43 +238,10 @@ func wantReport(kind, problem, degraded string) step {
 
 // scriptedHost is a wire.Host on which a dial hangs, or fails if its address refuses.
 type scriptedHost struct {
-	wire.Host // nil: the Router and its nodes need no other method
+	*scripted.Host
 
-	now      time.Duration
-	timers   []*scriptedTimer // in the order in which they are due
 	dials    []*hangingConn
 	refusing map[string]bool
-}
-
-type scriptedTimer struct {
-	due     time.Duration
-	call    func()
-	stopped bool
-}
-
-func (t *scriptedTimer) Stop() { t.stopped = true }
-
-func (h *scriptedHost) Now() time.Duration { return h.now }
-func (h *scriptedHost) Soon(call func())   { h.After(0, call) }
-
-func (h *scriptedHost) After(d time.Duration, call func()) wire.Timer {
-	timer := &scriptedTimer{due: h.now + d, call: call}
-	h.timers = append(h.timers, timer)
-	slices.SortStableFunc(h.timers, func(a, b *scriptedTimer) int { return int(a.due - b.due) })
-	return timer
-}
-
-func (h *scriptedHost) pass(d time.Duration) {
-	end := h.now + d
-	for len(h.timers) > 0 && h.timers[0].due <= end {
-		timer := h.timers[0]
-		h.timers = h.timers[1:]
-		h.now = max(h.now, timer.due)
-		if !timer.stopped {
-			timer.call()
-		}
-	}
-	h.now = end
 }
 
 func (h *scriptedHost) Dial(to wire.Target, handler wire.Handler) wire.Conn {
