@@ -18,6 +18,9 @@ type Address struct {
 	Addr    string // host:port, or the socket's path
 }
 
+// TCP returns the address for a host and a port, as Redis and its sentinels announce them.
+func TCP(hostPort string) Address { return Address{Network: "tcp", Addr: hostPort} }
+
 // String returns the address as a config file has it.
 func (a Address) String() string {
 	if a.Network == "unix" {

@@ -52,8 +52,6 @@ func Check(cfg config.Config, users ...discovery.Login) []Finding {
 	return c.findings
 }
 
-func tcp(hostPort string) config.Address { return config.Address{Network: "tcp", Addr: hostPort} }
-
 // findServers returns the addresses that the proxy would begin with.
 func (c *checker) findServers() []config.Address {
 	if c.usesSentinels() {
@@ -61,7 +59,7 @@ func (c *checker) findServers() []config.Address {
 	}
 	addresses := []config.Address{c.config.Upstream.Address}
 	for _, seed := range c.config.Upstream.Seeds {
-		addresses = append(addresses, tcp(seed))
+		addresses = append(addresses, config.TCP(seed))
 	}
 	return addresses
 }
@@ -88,7 +86,7 @@ func (c *checker) askSentinels() []config.Address {
 		c.findings.add(Fail, "sentinel", "none names a primary", "mend at least one of the above")
 		return nil
 	}
-	return []config.Address{tcp(primary)}
+	return []config.Address{config.TCP(primary)}
 }
 
 // openFirst returns the first server that lets the proxy in, or nil. One is enough, so if
@@ -140,7 +138,7 @@ func (c *checker) examineCluster() {
 // examinePrimary reports the faults of one of a Cluster's primaries under its address. It
 // returns them without the address, together with what the examination has found well.
 func (c *checker) examinePrimary(address string) findings {
-	srv := &server{setup: c.setup, address: tcp(address), announced: true}
+	srv := &server{setup: c.setup, address: config.TCP(address), announced: true}
 	opened := srv.open()
 	srv.findings = srv.findings.faults() // one line stands for a login that went well
 	if opened {

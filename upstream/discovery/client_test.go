@@ -35,7 +35,7 @@ func (c blockingClient) askAs(login Login, args ...string) (reply string, err er
 		err = failure
 		close(finished)
 	}
-	c.driver.Do(func() { c.ask(settings.Target(tcp(c.server.Addr)), []Login{login}, done, args...) })
+	c.driver.Do(func() { c.ask(settings.Target(config.TCP(c.server.Addr)), []Login{login}, done, args...) })
 	<-finished
 	return reply, err
 }
@@ -100,7 +100,7 @@ func TestAFrozenServerThatAcceptsConnectionsCostsOneTimeout(t *testing.T) {
 	failed := make(chan error, 1)
 	driver.Do(func() {
 		conn := lazyConn{host: host}
-		req := request{target: settings.Target(tcp(server.Addr)), args: []string{"ROLE"}}
+		req := request{target: settings.Target(config.TCP(server.Addr)), args: []string{"ROLE"}}
 		conn.do(req, func(_ resp.Reply, err error) { failed <- err })
 	})
 	err := <-failed

@@ -27,8 +27,6 @@ func OwnLogin(settings *config.Upstream) Login {
 	return Login{User: settings.Username, Password: settings.Password}
 }
 
-func tcp(hostPort string) config.Address { return config.Address{Network: "tcp", Addr: hostPort} }
-
 // timer is a wire.Timer that can be set again and again. The zero timer is stopped.
 type timer struct{ pending wire.Timer }
 

@@ -66,7 +66,7 @@ func (p *nodePoller) pollIfIdle(settings *config.Upstream, logins []Login) {
 }
 
 func (p *nodePoller) ask(done replyFunc, args ...string) {
-	address := tcp(p.address)
+	address := config.TCP(p.address)
 	if p.address == p.settings.Address.Addr {
 		address = p.settings.Address // which may be a Unix socket
 	}

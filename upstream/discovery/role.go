@@ -34,7 +34,7 @@ func (r *roleChecker) check(address string, within time.Duration, done func(erro
 		})
 	}
 	settings := &r.env.Config().Upstream
-	r.client.ask(settings.Target(tcp(address)), []Login{OwnLogin(settings)}, func(role resp.Reply, err error) {
+	r.client.ask(settings.Target(config.TCP(address)), []Login{OwnLogin(settings)}, func(role resp.Reply, err error) {
 		r.stop()
 		done(r.takeRole(role, err))
 	}, "ROLE")

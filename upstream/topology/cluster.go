@@ -12,6 +12,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/nearside/nearside/internal/config"
 	"github.com/nearside/nearside/internal/hashslot"
 	"github.com/nearside/nearside/internal/status"
 	"github.com/nearside/nearside/upstream"
@@ -60,7 +61,7 @@ func (c *cluster) apply(members []Member, nodes *nodeSet) *slotOwners {
 		if len(member.Slots) == 0 {
 			continue
 		}
-		node := nodes.open(tcp(member.Address))
+		node := nodes.open(config.TCP(member.Address))
 		migrations[node] = member.Migrations
 		if member.Migrations != c.migrations[node] {
 			node.Clear(status.CauseTopology)

@@ -39,5 +39,3 @@ func (s *nodeSet) closeAll() {
 		s.close(s.all[0])
 	}
 }
-
-func tcp(hostPort string) config.Address { return config.Address{Network: "tcp", Addr: hostPort} }

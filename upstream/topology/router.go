@@ -9,6 +9,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/nearside/nearside/internal/config"
 	"github.com/nearside/nearside/internal/status"
 	"github.com/nearside/nearside/internal/waitlist"
 	"github.com/nearside/nearside/internal/wire"
@@ -112,7 +113,7 @@ func (r *Router) start() {
 	settings := &r.env.Config.Upstream
 	r.guesses = []*Topology{singleTopology(r.nodes.open(settings.Address))}
 	for _, seed := range settings.Seeds {
-		r.guesses = append(r.guesses, singleTopology(r.nodes.open(tcp(seed))))
+		r.guesses = append(r.guesses, singleTopology(r.nodes.open(config.TCP(seed))))
 	}
 	r.releaseWaiters(nil)
 }
@@ -247,7 +248,7 @@ func (r *Router) Follow(address string) {
 	if old != nil && old.Primaries[0].Address.Addr == address {
 		return
 	}
-	r.publish(sentinelPrimary, singleTopology(r.nodes.open(tcp(address))))
+	r.publish(sentinelPrimary, singleTopology(r.nodes.open(config.TCP(address))))
 	if old != nil {
 		r.nodes.close(old.Primaries[0])
 	}
@@ -312,7 +313,7 @@ func (r *Router) Redirected(from *upstream.Node, redirect Redirect, target Targe
 	if r.cluster == nil || address == "" {
 		return Target{Slot: target.Slot}
 	}
-	to := r.nodes.open(tcp(r.cluster.resolveAlias(address)))
+	to := r.nodes.open(config.TCP(r.cluster.resolveAlias(address)))
 	if redirect.Kind == Ask {
 		return Target{Slot: redirect.slot, Node: to}
 	}

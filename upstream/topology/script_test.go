@@ -73,7 +73,7 @@ func (s *script) configure(settings func(*config.Upstream)) {
 
 func servers(first string, seeds ...string) func(*config.Upstream) {
 	return func(u *config.Upstream) {
-		u.Address = tcp(first)
+		u.Address = config.TCP(first)
 		u.Seeds = seeds
 	}
 }
