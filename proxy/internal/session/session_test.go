@@ -10,6 +10,7 @@ import (
 	"github.com/nearside/nearside/internal/clientstate"
 	"github.com/nearside/nearside/internal/redistest"
 	"github.com/nearside/nearside/internal/wire"
+	"github.com/nearside/nearside/proxy/internal/request"
 	"github.com/nearside/nearside/proxy/internal/shared"
 )
 
@@ -102,7 +103,13 @@ func TestCommandsInFlightOnADedicatedConnectionAreBounded(t *testing.T) {
 	client, s := r.dial()
 	client.SendBytes(append(redistest.Requests("XREAD BLOCK 0 STREAMS q 0"), bytes.Repeat(redistest.Requests("WATCH k"), 100)...))
 	r.holds("the session waits with ten commands out", func() bool {
-		return s.reader.isFull() && s.queue.Len() == 10 && s.queue.NextUnsent() == nil
+		sent := 0
+		for req := s.queue.Head(); req != nil; req = req.Next() {
+			if req.State() == request.OnDedicated {
+				sent++
+			}
+		}
+		return s.reader.isFull() && len(s.dedicated.All()) == 1 && sent == 10
 	})
 	server.Do("XADD", "q", "1-1", "f", "v")
 	client.Expect(append([]string{"[[q [[1-1 [f v]]]]]"}, slices.Repeat([]string{"OK"}, 100)...)...)
