@@ -48,6 +48,9 @@ type mode struct {
 	// These are for mayShare.
 	usesWait       bool
 	needsDedicated bool // on a Cluster, state that all its commands depend on
+
+	// context goes with the request, for the parts that take it.
+	context request.Context
 }
 
 // classify returns a command's path.

@@ -43,7 +43,7 @@ func (s *Session) route(req *request.Request) request.Outcome {
 	s.followTopology()
 	var m mode
 	s.readMode(&m)
-	req.Context = s.context()
+	req.Context = m.context
 
 	path := toNode // for a request that has been placed, and goes on from there
 	if req.Placement == request.Unplaced {
@@ -96,25 +96,19 @@ func (s *Session) readMode(m *mode) {
 	m.settled = s.queue.Settled()
 	m.queueing = s.transaction.IsOpen()
 	m.watchFailed = s.transaction.WatchFailed()
-	m.inMulti = m.queueing
 	m.usesWait = s.dedicated.Writes.UsesWait
 	m.needsDedicated = s.cluster.NeedsDedicated()
-	if !s.dedicated.IsEmpty() {
+
+	watching := false
+	m.inMulti = m.queueing
+	if !s.dedicated.IsEmpty() { // most clients have none, and are spared these searches
+		watching = s.dedicated.Watching() != nil
 		m.inMulti = s.inTransaction()
 		m.modal = s.dedicated.Modal() != nil
+		m.context.HoldsState = s.dedicated.HoldsState()
 	}
-}
-
-func (s *Session) context() request.Context {
-	if s.dedicated.IsEmpty() {
-		return request.Context{InTransaction: s.transaction.IsOpen(), SkipsCache: s.cluster.HasSettings()}
-	}
-	watching := s.dedicated.Watching() != nil
-	return request.Context{
-		InTransaction: watching || s.inTransaction(),
-		HoldsState:    s.dedicated.HoldsState(),
-		SkipsCache:    watching || s.cluster.HasSettings(),
-	}
+	m.context.InTransaction = watching || m.inMulti
+	m.context.SkipsCache = watching || s.cluster.HasSettings()
 }
 
 // prepare is what every request for Redis needs: a topology, and a client that has been let in.
