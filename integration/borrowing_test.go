@@ -23,22 +23,29 @@ func (p *nearside) leave(c *conn) {
 // stray starts the second of two replies to one request.
 const stray = "+stray"
 
-// blockBorrowers has new clients wait for a job, each on a connection of its own.
-func (p *nearside) blockBorrowers(server *redistest.Server) (workers []*conn) {
+// dialBorrowers returns new clients whose logins Redis has confirmed. Call it before the relay holds
+// a pooled connection, since the check of a login could land on that one and wait there.
+func (p *nearside) dialBorrowers() (workers []*conn) {
 	p.t.Helper()
-	for i := range borrowers {
-		c := p.dial()
-		c.Send("BLPOP jobs 0")
-		awaitBlocked(p.t, server, numbered("", i+1))
-		workers = append(workers, c)
+	for range borrowers {
+		workers = append(workers, p.dial("INCR borrowers"))
 	}
 	return workers
 }
 
-// popBesideAStrayReply lets a stray reply go while new clients wait for their jobs.
-func (p *nearside) popBesideAStrayReply(server *redistest.Server, network *relay.Relay) {
+// blockBorrowers has clients wait for a job, each on a connection of its own.
+func (p *nearside) blockBorrowers(server *redistest.Server, workers []*conn) {
 	p.t.Helper()
-	workers := p.blockBorrowers(server)
+	for i, c := range workers {
+		c.Send("BLPOP jobs 0")
+		awaitBlocked(p.t, server, numbered("", i+1))
+	}
+}
+
+// popBesideAStrayReply lets a stray reply go while clients wait for their jobs.
+func (p *nearside) popBesideAStrayReply(server *redistest.Server, network *relay.Relay, workers []*conn) {
+	p.t.Helper()
+	p.blockBorrowers(server, workers)
 	network.Partition(false)
 	for _, c := range workers {
 		server.Do("RPUSH", "jobs", "mine")
@@ -50,6 +57,7 @@ func (p *nearside) popBesideAStrayReply(server *redistest.Server, network *relay
 func TestTheRestOfAFunctionsErrorReachesNoOtherClient(t *testing.T) {
 	server, network, p := setUpRelayed(t)
 	const library = "#!lua name=l\nlocal x = redis['a\\r\\n" + stray + "']"
+	workers := p.dialBorrowers()
 	first := p.dial("GET k")
 	direct := redistest.Dial(t, server.Addr).Do("FUNCTION", "LOAD", library)
 	if !strings.Contains(direct.Text(), stray) { // other servers give one reply, which passes whole
@@ -57,7 +65,7 @@ func TestTheRestOfAFunctionsErrorReachesNoOtherClient(t *testing.T) {
 	}
 	equal(t, "the error", first.Do("FUNCTION", "LOAD", library), direct)
 	p.leave(first)
-	p.popBesideAStrayReply(server, network)
+	p.popBesideAStrayReply(server, network, workers)
 }
 
 func TestAStrayReplyOnAPooledConnectionReachesNoOtherClient(t *testing.T) {
@@ -65,12 +73,13 @@ func TestAStrayReplyOnAPooledConnectionReachesNoOtherClient(t *testing.T) {
 	server := redistest.Start(t)
 	network := startFramedRelay(t, server.Addr)
 	p := startProxy(t, upstreamAt(network.Addr), cacheWith())
+	workers := p.dialBorrowers()
 	network.ReplaceInReplies(`\r\ntwice\r\n$`, "${0}"+stray+"\r\n")
 	network.HoldFrom(relay.Replies, stray)
 	first := p.dial("RPUSH earlier twice")
 	first.Want("BLPOP earlier 0", "[earlier twice]")
 	p.leave(first)
-	p.popBesideAStrayReply(server, network)
+	p.popBesideAStrayReply(server, network, workers)
 }
 
 func TestTheNextBorrowerHasNothingOfTheLastOnesSettings(t *testing.T) {
@@ -88,7 +97,7 @@ func TestTheNextBorrowerHasNothingOfTheLastOnesSettings(t *testing.T) {
 			first := p.dial("GET k")
 			sendAll(first, row.commands)
 			p.leave(first)
-			p.blockBorrowers(server)
+			p.blockBorrowers(server, p.dialBorrowers())
 			for client := range strings.Lines(server.Do("CLIENT", "LIST").Text()) {
 				if strings.Contains(client, " flags=b") && strings.Contains(client, row.trace) {
 					t.Errorf("a later borrower is %s", client)

@@ -76,9 +76,8 @@ func TestEveryLoginGoesToRedisUnderStrict(t *testing.T) {
 
 func TestAProvisionalLoginEndsIfItsCheckIsRefused(t *testing.T) {
 	d := setUpDistant(t)
-	checked, provisional := d.dial("AUTH ann pw", "GET k"), d.dial()
-	d.network.Partition(true)
-	provisional.Want("AUTH ann pw", "OK")
+	checked := d.dial("AUTH ann pw", "GET k")
+	provisional := d.logInBehindAPartition(d.network, "AUTH ann pw")
 	d.outsider.Run("ACL SETUSER ann resetpass >new")
 	d.network.Partition(false)
 	provisional.ExpectClosed()

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/nearside/nearside/internal/redistest"
 	"github.com/nearside/nearside/internal/relay"
@@ -67,10 +68,34 @@ func setUpUnconfirmed(t *testing.T, login string) *unconfirmed {
 	// This client leaves a shared connection and a pooled one, which Redis keeps logged in.
 	u.earlier = p.dial(login, "WATCH cached", "UNWATCH")
 	p.warm(u.earlier, "GET cached", "v")
-	network.Partition(true)
-	u.conn = p.dial(login)
+	u.conn = p.logInBehindAPartition(network, login)
 	p.hit(u.conn, "GET cached", "v")
 	return u
+}
+
+// logInBehindAPartition partitions the network, and returns a new client that is then let in from
+// memory. Redis must just have accepted the same login. The proxy remembers that for a second, so
+// if the machine stalls for as long, Redis has to accept it once more first.
+func (p *nearside) logInBehindAPartition(network *relay.Relay, login string) (c *conn) {
+	p.t.Helper()
+	eventually(p.t, "a login is answered from memory", func() bool {
+		p.t.Helper()
+		network.Partition(true)
+		c = p.dial()
+		c.Send(login)
+		got, err := c.TryNext(time.Second)
+		if err != nil {
+			network.Partition(false)
+			c.Next()
+			p.dial(login) // the answer that was held is already too old
+			return false
+		}
+		if got.IsError() {
+			p.t.Fatalf("%s: %v", login, got)
+		}
+		return true
+	})
+	return c
 }
 
 func TestALoginThatRedisThenRefusesGetsNothingButHits(t *testing.T) {
