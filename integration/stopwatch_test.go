@@ -4,6 +4,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -20,6 +21,10 @@ const (
 	longTrip = 70 * time.Millisecond
 	// tries leaves room beside the median for two that meet a stall.
 	tries = 5
+	// voidingStall is nearly a trip, which the clock would then count.
+	voidingStall = longTrip * 3 / 4
+	// maxVoided bounds how long a count takes on a machine that always stalls.
+	maxVoided = 10
 )
 
 // setUpFar is setUpDistant for a test that counts trips.
@@ -91,9 +96,44 @@ func (d *distant) medianTrips(s *stage, before, script string) int {
 
 // steadyMedian returns the median of a count's tries. One more goes ahead of them, for the
 // dials and probes that promise 8 excepts.
+//
+// Stalls come in bursts that can cover most tries. So a try that met one is void, whatever
+// it counted, up to a number after which every try stands.
 func steadyMedian(count func() int) int {
 	count()
-	return medianOf(tries, count)
+	voided := 0
+	return medianOf(tries, func() int {
+		for {
+			var n int
+			stall := longestStall(func() { n = count() })
+			if stall < voidingStall || voided == maxVoided {
+				return n
+			}
+			voided++
+		}
+	})
+}
+
+// longestStall does some work, and returns the longest time for which a goroutine beside it
+// could not run.
+func longestStall(work func()) time.Duration {
+	const period = 5 * time.Millisecond
+	var isDone atomic.Bool
+	defer isDone.Store(true) // for work that fails its test
+	result := make(chan time.Duration, 1)
+	last := time.Now()
+	go func() {
+		var longest time.Duration
+		for !isDone.Load() {
+			time.Sleep(period)
+			longest = max(longest, time.Since(last)-period)
+			last = time.Now()
+		}
+		result <- longest
+	}()
+	work()
+	isDone.Store(true)
+	return <-result
 }
 
 // medianOf takes a count n times, whatever comes of it, and returns the median.
