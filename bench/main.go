@@ -27,6 +27,7 @@ var (
 	valkey9  = flag.String("valkey", ".tools/valkey-server-9.1.0/bin/valkey-server", "Valkey 9.1, as a peer")
 	chart    = flag.String("chart", "", "where the section cpu draws its chart, as SVG")
 	appDir   = flag.String("apps", ".tools/bench-apps", "a copy of bench/apps with its node_modules")
+	only     = flag.String("only", "", "of the sections on hits and forwards, run the rows whose measure has this text")
 	floor    = flag.String("floor", "", "measure nothing, and be the floor on this address")
 
 	rounds      = flag.Int("rounds", 31, "runs of which each median is taken")
@@ -44,6 +45,8 @@ var sections = []struct {
 	{"peers", "unix", compareUnix},
 	{"peers", "cluster", compareCluster},
 	{"peers", "forwards", compareForwards},
+	{"peers", "large-hits", compareLargeHits},
+	{"peers", "large-forwards", compareLargeForwards},
 	{"peers", "connects", compareConnects},
 	{"peers", "footprint", compareFootprint},
 	{"rest", "cpu", compareCPU},

@@ -30,6 +30,9 @@ func peerRow(measure string, figure func(proxy int) string, floor, from string) 
 	fmt.Printf("| %s | %s | %s |\n", strings.Join(cells, " | "), floor, from)
 }
 
+// isWanted reports whether the flag -only lets a row be measured.
+func isWanted(measure string) bool { return strings.Contains(measure, *only) }
+
 // pipelining describes a load's depth.
 func pipelining(depth int) string {
 	if depth == 1 {
@@ -98,11 +101,14 @@ func compareHits(s *scope) {
 		{"500 clients", crowd},
 		{"pipelines of 16", standardLoad("GET", 16)},
 	} {
+		measure := "CPU of a hit ÷ the replica's GET, " + row.name
+		if !isWanted(measure) {
+			continue
+		}
 		r := s.compareHitting(row.load, proxies, others...)
 		replica := cheaper(r[len(proxies):])
 		floor := r[len(r)-1]
-		peerRow("CPU of a hit ÷ the replica's GET, "+row.name,
-			func(i int) string { return ratio(r[i].over(replica)) },
+		peerRow(measure, func(i int) string { return ratio(r[i].over(replica)) },
 			ratio(floor.over(replica)), listedCPU(all, r))
 		peerRow("its p99 latency ÷ the replica's", func(i int) string { return ratio(r[i].p99 / replica.p99) },
 			ratio(floor.p99/replica.p99), listed(all, "%.0f µs", func(i int) float64 { return r[i].p99 }))
@@ -139,8 +145,11 @@ func compareForwards(s *scope) {
 	backend := redistest.Start(s)
 	all := append(s.proxies(backend.Addr), s.twemproxy(backend.Addr))
 	for _, depth := range []int{1, 16} {
+		measure := "CPU of a forwarded SET ÷ twemproxy's, " + pipelining(depth)
+		if !isWanted(measure) {
+			continue
+		}
 		r := s.compare(standardLoad("SET", depth), all...)
-		peerRow("CPU of a forwarded SET ÷ twemproxy's, "+pipelining(depth),
-			func(i int) string { return ratio(r[i].over(r[len(r)-1])) }, "", listedCPU(all, r))
+		peerRow(measure, func(i int) string { return ratio(r[i].over(r[len(r)-1])) }, "", listedCPU(all, r))
 	}
 }
