@@ -76,6 +76,7 @@ func New(cfg config.Cache) *Advisor {
 // Configure applies new settings. The estimates start afresh if the settings
 // that they rest on have changed; the policy in force is not one of those.
 func (a *Advisor) Configure(cfg config.Cache) {
+	config.IndexRules(&cfg)
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if cfg.Order != a.cfg.Order || !slices.Equal(cfg.Rules, a.cfg.Rules) {

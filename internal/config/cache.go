@@ -24,6 +24,8 @@ type Cache struct {
 	StaleIfError  time.Duration // stale-if-error; 0 is off
 	AnswerLocally Local         // answer-locally
 	Rules         []Rule        // rules: the first that matches a key applies
+
+	index *ruleIndex // nil until IndexRules
 }
 
 // Rule overrides settings for the keys that match a Redis glob. A zero field
@@ -51,6 +53,13 @@ type Treatment struct {
 
 // RuleFor returns the first rule that matches a key, or nil.
 func (c *Cache) RuleFor(key []byte) *Rule {
+	if c.isIndexed() {
+		i, found := c.index.patterns.First(key)
+		if !found {
+			return nil
+		}
+		return &c.Rules[i]
+	}
 	for i := range c.Rules {
 		if glob.Match(c.Rules[i].Match, key) {
 			return &c.Rules[i]
@@ -92,12 +101,13 @@ func (c *Cache) OrderFor(key []byte) Order {
 
 // AnyOrder reports whether the cache or any rule has that order.
 func (c *Cache) AnyOrder(order Order) bool {
-	return c.Order == order || slices.ContainsFunc(c.Rules, func(r Rule) bool { return r.Order == order })
+	return c.Order == order || slices.ContainsFunc(c.kindsOfRule(), func(r Rule) bool { return r.Order == order })
 }
 
 // AnyTimed reports whether the cache or any rule has consistency: timed.
 func (c *Cache) AnyTimed() bool {
-	return c.Consistency == Timed || slices.ContainsFunc(c.Rules, func(r Rule) bool { return r.Consistency == Timed })
+	isTimed := func(r Rule) bool { return r.Consistency == Timed }
+	return c.Consistency == Timed || slices.ContainsFunc(c.kindsOfRule(), isTimed)
 }
 
 // AnyTracked reports whether any key may be cached by tracking.
@@ -108,12 +118,12 @@ func (c *Cache) AnyTracked() bool {
 	if c.Consistency != Timed {
 		return true
 	}
-	return slices.ContainsFunc(c.Rules, func(r Rule) bool {
+	return slices.ContainsFunc(c.kindsOfRule(), func(r Rule) bool {
 		return r.Consistency == Tracked || r.Consistency == Strict
 	})
 }
 
 // AnyStale reports whether any key has stale-if-error.
 func (c *Cache) AnyStale() bool {
-	return c.StaleIfError > 0 || slices.ContainsFunc(c.Rules, func(r Rule) bool { return r.StaleIfError > 0 })
+	return c.StaleIfError > 0 || slices.ContainsFunc(c.kindsOfRule(), func(r Rule) bool { return r.StaleIfError > 0 })
 }

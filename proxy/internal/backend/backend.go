@@ -51,6 +51,7 @@ type Backend struct {
 // New returns a backend that has started looking for Redis. The caller sets the callbacks
 // of its Env before the present event ends.
 func New(host wire.Host, cfg config.Config, log *zap.Logger) *Backend {
+	config.IndexRules(&cfg.Cache)
 	b := &Backend{
 		Advisor:       advice.New(cfg.Cache),
 		Now:           host.Now(),
@@ -81,6 +82,7 @@ func (b *Backend) ReadClock() time.Duration {
 
 // Configure puts new settings in force for the cache and the nodes.
 func (b *Backend) Configure(next config.Config) {
+	config.IndexRules(&next.Cache)
 	old := b.Config
 	b.Config = &next
 	b.AnyStale = next.Cache.AnyStale()
