@@ -172,6 +172,11 @@ func (n *Node) ServesStale(now time.Duration) bool {
 // RoundTrip returns how long a round trip to the node takes.
 func (n *Node) RoundTrip() time.Duration { return n.order.RoundTrip() }
 
+// OutputLimit returns the bytes of unread replies at which Redis closes one of the proxy's ordinary
+// connections. It is 0 if there is no such limit, or if nobody may read it. It is known by the time
+// that a shared connection opens.
+func (n *Node) OutputLimit() int { return n.poller.OutputLimit() }
+
 // noteLackOfRoom pauses the dialling, after a dial has failed on maxclients or for want of a descriptor.
 func (n *Node) noteLackOfRoom(err error) {
 	if Refused(err) != nil { // Redis has answered, so it is there

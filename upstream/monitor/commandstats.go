@@ -21,6 +21,14 @@ func commandStatsOf(info dialect.Info) commandStats {
 	return stats
 }
 
+// configuredSince reports whether CONFIG SET has been counted since the earlier figures.
+func (stats commandStats) configuredSince(earlier commandStats) bool {
+	return stats["config|set"] != earlier["config|set"]
+}
+
+// hidesConfigSet reports whether CONFIG SET is counted together with CONFIG GET, as it is before 7.0.
+func (stats commandStats) hidesConfigSet() bool { return stats["config"].calls > 0 }
+
 // mayHaveSwappedSince reports whether SWAPDB has run since the earlier figures, or whether CONFIG
 // RESETSTAT has, which would hide it.
 func (stats commandStats) mayHaveSwappedSince(earlier commandStats) bool {

@@ -30,10 +30,10 @@ const (
 type question uint8
 
 const (
-	askSwaps   question = iota // whether SWAPDB has run
-	askMaxKeys                 // the limit of the tracking table
-	askTable                   // the size of the tracking table, and Redis's clock
-	askACL                     // each user's rules; it is last, since it has a reply for each user
+	askSettings question = iota // Redis's limits; it is first, since the table is measured against them
+	askSwaps                    // whether SWAPDB has run
+	askTable                    // the size of the tracking table, and Redis's clock
+	askACL                      // each user's rules
 	questionCount
 )
 
@@ -41,15 +41,15 @@ const (
 type questionSet [questionCount]bool
 
 var questions = [questionCount]struct {
-	request []string
-	without string // what is lost if nobody may ask it; empty if that does not matter
+	request []string // without the argument, if it is sent once for each of several
+	without string   // what is lost if nobody may ask it; empty if that does not matter
 }{
+	askSettings: {request: []string{"CONFIG", "GET"}},
 	askSwaps: {
 		[]string{"INFO", "commandstats"},
 		"a SWAPDB elsewhere shows only if it changes a sampled key, and a move of the address may go unseen: " +
 			"put credentials with +info under upstream",
 	},
-	askMaxKeys: {request: []string{"CONFIG", "GET", "tracking-table-max-keys"}},
 	askTable: {
 		[]string{"INFO"},
 		"Redis's tracking table cannot be measured, so most keys are cached only once they have been found present: " +
@@ -127,6 +127,8 @@ type Poller struct {
 	node   *coherence.NodeState
 	table  *TrackingTable
 
+	settings settings
+
 	state   pollState
 	started time.Duration // when the latest poll did; 0 before the first
 	waiters waitlist.List[func()]
@@ -147,10 +149,40 @@ type poll struct {
 	open   questionSet             // that have yet to be answered
 }
 
+// requests returns the requests that put a question.
+func (round *poll) requests(q question) (requests [][]string) {
+	var arguments []string
+	switch q {
+	case askSettings:
+		arguments = settingPatterns
+	case askACL:
+		for _, user := range round.users {
+			arguments = append(arguments, user.Name())
+		}
+	default:
+		return [][]string{questions[q].request}
+	}
+	for _, argument := range arguments {
+		requests = append(requests, append(slices.Clone(questions[q].request), argument))
+	}
+	return requests
+}
+
 // NewPoller returns the poller of a server.
 func NewPoller(env *Env, server Polled, node *coherence.NodeState, table *TrackingTable) *Poller {
-	return &Poller{env: env, server: server, node: node, table: table, refusals: map[refusal]time.Duration{}}
+	return &Poller{
+		env:      env,
+		server:   server,
+		node:     node,
+		table:    table,
+		settings: defaultSettings(),
+		refusals: map[refusal]time.Duration{},
+	}
 }
+
+// OutputLimit returns the bytes of unread replies at which Redis closes an ordinary connection. It is 0
+// if there is no such limit, or if nobody may read it.
+func (p *Poller) OutputLimit() int { return p.settings.outputLimit }
 
 // Stop keeps a poll that is in flight from starting another.
 func (p *Poller) Stop() { p.stopped = true }
@@ -221,10 +253,10 @@ func (p *Poller) Start() {
 	}
 	tracks := len(round.users) > 0 && p.env.Config().Cache.AnyTracked()
 	round.open = questionSet{
-		askSwaps:   true,
-		askMaxKeys: tracks && now >= p.table.maxKeysDue,
-		askTable:   tracks,
-		askACL:     len(round.users) > 0,
+		askSettings: len(round.users) > 0 && (now >= p.settings.due || p.stats.hidesConfigSet()),
+		askSwaps:    true,
+		askTable:    tracks,
+		askACL:      len(round.users) > 0,
 	}
 	p.table.Budget.NoteInfoSent()
 	p.askNext(round)
@@ -255,14 +287,12 @@ func (p *Poller) notRefused(set questionSet, login redisconn.Credentials) questi
 
 func (p *Poller) ask(round *poll, login redisconn.Credentials, asked questionSet) {
 	var batch redisconn.Batch
-	for q := range askACL {
-		if asked[q] {
-			batch.Add(questions[q].request...)
+	for q := range questionCount {
+		if !asked[q] {
+			continue
 		}
-	}
-	if asked[askACL] {
-		for _, user := range round.users {
-			batch.Add(append(slices.Clone(questions[askACL].request), user.Name())...)
+		for _, request := range round.requests(q) {
+			batch.Add(request...)
 		}
 	}
 
@@ -288,6 +318,7 @@ func (p *Poller) takeAnswer(round *poll, login redisconn.Credentials, asked ques
 	if login.Auth && login == p.server.OwnCredentials() {
 		p.denial = answer.Err
 	}
+	earlier := p.stats
 	replies := answer.Replies
 	for q := range questionCount {
 		if !asked[q] {
@@ -306,7 +337,12 @@ func (p *Poller) takeAnswer(round *poll, login redisconn.Credentials, asked ques
 			round.open[q] = false
 			p.unanswered[q] = false
 		}
-		replies = replies[min(1, len(replies)):]
+		replies = replies[min(len(round.requests(q)), len(replies)):]
+	}
+	if len(round.users) > 0 && p.stats.configuredSince(earlier) && !asked[askSettings] {
+		p.settings.due = 0
+		round.open[askSettings] = true
+		round.logins = slices.Insert(round.logins, 0, login)
 	}
 }
 
@@ -322,11 +358,11 @@ func (p *Poller) review(q question, users []PolledUser, replies []resp.Reply, se
 	switch {
 	case q == askSwaps:
 		p.reviewCommandStats(dialect.InfoOf(replies[0]), sent)
-	case q == askMaxKeys:
-		p.table.learnMaxKeys(replies[0], sent)
+	case q == askSettings:
+		p.settings.learn(replies[:len(settingPatterns)], sent)
 	case q == askTable:
 		info := dialect.InfoOf(replies[0])
-		p.table.measure(info)
+		p.table.measure(info, p.settings.maxTrackedKeys)
 		p.reviewClock(info, sent)
 	case p.state == outdated:
 		// The rules may have changed since Redis gave them. The next poll reads them again.

@@ -2,6 +2,7 @@ package monitor_test
 
 import (
 	"fmt"
+	"strings"
 	"testing"
 	"time"
 
@@ -17,6 +18,7 @@ import (
 // pollerScript is a server with the user "own" under upstream, and clients of the user "app", whom it plays too.
 type pollerScript struct {
 	script
+	node    *coherence.NodeState
 	poller  *monitor.Poller
 	endAsk  func(redisconn.Answer)
 	aclRead bool
@@ -24,11 +26,15 @@ type pollerScript struct {
 
 const bothQuestions = "INFO commandstats; ACL GETUSER app"
 
+// settingsQuestion is answered by the script itself, and left out of its log.
+const settingsQuestion = "CONFIG GET tracking-table-max-keys; CONFIG GET client-output-buffer-limit; " +
+	"CONFIG GET maxmemory*; "
+
 func newPollerScript(t *testing.T) *pollerScript {
 	s := &pollerScript{script: newScript(t)}
 	s.settings.Cache.Mode = config.ModeBypass // so that the tracking table is not measured
-	node := new(coherence.Store).NewNodeState(false)
-	s.poller = monitor.NewPoller(s.env, s, node, monitor.NewTrackingTable(s.env))
+	s.node = new(coherence.Store).NewNodeState(false)
+	s.poller = monitor.NewPoller(s.env, s, s.node, monitor.NewTrackingTable(s.env))
 	return s
 }
 
@@ -49,8 +55,14 @@ func (s *pollerScript) PollCredentials() []redisconn.Credentials {
 }
 
 func (s *pollerScript) Ask(as redisconn.Credentials, batch redisconn.Batch, done func(redisconn.Answer)) {
-	s.log.Addf("%s: %s", as.User, scripted.Requests(batch.Requests))
-	s.endAsk = done
+	requests, asksSettings := strings.CutPrefix(scripted.Requests(batch.Requests), settingsQuestion)
+	s.log.Addf("%s: %s", as.User, requests)
+	s.endAsk = func(given redisconn.Answer) {
+		if asksSettings && given.Err == nil {
+			given.Replies = append(answer("*0", "*0", "*0").Replies, given.Replies...)
+		}
+		done(given)
+	}
 }
 
 func (s *pollerScript) LogInAndAsk(as redisconn.Credentials, batch redisconn.Batch, done func(redisconn.Answer)) {

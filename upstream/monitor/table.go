@@ -7,32 +7,25 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/nearside/nearside/internal/dialect"
-	"github.com/nearside/nearside/internal/resp"
 	"github.com/nearside/nearside/internal/status"
 	"github.com/nearside/nearside/internal/tracking"
 )
 
-const (
-	// maxKeysInterval is how often Redis is asked for its tracking-table-max-keys.
-	maxKeysInterval = 30 * time.Second
-	// tableWarningInterval is how often the log repeats a warning about the table.
-	tableWarningInterval = 10 * time.Minute
-)
+// tableWarningInterval is how often the log repeats a warning about the table.
+const tableWarningInterval = 10 * time.Minute
 
 // TrackingTable follows the table in which a server keeps the tracked keys. The Poller measures it.
 type TrackingTable struct {
 	// Budget decides which keys may join the table.
 	Budget tracking.Budget
 
-	env        *Env
-	maxKeys    int64                    // Redis's tracking-table-max-keys
-	maxKeysDue time.Duration            // when to ask for that again
-	warned     map[string]time.Duration // when each warning was last given
+	env    *Env
+	warned map[string]time.Duration // when each warning was last given
 }
 
 // NewTrackingTable returns a table that has yet to be measured.
 func NewTrackingTable(env *Env) *TrackingTable {
-	return &TrackingTable{env: env, maxKeys: tracking.DefaultMaxKeys, warned: map[string]time.Duration{}}
+	return &TrackingTable{env: env, warned: map[string]time.Duration{}}
 }
 
 func (t *TrackingTable) usage() (usage tracking.Usage, known bool) {
@@ -64,16 +57,8 @@ func (t *TrackingTable) Report() (report status.TrackingTable, note string) {
 	return status.TrackingTable{Bytes: usage.Bytes, Budget: usage.Budget, Share: usage.Share}, note
 }
 
-// learnMaxKeys takes in a reply to CONFIG GET.
-func (t *TrackingTable) learnMaxKeys(setting resp.Reply, now time.Duration) {
-	t.maxKeysDue = now + maxKeysInterval
-	if setting.Len() == 2 {
-		t.maxKeys, _ = resp.ParseInt(setting.At(1).Text())
-	}
-}
-
-func (t *TrackingTable) measure(info dialect.Info) {
-	figures, described := tracking.TableOf(info, t.maxKeys)
+func (t *TrackingTable) measure(info dialect.Info, maxKeys int64) {
+	figures, described := tracking.TableOf(info, maxKeys)
 	if !described {
 		t.Budget.NoteUnmeasurable()
 		return
