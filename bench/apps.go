@@ -9,16 +9,19 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
 	"github.com/nearside/nearside/internal/redistest"
+	"github.com/nearside/nearside/internal/relay"
 )
 
 const (
-	appPassword = "secret"
-	appWarmUp   = 50                   // requests that are not measured
-	appPause    = 3 * time.Millisecond // for what a request leaves in flight to land
+	appPassword    = "secret"
+	appWarmUp      = 50                   // requests that are not measured
+	appPause       = 3 * time.Millisecond // for what a request leaves in flight to land
+	readsPerChange = 10                   // of a hot key
 )
 
 // An app is a program in the apps directory. For each line that it reads, it serves
@@ -26,7 +29,7 @@ const (
 type app struct {
 	title, command string
 	hosts          int  // each with a proxy of its own
-	changing       bool // another host rewrites cache:0 before each measured request
+	changing       bool // another host rewrites cache:0, once in readsPerChange requests
 }
 
 var apps = []app{
@@ -53,76 +56,83 @@ var apps = []app{
 	{title: "a Celery task and its result", command: "python apps.py celery_task", hosts: 1},
 }
 
-// cost is each request's trips and milliseconds, and the mean number of commands, the
-// proxy's own among them.
-type cost struct {
-	trips, millis []float64
-	commands      float64
-}
+// waits is each request's trips and milliseconds.
+type waits struct{ trips, millis []float64 }
 
-// compareApps reports what a request of each real application costs, with the proxy and without.
+// compareApps reports how long a request of each real application waits, with the proxy and without.
 func compareApps(s *scope) {
 	table("Each request, with Redis 1 ms away", "application", "trips, direct", "proxied",
-		"Redis's commands, direct", "proxied", "latency (ms), direct", "proxied")
-	for _, a := range apps {
-		var without, with cost
+		"latency (ms), direct", "proxied")
+	for _, a := range chosenApps() {
+		var without, with waits
 		s.within(func(s *scope) {
-			measureDirect := s.setUpApp(a, direct)
-			measureProxied := s.setUpApp(a, proxied)
+			plain := s.deploy(a, direct)
+			cached := s.deploy(a, proxied)
 			for range *appRequests { // in turns, since the machine's speed drifts
-				measureDirect(&without)
-				measureProxied(&with)
+				plain.measureWait(&without)
+				cached.measureWait(&with)
 			}
 		})
-		fmt.Printf("| %s | %.0f | %.0f | %.1f | %.1f | %.1f | %.1f |\n", a.title,
-			median(without.trips), median(with.trips),
-			without.commands, with.commands,
-			median(without.millis), median(with.millis))
+		fmt.Printf("| %s | %.0f | %.0f | %.1f | %.1f |\n", a.title,
+			median(without.trips), median(with.trips), median(without.millis), median(with.millis))
 	}
 }
 
-// setUpApp returns a function that measures one request.
-func (s *scope) setUpApp(a app, way route) (measure func(*cost)) {
-	backend := redistest.Start(s, "requirepass "+appPassword)
-	otherHost := redistest.Dial(s, backend.Addr)
-	otherHost.Run("AUTH "+appPassword, "SELECT 1")
+// chosenApps returns those whose title or command has the text of -only.
+func chosenApps() []app {
+	return slices.DeleteFunc(slices.Clone(apps), func(a app) bool {
+		return !strings.Contains(a.title, *only) && !strings.Contains(a.command, *only)
+	})
+}
+
+// deployment is an app that is running and warm, with a Redis of its own.
+type deployment struct {
+	app
+	scope     *scope
+	backend   *redistest.Server
+	otherHost *redistest.Conn
+	network   *relay.Relay
+	request   func() (micros float64)
+}
+
+func (s *scope) deploy(a app, way route) *deployment {
+	d := &deployment{app: a, scope: s, backend: redistest.Start(s, "requirepass "+appPassword)}
+	d.otherHost = redistest.Dial(s, d.backend.Addr)
+	d.otherHost.Run("AUTH "+appPassword, "SELECT 1")
 	for i := range 20 {
-		otherHost.Run(fmt.Sprintf("SET cache:%d %s", i, value))
+		d.otherHost.Run(fmt.Sprintf("SET cache:%d %s", i, value))
 	}
-	network := s.network(backend.Addr, time.Millisecond)
+	d.network = s.network(d.backend.Addr, time.Millisecond)
 	addrs := make([]string, a.hosts)
 	for i := range addrs {
-		addrs[i] = network.Addr
+		addrs[i] = d.network.Addr
 		if way == proxied {
-			addrs[i] = s.nearside(":" + appPassword + "@" + network.Addr).addr
+			addrs[i] = s.nearside(":" + appPassword + "@" + d.network.Addr).addr
 		}
 	}
-	request := s.startApp(a, addrs)
+	d.request = s.startApp(a, addrs)
 	for range appWarmUp {
-		request()
+		d.request()
 		time.Sleep(appPause)
 	}
+	return d
+}
 
-	commands := func() float64 { return s.field(otherHost.Do("INFO", "stats"), "total_commands_processed") }
-	return func(c *cost) {
-		ours := 1.0 // the benchmark's own commands, of which one is the INFO
-		if a.changing {
-			for range 10 { // which keeps the key hot
-				request()
-			}
+func (d *deployment) changeHotKey() { d.otherHost.Run("SET cache:0 " + value) }
+
+// measureWait measures one request.
+func (d *deployment) measureWait(w *waits) {
+	if d.changing {
+		for range readsPerChange - 1 { // which keeps the key hot
+			d.request()
 		}
-		before := commands()
-		if a.changing {
-			otherHost.Run("SET cache:0 " + value)
-			ours++
-			time.Sleep(appPause)
-		}
-		first := network.Trips()
-		c.millis = append(c.millis, request()/1e3)
-		c.trips = append(c.trips, float64(network.Trips()-first))
+		d.changeHotKey()
 		time.Sleep(appPause)
-		c.commands += (commands() - before - ours) / float64(*appRequests)
 	}
+	first := d.network.Trips()
+	w.millis = append(w.millis, d.request()/1e3)
+	w.trips = append(w.trips, float64(d.network.Trips()-first))
+	time.Sleep(appPause)
 }
 
 // startApp returns a function that serves one request. The program ends with its input.

@@ -27,7 +27,7 @@ var (
 	valkey9  = flag.String("valkey", ".tools/valkey-server-9.1.0/bin/valkey-server", "Valkey 9.1, as a peer")
 	chart    = flag.String("chart", "", "where the section cpu draws its chart, as SVG")
 	appDir   = flag.String("apps", ".tools/bench-apps", "a copy of bench/apps with its node_modules")
-	only     = flag.String("only", "", "of the sections on hits and forwards, run the rows whose measure has this text")
+	only     = flag.String("only", "", "of the sections on hits, forwards and apps, run the rows that have this text")
 	floor    = flag.String("floor", "", "measure nothing, and be the floor on this address")
 
 	rounds      = flag.Int("rounds", 31, "runs of which each median is taken")
@@ -35,6 +35,7 @@ var (
 	heldKeys    = flag.Int("keys", 1_000_000, "keys whose memory is measured")
 	idleClients = flag.Int("idle-clients", 5000, "clients whose memory is measured")
 	appRequests = flag.Int("app-requests", 300, "requests measured of each application")
+	appSeconds  = flag.Int("app-seconds", 10, "seconds for which each application's cost to Redis is measured, each way")
 )
 
 var sections = []struct {
@@ -60,6 +61,7 @@ var sections = []struct {
 	{"rest", "stalls", measureStalls},
 	{"rest", "deletion", measureDeletion},
 	{"apps", "apps", compareApps},
+	{"apps", "redis-cost", compareRedisCost},
 	{"apps", "order", measureOrder},
 }
 

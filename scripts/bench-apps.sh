@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# bench-apps.sh [FLAG...] runs real libraries on Redis, directly and through
+# bench-apps.sh [FLAG...] [SECTION] runs real libraries on Redis, directly and through
 # bin/nearside, and then measures what keeping order costs.
 # The libraries from conda-forge and npm are installed under .tools/.
 set -euo pipefail
@@ -26,4 +26,9 @@ mkdir -p "$apps"
 cp bench/apps/* "$apps"
 (cd "$apps" && npm ci --prefer-offline --ignore-scripts --no-audit --no-fund --loglevel=error >/dev/null)
 
-PATH=$python/bin:$PATH exec bin/bench -nearside bin/nearside -apps "$apps" "$@" apps
+# Flags alone run the whole group. A section's name after them, such as redis-cost, runs only that.
+case ${*: -1} in
+apps | redis-cost | order) ;;
+*) set -- "$@" apps ;;
+esac
+PATH=$python/bin:$PATH exec bin/bench -nearside bin/nearside -apps "$apps" "$@"
