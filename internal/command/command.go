@@ -121,6 +121,8 @@ const (
 	Blind
 	// Overwrites marks a write that always changes its first key, unless it has a condition.
 	Overwrites
+	// Wakes marks a write that may give a blocked client what it waits for.
+	Wakes
 	// UnannouncedKey marks a write that may change its first key without an
 	// invalidation.
 	UnannouncedKey

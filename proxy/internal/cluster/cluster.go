@@ -30,6 +30,10 @@ const CrossSlot = "CROSSSLOT Keys in request don't hash to the same slot"
 type Common struct {
 	keySpecs keySpecs
 	scans    savedPositions
+
+	// These are linkSlots' scratch. Between its calls lastOfSlot has only nils.
+	lastOfSlot  *[hashslot.Count]*request.Request
+	linkedSlots []int
 }
 
 // Client places one client's requests.
@@ -47,6 +51,8 @@ type Client struct {
 	caching []byte
 	// notifying is the primaries when the client subscribed to keyspace notifications, or nil if it has not.
 	notifying []*upstream.Node
+	// multiRefused says that Redis has refused the MULTI of one of the client's bundles.
+	multiRefused bool
 }
 
 // NewClient returns the Client for a client that has just connected.

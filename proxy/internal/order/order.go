@@ -103,6 +103,10 @@ func (p *Policy) configuredForAll(commands []request.Command) config.Order {
 
 // decidesNothing reports whether a request's reply cannot be a lock, a job or the like.
 func decidesNothing(req *request.Request) bool {
+	if req.LeadsBundle() {
+		decides := func(cmd request.Command) bool { return !cmd.Spec.DecidesNothing(cmd.Args) }
+		return !slices.ContainsFunc(req.Tx.Commands, decides)
+	}
 	if req.Tx != nil {
 		return req.Tx.Cacheable() && !req.Tx.Watched
 	}

@@ -140,6 +140,9 @@ func (m *Meter) wait(req *Request, depth int) {
 	}
 	m.trip.needed = true
 	m.trip.need = needOf(req, &m.backend.Config.Cache)
+	if req.LeadsBundle() {
+		req = &Request{Command: req.Tx.Commands[0]} // the client has sent no EXEC
+	}
 	m.backend.Advisor.Waited(req.Spec.Name, keyForAdvice(req), m.backend.Now)
 }
 
@@ -175,6 +178,8 @@ func needOf(req *Request, cache *config.Cache) status.Need {
 	switch {
 	case req.Shared.Behind:
 		return status.NeedOrder
+	case req.LeadsBundle():
+		return status.NeedWrite
 	case req.Context.InTransaction, spec.Role >= command.Multi && spec.Role <= command.Unwatch:
 		return status.NeedTransaction
 	case req.IsHandshake():

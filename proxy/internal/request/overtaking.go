@@ -40,6 +40,7 @@ func (q *Queue) NoteSent(req *Request, node *upstream.Node) {
 //
 // Commands on one and the same key are redirected alike. Otherwise a write waits for
 // the slot's earlier commands, and a read is sent again if one of those is redirected.
+// Commands that have arrived together are spared that wait by a bundle.
 
 func (q *Queue) maySendInCluster(req *Request, node *upstream.Node) bool {
 	sameCommand := req.Gather != nil && req.Gather == q.lastGather
@@ -60,8 +61,12 @@ func (q *Queue) maySendInCluster(req *Request, node *upstream.Node) bool {
 	return sameCommand || q.Settled() || q.lastNode == node
 }
 
+// HasInFlight reports whether any of the client's commands for a slot is in flight.
+func (q *Queue) HasInFlight(slot int) bool { return q.slots[slot].commands > 0 }
+
 // Redirect has the request sent again, and the later reads of its slot after it.
 func (r *Request) Redirect() {
+	// safeguard: slot-redirected
 	r.queue.slots.noteRedirect(r.Target.Slot)
 	r.Resend()
 }
@@ -77,18 +82,20 @@ type slotOrder map[int]slotUse
 
 type slotUse struct {
 	commands   int
-	key        uint64 // the hash of the one key that they all have, or severalKeys
+	key        uint64 // the hash of the one key that they all have, or SeveralKeys
 	redirected bool   // one has been, so the entry stays until all have been sent again
 	asking     bool   // one has been sent on to the node that is taking the slot in
 }
 
-const severalKeys = 0
+// SeveralKeys stands in for the hash of a key where there is not just one.
+const SeveralKeys = 0
 
-func onlyKey(req *Request) uint64 {
+// OnlyKey returns the hash of the request's one key, or SeveralKeys.
+func (r *Request) OnlyKey() uint64 {
 	var room [2][]byte
-	keys := req.Spec.AppendKeys(room[:0], req.Args)
-	if len(keys) != 1 || req.Tx != nil {
-		return severalKeys
+	keys := r.Spec.AppendKeys(room[:0], r.Args)
+	if len(keys) != 1 || r.Tx != nil {
+		return SeveralKeys
 	}
 	return localcache.NewKey(keys[0]).Hash
 }
@@ -100,9 +107,9 @@ func (o *slotOrder) count(req *Request, sign int) {
 	slot := req.Target.Slot
 	use := (*o)[slot]
 	if sign > 0 {
-		key := onlyKey(req)
+		key := req.OnlyKey()
 		if use.commands > 0 && use.key != key {
-			key = severalKeys
+			key = SeveralKeys
 		}
 		use.key = key
 		use.asking = use.asking || req.Retry.Asking
@@ -125,7 +132,7 @@ func (o slotOrder) noteRedirect(slot int) {
 // mayOvertake reports whether a command could run although an earlier one of its slot is redirected.
 func (o slotOrder) mayOvertake(req *Request) bool {
 	use := o[req.Target.Slot]
-	return use.commands > 0 && (use.key == severalKeys || use.key != onlyKey(req))
+	return use.commands > 0 && (use.key == SeveralKeys || use.key != req.OnlyKey())
 }
 
 // mayBeDivided reports whether a command and its slot's earlier ones might be on two nodes.

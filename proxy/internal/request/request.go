@@ -66,6 +66,8 @@ type Request struct {
 
 	// Target is the hash slot or the node that it is for.
 	Target topology.Target
+	// InSlot leads to the requests that may share a bundle with it, on a Cluster.
+	InSlot SlotLink
 	// Gather takes its reply, if it is one part of a command.
 	Gather *Gather
 	// Shared is its place on a shared connection. It is zero unless it was last sent on one.
@@ -164,6 +166,8 @@ type Retry struct {
 	Paused   time.Duration // in all, between redirects
 	// Asking says that ASKING has to go ahead of it, since its slot is on the way to its node.
 	Asking bool
+	// Isolated says that Redis has refused it in a bundle, so that it goes by itself.
+	Isolated bool
 
 	// Marker is the first kind of marker that a WAIT may try, and MarkerRefusal is Redis's
 	// refusal of the latest. Package dedicated says what a marker is.

@@ -11,6 +11,7 @@ import (
 //	        ├─▶ AwaitingTurn ── it hits ──────▶ (HeldShared) ────▶ Done
 //	        │        ▼ it misses, or a later write forces it out
 //	        ├─▶ OnShared ────── its reply ────▶ (HeldShared) ────▶ Done
+//	        ├─▶ Bundled ─────── its leader's reply ──────────────▶ Done
 //	        └─▶ OnDedicated ─── its reply ────▶ (HeldDedicated) ─▶ Done
 //	Message ─────────────────────────────────────────────────────▶ Done
 //
@@ -27,6 +28,8 @@ const (
 	AwaitingTurn
 	OnShared
 	OnDedicated
+	// Bundled has been sent as part of an earlier request. See bundle.go.
+	Bundled
 	// HeldShared and HeldDedicated have their reply. It waits until no cache is behind it.
 	HeldShared
 	HeldDedicated
@@ -42,10 +45,11 @@ const (
 
 // moves has the states that may follow each state.
 var moves = [stateCount]uint16{
-	Unsent:        setOf(AwaitingTurn, OnShared, OnDedicated, Done, Lost),
+	Unsent:        setOf(AwaitingTurn, OnShared, OnDedicated, Bundled, Done, Lost),
 	AwaitingTurn:  setOf(OnShared, HeldShared, Done, Unsent),
 	OnShared:      setOf(HeldShared, Done, Unsent, Lost),
 	OnDedicated:   setOf(HeldDedicated, Done, Unsent, Lost),
+	Bundled:       setOf(Done, Unsent),
 	HeldShared:    setOf(Done),
 	HeldDedicated: setOf(Done),
 	Message:       setOf(Message, Done),
@@ -133,6 +137,9 @@ func (r *Request) Resend() {
 		r.Tx.forgetReplies()
 	}
 	r.Move(Unsent)
+	if r.LeadsBundle() {
+		r.unbundle()
+	}
 }
 
 // Lose gives the request up, and its client with it.

@@ -37,6 +37,8 @@ type Transaction struct {
 	// Watched says that it depends on a WATCH.
 	Watched bool
 
+	bundle *bundle // nil if it is the client's own
+
 	replies    int        // from Redis so far
 	firstError resp.Reply // among those
 }
@@ -89,6 +91,9 @@ func (tx *Transaction) AppendReply(dst []byte, reply resp.Reply, toRESP2 bool) [
 
 	isExec := index == len(tx.Commands)
 	switch {
+	case tx.bundle != nil && !isExec:
+		tx.bundle.take(tx, index, reply, toRESP2)
+		return dst
 	case tx.Acknowledged && !isExec:
 		return dst
 	case !toRESP2 || resp.SameInRESP2(reply):

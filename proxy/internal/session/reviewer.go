@@ -20,6 +20,9 @@ type reviewer struct {
 // Review implements request.Reviewer.
 func (r *reviewer) Review(req *request.Request, from *upstream.Node) (final bool) {
 	r.sizes.Learn(req)
+	if req.LeadsBundle() {
+		return r.reviewBundle(req, from)
+	}
 	verdict := req.Verdict()
 	if len(verdict) > 0 && verdict[0] == resp.Error {
 		from.NoteError(verdict)
@@ -30,4 +33,12 @@ func (r *reviewer) Review(req *request.Request, from *upstream.Node) (final bool
 		r.writes.NoteAccepted(req, from)
 	}
 	return true
+}
+
+func (r *reviewer) reviewBundle(leader *request.Request, from *upstream.Node) (final bool) {
+	final = r.cluster.TakeBundleReplies(leader, from)
+	if final {
+		r.writes.NoteAccepted(leader, from)
+	}
+	return final
 }

@@ -168,6 +168,18 @@ func (s *Session) sendToNode(req *request.Request, m *mode) request.Outcome {
 	}
 
 	s.transaction.Collapse(req)
+	if m.inCluster {
+		s.cluster.Bundle(req, node, grant.User())
+	}
+	outcome = s.send(req, node, grant, m)
+	if req.LeadsBundle() {
+		req.CommitBundle(outcome)
+	}
+	return outcome
+}
+
+// send takes a request that its node would let in to the cache, or to a connection of either kind.
+func (s *Session) send(req *request.Request, node *upstream.Node, grant *upstream.AuthGrant, m *mode) request.Outcome {
 	if mayShare(req, m) {
 		if outcome := s.sendShared(req, node, grant, m); outcome.Stops() {
 			return outcome

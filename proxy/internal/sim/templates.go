@@ -76,6 +76,8 @@ var writeTemplates = parseTemplates([]*template{
 	{text: "GET K; SET k V; GET k; GET K", weight: 10},
 	{text: "SET K V; GET K; GET K; SET k V; GET k", weight: 10},
 	{text: "SET K V GET; SET K V XX; GET K; MGET K K", weight: 5},
+	{text: "SET K V; SET J V; GET J; SET J V; GET J; GET K", weight: 8},
+	{text: "SET K V; SET K V; GET K; SET K V; INCRBY n N; SET K V; GET K; DEL K; GET K", weight: 8},
 	{text: "MSET K V K V", weight: 15},
 	{text: "DEL K", weight: 5},
 	{text: "INCRBY n N; GET K; GET K", weight: 10},

@@ -161,6 +161,11 @@ func (c *Checker) IsPending(request []byte) bool {
 	return false
 }
 
+// IsClientsTransaction implements model.Observer. A proxy makes transactions of its own only on a Cluster.
+func (c *Checker) IsClientsTransaction(requests []byte) bool {
+	return !c.isCluster() || c.pendingWrites[string(requests)] != nil
+}
+
 // Changed implements model.Observer.
 func (c *Checker) Changed(db int, key string, value model.Value) {
 	c.addVersion(c.key(db, []byte(key)), version{Value: value})

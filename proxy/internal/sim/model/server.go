@@ -48,6 +48,9 @@ type Observer interface {
 	UserChanged(u *User)
 	// Ran tells of a call that may change something. It follows the changes that the call made, if any.
 	Ran(s *Server, c Call)
+	// IsClientsTransaction reports whether a client has sent these requests as one transaction. Otherwise a
+	// proxy has put them into one, and each is reported by itself.
+	IsClientsTransaction(requests []byte) bool
 	// Served tells of a request that has run, and neither reads nor changes data. The bytes are valid during
 	// the call.
 	Served(s *Server, request []byte)

@@ -94,6 +94,9 @@ func (c *client) exec([][]byte) {
 		return
 	case c.watchBroken || c.watchesExpiredKey():
 		c.replyNullArray()
+	case c.server.Observer != nil && !c.server.Observer.IsClientsTransaction(c.queued):
+		c.runBundle(requests)
+		return
 	default:
 		c.runQueued(requests)
 	}
@@ -110,17 +113,36 @@ func (c *client) watchesExpiredKey() bool {
 	})
 }
 
-// runQueued checks each request again before it runs it, since the user's rules may have changed.
 func (c *client) runQueued(requests [][][]byte) {
 	c.replyHeader(resp.Array, len(requests))
 	for _, args := range requests {
-		cmd, _ := lookUp(args) // it was found when it was queued
-		if refusal := c.refusal(cmd, args); refusal != "" {
-			c.replyError(refusal)
-		} else {
-			c.call(cmd, args)
+		c.runOneQueued(args)
+	}
+}
+
+// runBundle is runQueued that tells the observer of each request by itself.
+func (c *client) runBundle(requests [][][]byte) {
+	s := c.server
+	c.replyHeader(resp.Array, len(requests))
+	for _, args := range requests {
+		start := len(s.out)
+		cmd := c.runOneQueued(args)
+		if cmd.has(writes | hasEffect) {
+			request := resp.AppendCommand(nil, args...)
+			s.Observer.Ran(s, Call{Request: request, Reply: s.out[start:], User: c.user, DB: c.db})
 		}
 	}
+}
+
+// runOneQueued checks a request again before it runs it, since the user's rules may have changed.
+func (c *client) runOneQueued(args [][]byte) *command {
+	cmd, _ := lookUp(args) // it was found when it was queued
+	if refusal := c.refusal(cmd, args); refusal != "" {
+		c.replyError(refusal)
+	} else {
+		c.call(cmd, args)
+	}
+	return cmd
 }
 
 // splitRequests returns the arguments of each queued request.

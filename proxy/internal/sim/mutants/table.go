@@ -128,6 +128,7 @@ var mutants = []mutant{
 		caughtBy("TestAJobDoesNotOutrunItsDataThroughAFailover", newRedis),
 	remove("cluster: a barrier shows a slot that has been migrated atomically", never("new-epoch")).
 		caughtBy("TestAJobDoesNotOutrunItsDataThroughAnAtomicMigration", newRedis),
+	remove("cluster: a read after a refused bundle is sent again", skip("slot-redirected")),
 	remove("cluster: absence is not cached", never("absent")),
 	remove("cluster: CLUSTERDOWN ends the hits", skip("refusal-clears")).
 		caughtBy("TestHitsEndWhenANodeAnswersCLUSTERDOWN", newRedis),
