@@ -6,9 +6,9 @@ import (
 	"github.com/nearside/nearside/policy"
 )
 
-// This file keeps the books of allkeys-adaptive. Each shard tallies its own hits
-// and losses, so a read writes nothing outside its shard, and eviction collects
-// the tallies. The history of removed keys lies in the index, at the ends of the
+// This file keeps the books of allkeys-adaptive. Each shard has a tally of hits
+// and losses, and each Reader keeps to one of those, so that reads do not meet. Eviction
+// collects the tallies. The history of removed keys lies in the index, at the ends of the
 // chains, and so takes no memory beyond what the entries are charged.
 
 // adapt makes or discards the books to suit the policy. It needs c.mu.
@@ -29,7 +29,7 @@ func (c *Cache) adapt() {
 		s.mu.Lock()
 		s.tally = nil
 		if adaptive {
-			s.tally = new(policy.Tally)
+			s.tally = new(policy.SharedTally)
 		}
 		s.mu.Unlock()
 	}

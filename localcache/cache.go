@@ -8,7 +8,8 @@
 //
 // The package reads no clock and starts no goroutine: the caller passes the
 // time, calls [Cache.Maintain], and decides what is safe to cache and when to
-// drop it. Every method is safe for concurrent use.
+// drop it. Every method of a Cache or a Part is safe for concurrent use. A caller
+// that keeps reads and changes apart itself can spare the reads their locks, with a [Reader].
 //
 // Locks are taken in this order: Cache.mu, one shard.mu, pagePool.mu.
 package localcache

@@ -2,7 +2,6 @@ package localcache
 
 import (
 	"math"
-	"runtime"
 	"time"
 
 	"github.com/nearside/nearside/policy"
@@ -67,21 +66,13 @@ type patrol struct {
 
 // Maintain does one short slice of shrinking to a lowered limit, freeing what
 // was flushed or dropped, and removing what has expired. Call it ten times a
-// second, and again while it reports more to do.
+// second, and again while it reports more to do, after a pause that lets others in.
 //
 // A lowered limit is reached under every policy: where the policy offers no
 // victim, the least recently used entries go.
 func (c *Cache) Maintain(now time.Duration) (more bool) {
 	c.mu.Lock()
-	more = c.maintain(now)
-	c.mu.Unlock()
-	if more {
-		runtime.Gosched() // lets a waiting Put in before the next slice
-	}
-	return more
-}
-
-func (c *Cache) maintain(now time.Duration) (more bool) {
+	defer c.mu.Unlock()
 	c.patrol.pace(c.entries(), now)
 	expiring := true
 	patrolling := true

@@ -43,9 +43,11 @@ func (c *Cache) NewPart() *Part {
 	return p
 }
 
+func (p *Part) shardOf(key Key) *shard { return &p.cache.shards[key.Hash>>(64-shardBits)] }
+
 // lock locks and returns the key's shard.
 func (p *Part) lock(key Key) *shard {
-	s := &p.cache.shards[key.Hash>>(64-shardBits)]
+	s := p.shardOf(key)
 	s.mu.Lock()
 	return s
 }
@@ -64,13 +66,7 @@ func (p *Part) Get(dst []byte, key Key, variant []byte, now time.Duration) (out 
 	if !ok {
 		return dst, Life{}, false
 	}
-	s.touch(e, now)
-	if e.hits() == 0 {
-		if a := p.cache.admission.Load(); a != nil {
-			a.reward(key.Name, now)
-		}
-	}
-	e.countHit()
+	s.recordHit(e, now, &s.rng, s.tally)
 	return dst, e.life(), true
 }
 

@@ -22,18 +22,19 @@ func (l *Lookup) hash() uint32 { return indexHash(l.Key.Hash, uint64(l.Part.gene
 // Prefetch starts to load the entries that are about to be read, and changes
 // nothing. A read is mostly two waits for memory, for the bucket and then for the
 // record. This way the waits of several reads overlap.
+//
+// Like a [Reader] it takes no lock, so it must not run beside a method of the cache.
 func Prefetch(lookups []Lookup) {
 	for i := range lookups {
 		l := &lookups[i]
-		s := l.Part.lock(l.Key)
+		s := l.Part.shardOf(l.Key)
 		if x := &s.index; x.buckets > 0 {
 			prefetch.Line(unsafe.Pointer(x.bucketOf(l.hash())))
 		}
-		s.mu.Unlock()
 	}
 	for i := range lookups {
 		l := &lookups[i]
-		s := l.Part.lock(l.Key)
+		s := l.Part.shardOf(l.Key)
 		if r := s.index.chain(l.hash()); r.isRecord() {
 			record, size := s.slabs.at(r), min(geometry[r.slab()].size, maxPrefetched)
 			for at := uint32(0); at < size; at += cacheLine {
@@ -41,6 +42,5 @@ func Prefetch(lookups []Lookup) {
 			}
 			prefetch.Line(unsafe.Add(record, size-1))
 		}
-		s.mu.Unlock()
 	}
 }

@@ -21,7 +21,7 @@ import (
 //	                   └─ piece | variant | data ⇄ piece | data ⇄ piece | variant | data
 //
 // Records lie in mapped memory, and so must hold no Go pointer. An entry is
-// aligned to four bytes only, so no field of it can be an atomic one.
+// aligned to four bytes only, so no field of it can be a 64-bit atomic one.
 
 const (
 	narrowHeader = int(unsafe.Sizeof(entry{}))
@@ -47,7 +47,7 @@ type entry struct {
 	link
 	deadline   time.Duration
 	generation uint32
-	use        uint32 // the policy's stamp, and above it the count of hits
+	use        usage
 
 	// In a narrow entry, the expiry as packExpiry gives it. In a wide one, the
 	// length of the name, and in the upper half that of the variant.
@@ -80,10 +80,27 @@ func flagIf(set bool, f flags) flags {
 	return 0
 }
 
+// usage is the policy's stamp, and above it the count of hits. It is all of an entry that a
+// Reader changes.
+type usage uint32
+
 const (
 	oneHit   = 1 << policy.StampBits
 	hitsMask = 3 * oneHit
 )
+
+func (u usage) stamp() policy.Stamp { return policy.Stamp(u % oneHit) }
+
+func (u usage) withStamp(s policy.Stamp) usage { return u&hitsMask | usage(s)%oneHit }
+
+func (u usage) hits() int { return int(u / oneHit) }
+
+func (u usage) withHit() usage {
+	if u >= hitsMask {
+		return u
+	}
+	return u + oneHit
+}
 
 type list struct {
 	id      uint64 // never reused within a shard; unlike a ref, it survives a move
@@ -101,17 +118,11 @@ type piece struct {
 	dataLen    uint16
 }
 
-func (e *entry) stamp() policy.Stamp { return policy.Stamp(e.use % oneHit) }
+func (e *entry) stamp() policy.Stamp { return e.use.stamp() }
 
-func (e *entry) setStamp(s policy.Stamp) { e.use = e.use&hitsMask | uint32(s)%oneHit }
+func (e *entry) setStamp(s policy.Stamp) { e.use = e.use.withStamp(s) }
 
-func (e *entry) hits() int { return int(e.use / oneHit) }
-
-func (e *entry) countHit() {
-	if e.use < hitsMask {
-		e.use += oneHit
-	}
-}
+func (e *entry) hits() int { return e.use.hits() }
 
 func (e *entry) forgetHits() { e.use &^= hitsMask }
 

@@ -11,12 +11,13 @@ import (
 )
 
 // A shard holds the entries, of all parts, whose hashes begin alike. Its
-// methods need mu unless they say otherwise.
+// methods need mu unless they say otherwise. Those that change nothing are also
+// called by Readers, whose callers keep all changes away.
 type shard struct {
 	mu         sync.Mutex // guards all below
 	index      index
-	policy     policy.Config // a copy, so that reads need not take Cache.mu
-	tally      *policy.Tally // nil unless the policy is adaptive
+	policy     policy.Config       // a copy, so that reads need not take Cache.mu
+	tally      *policy.SharedTally // nil unless the policy is adaptive
 	rng        rand.PCG
 	cache      *Cache
 	lastListID uint64
@@ -68,6 +69,25 @@ func (s *shard) touch(e *entry, now time.Duration) {
 		s.tally.Hit(stamp, now)
 	}
 	e.setStamp(s.policy.Touch(stamp, now, &s.rng))
+}
+
+// recordHit is touch for an access that is also one of the entry's hits. Readers may call it at
+// the same time, without mu. The tally is nil unless the policy is adaptive.
+func (s *shard) recordHit(e *entry, now time.Duration, rng *rand.PCG, tally *policy.SharedTally) {
+	before := usage(atomic.LoadUint32((*uint32)(&e.use)))
+	if tally != nil {
+		tally.Hit(before.stamp(), now)
+	}
+	after := before.withStamp(s.policy.Touch(before.stamp(), now, rng)).withHit()
+	if after == before {
+		return // a write would take a hot entry out of the other cores' caches
+	}
+	recorded := atomic.CompareAndSwapUint32((*uint32)(&e.use), uint32(before), uint32(after))
+	if recorded && before.hits() == 0 {
+		if a := s.cache.admission.Load(); a != nil {
+			a.reward(e.name(), now)
+		}
+	}
 }
 
 // remove takes an entry out, and returns the number of records that it freed.

@@ -28,7 +28,7 @@ func (s Stamp) age(now time.Duration) int {
 func ageLength(age int) float32 { return float32(int(1) << max(age/2-1, 0)) }
 
 // Tally counts how idle spells have ended. The zero value is ready. It is not
-// safe for concurrent use, so a cache keeps one under each of its locks.
+// safe for concurrent use, which a [SharedTally] is.
 type Tally struct {
 	// A float stops rising where an integer would wrap.
 	hits, losses [classCount][ageCount]float32
@@ -39,17 +39,6 @@ func (t *Tally) Hit(s Stamp, now time.Duration) { t.hits[s.class()][s.age(now)]+
 
 // Loss counts an entry that is removed, for whatever reason.
 func (t *Tally) Loss(s Stamp, now time.Duration) { t.losses[s.class()][s.age(now)]++ }
-
-// MoveTo adds the counts to another tally, and empties this one.
-func (t *Tally) MoveTo(sum *Tally) {
-	for class := range classCount {
-		for age := range ageCount {
-			sum.hits[class][age] += t.hits[class][age]
-			sum.losses[class][age] += t.losses[class][age]
-		}
-	}
-	*t = Tally{}
-}
 
 const (
 	// A forecast is revised each time that half the entries have been evicted,

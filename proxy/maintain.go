@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/nearside/nearside/internal/clock"
+	"github.com/nearside/nearside/internal/netio"
 	"github.com/nearside/nearside/localcache"
 )
 
@@ -16,13 +17,13 @@ const (
 )
 
 // maintain lets the cache do its background work, such as expiry, until ctx ends.
-func maintain(ctx context.Context, cache *localcache.Cache) {
+func maintain(ctx context.Context, driver *netio.Driver, cache *localcache.Cache) {
 	ticker := time.NewTicker(maintainEvery)
 	defer ticker.Stop()
 	for {
 		select {
 		case <-ticker.C:
-			maintainOnce(cache)
+			maintainOnce(driver, cache)
 		case <-ctx.Done():
 			return
 		}
@@ -30,12 +31,14 @@ func maintain(ctx context.Context, cache *localcache.Cache) {
 }
 
 // maintainOnce works in short steps until the work is done, the budget is spent, or the next tick is due.
-func maintainOnce(cache *localcache.Cache) {
+// Each step is a callback, since hits read the cache without its locks.
+func maintainOnce(driver *netio.Driver, cache *localcache.Cache) {
 	start := clock.Now()
 	var worked time.Duration
 	for worked < maintainBudget {
 		now := clock.Now()
-		more := cache.Maintain(now)
+		var more bool
+		driver.Do(func() { more = cache.Maintain(now) })
 		if !more || now-start > maintainEvery {
 			return
 		}

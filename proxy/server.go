@@ -99,7 +99,7 @@ func New(cfg Config, log *zap.Logger) *Server {
 		Serve:         srv.serve,
 		StopAccepting: srv.stopAccepting,
 	})
-	go maintain(srv.ctx, srv.frontend.Cache())
+	go maintain(srv.ctx, srv.driver, srv.frontend.Cache())
 	go srv.watchSecrets()
 	return srv
 }

@@ -79,18 +79,28 @@ func (e *entries) get(dst []byte, read *Read, now time.Duration) ([]byte, localc
 	case command.ManyKeys:
 		return e.getManyKeys(dst, read, now)
 	case command.Seconds, command.Millis:
-		_, life, cached := e.part.Get(nil, read.Keys[0], nil, now)
+		_, life, cached := e.access(nil, read, read.Keys[0], nil, now)
 		return resp.AppendInt(dst, TimeToLive(life, read.kind, now)), life, cached && canAnswerTTL(life)
 	default:
-		return e.part.Get(dst, read.Keys[0], read.variant, now)
+		return e.access(dst, read, read.Keys[0], read.variant, now)
 	}
+}
+
+// access appends one of a key's replies, for a read.
+func (e *entries) access(
+	dst []byte, read *Read, key localcache.Key, variant []byte, now time.Duration,
+) ([]byte, localcache.Life, bool) {
+	if read.Reader != nil {
+		return read.Reader.Get(e.part, dst, key, variant, now)
+	}
+	return e.part.Get(dst, key, variant, now)
 }
 
 // getEachKey puts MGET's reply together. The life is that of the last key.
 func (e *entries) getEachKey(dst []byte, read *Read, now time.Duration) (out []byte, life localcache.Life, ok bool) {
 	out = resp.AppendHeader(dst, resp.Array, len(read.Keys))
 	for _, key := range read.Keys {
-		out, life, ok = e.part.Get(out, key, read.variant, now)
+		out, life, ok = e.access(out, read, key, read.variant, now)
 		if !ok || len(out)-len(dst) > maxAssembled {
 			return out, life, false
 		}
@@ -101,14 +111,14 @@ func (e *entries) getEachKey(dst []byte, read *Read, now time.Duration) (out []b
 // getManyKeys finds a reply under its first key, and checks that the other keys have its tag.
 func (e *entries) getManyKeys(dst []byte, read *Read, now time.Duration) (out []byte, life localcache.Life, ok bool) {
 	start := len(dst)
-	out, life, ok = e.part.Get(dst, read.Keys[0], read.variant, now)
+	out, life, ok = e.access(dst, read, read.Keys[0], read.variant, now)
 	if !ok {
 		return out, life, false
 	}
 	end := len(out)
 	for _, key := range read.Keys[1:] {
 		// The room after the reply serves as scratch, so that nothing is allocated.
-		out, _, ok = e.part.Get(out[:end], key, read.variant, now)
+		out, _, ok = e.access(out[:end], read, key, read.variant, now)
 		if !ok || !bytes.Equal(out[end:end+tagSize], out[start:start+tagSize]) {
 			return out, life, false
 		}

@@ -35,6 +35,9 @@ type Read struct {
 	Reason status.Reason // why it is only forwarded
 	Strict bool          // one of its keys has consistency: strict
 
+	// Reader, if the caller sets it, lets Partition.Hit run beside other hits without a lock. Plan leaves it alone.
+	Reader *localcache.Reader
+
 	// The caller may set these two after Plan.
 
 	// Changing says that a write ahead of it on the connection may drop what is cached at present.

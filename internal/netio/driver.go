@@ -5,6 +5,7 @@ import (
 	crand "crypto/rand"
 	"math/rand/v2"
 	"os"
+	"runtime"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -31,7 +32,7 @@ type Driver struct {
 
 	// mu is held for each callback, and its shared side for each call of AnswerHits. It guards
 	// every conn, and the fields below.
-	mu      sync.RWMutex
+	mu      stripedLock
 	conns   map[*conn]struct{} // all that have not been aborted
 	changed []*conn            // those that the running callback has changed
 	soon    []callback         // the worker that adds the first must run them
@@ -85,6 +86,7 @@ func newDriver(log *zap.Logger) *Driver {
 		conns:        map[*conn]struct{}{},
 		random:       rand.NewChaCha8(seed),
 	}
+	d.mu.init(runtime.GOMAXPROCS(0))
 	d.ctx, d.cancel = context.WithCancel(context.Background())
 	return d
 }
@@ -174,8 +176,8 @@ func (d *Driver) Linger(ctx context.Context) {
 }
 
 func (d *Driver) isSendingLastBytes() bool {
-	d.mu.RLock()
-	defer d.mu.RUnlock()
+	d.mu.Lock()
+	defer d.mu.Unlock()
 	for c := range d.conns {
 		if c.isSendingLastBytes() {
 			return true

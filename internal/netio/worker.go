@@ -7,6 +7,7 @@ import "runtime"
 // blocks or ends.
 type worker struct {
 	driver *Driver
+	stripe int // the one of Driver.mu that its hits prefer
 
 	mailed      []*loop    // the loops that it has mailed and has yet to run
 	reports     []callback // from the endpoints of the loops that it has run
@@ -138,8 +139,8 @@ func (w *worker) deliver(c *conn, p []byte, err error) {
 // mails the replies before it unlocks, so that no callback's write overtakes them.
 func (w *worker) answer(c *conn, p []byte) (taken int, panicErr error) {
 	d := w.driver
-	d.mu.RLock()
-	defer d.mu.RUnlock()
+	held := d.mu.share(&w.stripe)
+	defer d.mu.release(held)
 	if c.quick == nil {
 		return 0, nil
 	}

@@ -16,6 +16,8 @@ const (
 	readInterval = 50 * time.Millisecond
 	// A connection's hits are steady if it serves one in every steadyTrips round trips, or more.
 	steadyTrips = 4
+	// So many reads in one interval are steady at any round trip. To count on would only make cores contend.
+	ampleReads = 1024
 	// Falling behind pauses a connection's hits for a round trip. Steady hits may be paused once in
 	// tripsPerPause round trips, which is a tenth of the time, and pauseBurst times in a row.
 	tripsPerPause = 10
@@ -54,7 +56,11 @@ type Member struct {
 }
 
 // CountRead notes that a hit is wanted. It is safe beside other calls of it.
-func (m *Member) CountRead() { m.reads.Add(1) }
+func (m *Member) CountRead() {
+	if m.reads.Load() < ampleReads {
+		m.reads.Add(1)
+	}
+}
 
 // ReadLately reports whether a read needs only CountRead, and not the Group's NoteRead too.
 func (m *Member) ReadLately(now time.Duration) bool { return now-m.lastRead < readInterval }

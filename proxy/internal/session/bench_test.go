@@ -1,7 +1,6 @@
 package session
 
 import (
-	"fmt"
 	"runtime"
 	"sync/atomic"
 	"testing"
@@ -12,23 +11,11 @@ import (
 // BenchmarkHit takes batches of 16 GETs from parsing to the socket's door. Run it
 // with -cpu 1,2 to see how hits scale.
 func BenchmarkHit(b *testing.B) {
-	const keys, depth = 100_000, 16
-	server := redistest.Start(b)
-	server.Do("DEBUG", "POPULATE", fmt.Sprint(keys), "key", "100")
-	r := start(b, at(server), "")
-	client, _ := r.dial()
-	batches := make([][]byte, keys/depth)
-	for i := range keys {
-		batches[i%len(batches)] = append(batches[i%len(batches)], redistest.Requests(fmt.Sprint("GET key:", i))...)
-	}
-	for _, batch := range batches {
-		client.SendBytes(batch)
-		for range depth {
-			client.Next()
-		}
-	}
+	const depth = benchDepth
+	r, batches := cachedBatches(b, 100_000)
 	sessions := make([]*Session, runtime.GOMAXPROCS(0))
 	for i := range sessions {
+		var client *redistest.Conn
 		client, sessions[i] = r.dial()
 		r.warm(client, "GET key:0")
 	}

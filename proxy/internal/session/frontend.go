@@ -68,7 +68,7 @@ func NewFrontend(host wire.Host, cfg config.Config, log *zap.Logger) *Frontend {
 // Router returns the way to the servers, for whatever finds them.
 func (f *Frontend) Router() *topology.Router { return f.backend.Router }
 
-// Cache returns the cache, whose Maintain is left to the driver. Both are safe from any goroutine.
+// Cache returns the cache, whose Maintain is left to the driver. That must be called in a callback.
 func (f *Frontend) Cache() *localcache.Cache { return f.backend.Store.Cache }
 
 // Advisor returns the advisor. Both are safe from any goroutine.

@@ -24,6 +24,7 @@ type Run struct {
 	reads   [prefetchDepth]plannedRead
 	count   int
 	lookups []localcache.Lookup
+	reader  localcache.Reader
 	served  bool // a read has been answered since NewRun
 }
 
@@ -34,7 +35,15 @@ type plannedRead struct {
 }
 
 // runs are shared, so that one stays in the processor's cache however many clients there are.
-var runs = sync.Pool{New: func() any { return new(Run) }}
+var runs = sync.Pool{New: func() any { return newRun() }}
+
+func newRun() *Run {
+	run := &Run{reader: localcache.NewReader()}
+	for i := range run.reads {
+		run.reads[i].Reader = &run.reader
+	}
+	return run
+}
 
 // NewRun returns an empty run, which must be given back with Free.
 func NewRun() *Run {
@@ -88,6 +97,7 @@ func (h *Hits) ServeRun(run *Run, out []byte, now time.Duration) (replies []byte
 	}
 	reads := run.reads[:run.count]
 	run.reset()
+	run.reader.Seed(uint64(now), h.count)
 
 	for i := range reads {
 		read := &reads[i]

@@ -1,0 +1,133 @@
+package session
+
+import (
+	"fmt"
+	"io"
+	"net"
+	"runtime"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/nearside/nearside/internal/redistest"
+	"github.com/nearside/nearside/internal/wire"
+)
+
+const (
+	benchDepth     = 16
+	benchReplySize = len("$100\r\n\r\n") + 100
+)
+
+// cachedBatches returns a rig that has so many keys cached, and pipelines that read each of them once.
+func cachedBatches(b *testing.B, keys int) (r *rig, batches [][]byte) {
+	server := redistest.Start(b)
+	server.Do("DEBUG", "POPULATE", fmt.Sprint(keys), "key", "100")
+	r = start(b, at(server), "")
+	client, _ := r.dial()
+	batches = make([][]byte, keys/benchDepth)
+	for i := range keys {
+		batches[i%len(batches)] = append(batches[i%len(batches)], redistest.Requests(fmt.Sprint("GET key:", i))...)
+	}
+	for _, batch := range batches {
+		client.SendBytes(batch)
+		for range benchDepth {
+			client.Next()
+		}
+	}
+	return r, batches
+}
+
+// pipe returns a client that leaves it to the caller to make sense of the replies.
+func (r *rig) pipe() net.Conn {
+	pipe := r.driver.Pipe(func(conn wire.Conn, _ wire.Peer) wire.Handler {
+		return r.frontend.Accept(conn, wire.Peer{Trusted: true})
+	})
+	r.t.Cleanup(func() { _ = pipe.Close() })
+	return pipe
+}
+
+// exchange sends requests, and reads as many bytes as replies has.
+func exchange(t testing.TB, conn net.Conn, requests, replies []byte) {
+	_, err := conn.Write(requests)
+	if err == nil {
+		_, err = io.ReadFull(conn, replies)
+	}
+	if err != nil {
+		t.Error(err)
+	}
+}
+
+// BenchmarkHitsOnAllCores has a client in the process for each core, which sends pipelines of 16 GETs through the
+// driver. Beside them so many SETs a second are forwarded, each by itself. Run it with -cpu 1,2.
+func BenchmarkHitsOnAllCores(b *testing.B) {
+	for _, keys := range []int{benchDepth, 100_000} {
+		for _, writesPerSecond := range []int{0, 5000} {
+			b.Run(fmt.Sprintf("keys=%d/writes=%d", keys, writesPerSecond), func(b *testing.B) {
+				r, batches := cachedBatches(b, keys)
+				hitOnAllCores(b, r, batches, writesPerSecond)
+			})
+		}
+	}
+}
+
+func hitOnAllCores(b *testing.B, r *rig, batches [][]byte, writesPerSecond int) {
+	writes := newWriteStream(b, r, writesPerSecond)
+	before := r.hits()
+	cores := runtime.GOMAXPROCS(0)
+	var clients atomic.Int64
+	b.ResetTimer()
+	b.RunParallel(func(pb *testing.PB) {
+		conn := r.pipe()
+		replies := make([]byte, benchDepth*benchReplySize)
+		n := int(clients.Add(1)) - 1
+		for i := n * len(batches) / cores; pb.Next(); i++ {
+			exchange(b, conn, batches[i%len(batches)], replies)
+			if n == 0 {
+				writes.sendIfDue()
+			}
+		}
+	})
+	b.StopTimer()
+	b.ReportMetric(float64(b.Elapsed())/float64(b.N*benchDepth), "ns/hit")
+	b.ReportMetric(float64(writes.finish())/b.Elapsed().Seconds(), "writes/s")
+	if hits := r.hits() - before; hits < uint64(b.N*benchDepth)*99/100 {
+		b.Fatalf("%d hits of %d reads", hits, b.N*benchDepth)
+	}
+}
+
+// writeStream is SETs at a steady rate. A goroutine of its own could not keep that while all cores are
+// busy, so one of the readers sends them.
+type writeStream struct {
+	t         testing.TB
+	conn      net.Conn
+	request   []byte
+	perSecond int
+	started   time.Time
+	sent      int
+	reading   sync.WaitGroup
+}
+
+func newWriteStream(t testing.TB, r *rig, perSecond int) *writeStream {
+	s := &writeStream{t: t, conn: r.pipe(), perSecond: perSecond}
+	s.request = redistest.Requests("SET written " + strings.Repeat("v", 100))
+	exchange(t, s.conn, s.request, make([]byte, len("+OK\r\n")))
+	s.reading.Go(func() { _, _ = io.Copy(io.Discard, s.conn) })
+	s.started = time.Now()
+	return s
+}
+
+func (s *writeStream) sendIfDue() {
+	if s.perSecond > 0 && time.Since(s.started) > time.Duration(s.sent)*time.Second/time.Duration(s.perSecond) {
+		exchange(s.t, s.conn, s.request, nil)
+		s.sent++
+	}
+}
+
+// finish waits for the replies, and returns how many writes there have been.
+func (s *writeStream) finish() int {
+	exchange(s.t, s.conn, redistest.Requests("QUIT"), nil)
+	s.reading.Wait()
+	return s.sent
+}
