@@ -84,7 +84,9 @@ func (d *DedicatedConn) Next() resp.Reply {
 func (d *DedicatedConn) StopParsing() { d.unparsed = true }
 
 // Append appends a frame that Next has just returned to dst. A large one is not copied if that can be helped.
-func (d *DedicatedConn) Append(dst []byte, frame resp.Reply) []byte { return d.conn.Append(dst, frame) }
+func (d *DedicatedConn) Append(in *wire.Buffer, dst []byte, frame resp.Reply) []byte {
+	return d.conn.Append(in, dst, frame)
+}
 
 // Buffered returns the size in bytes of the memory used for an incomplete frame.
 func (d *DedicatedConn) Buffered() int { return d.conn.Buffered() }

@@ -11,6 +11,7 @@ import (
 	"github.com/nearside/nearside/internal/coherence"
 	"github.com/nearside/nearside/internal/resp"
 	"github.com/nearside/nearside/internal/waitlist"
+	"github.com/nearside/nearside/internal/wire"
 	"github.com/nearside/nearside/upstream/capability"
 	"github.com/nearside/nearside/upstream/monitor"
 	"github.com/nearside/nearside/upstream/ordering"
@@ -257,6 +258,11 @@ func (c *SharedConn) mayPing() bool { return !c.user.can.NoPing && !c.Refusing()
 
 // Send queues requests, after a prefix that may be empty. If the connection is not open, the call fails.
 func (c *SharedConn) Send(call Call, load Load, prefix, requests []byte) {
+	c.Give(call, load, prefix, requests, nil)
+}
+
+// Give is Send that saves the copy of requests which lie in a buffer, as wire.Conn.Give does.
+func (c *SharedConn) Give(call Call, load Load, prefix, requests []byte, in *wire.Buffer) {
 	if !c.Open() {
 		c.node.env.Host.Soon(func() { call.Done(nil, redisconn.ErrClosed) })
 		return
@@ -264,7 +270,7 @@ func (c *SharedConn) Send(call Call, load Load, prefix, requests []byte) {
 	if load.Replies > 0 {
 		c.modes.prepare(load.Tracking)
 	}
-	c.writer.Send(call, load, prefix, requests)
+	c.writer.Give(call, load, prefix, requests, in)
 }
 
 // SendOwn sends requests that change nothing and read no key that is not cached, and hands all their
@@ -278,7 +284,9 @@ func (c *SharedConn) sendBatch(batch redisconn.Batch, done func([]resp.Reply, er
 }
 
 // Append appends a reply that a Call has just been given to dst. A large one is not copied if that can be helped.
-func (c *SharedConn) Append(dst []byte, reply resp.Reply) []byte { return c.conn.Append(dst, reply) }
+func (c *SharedConn) Append(in *wire.Buffer, dst []byte, reply resp.Reply) []byte {
+	return c.conn.Append(in, dst, reply)
+}
 
 // collector is a Call that gathers copies of its replies.
 type collector struct {

@@ -56,17 +56,25 @@ func (c *conn) Write(p []byte) {
 }
 
 // Give implements wire.Conn.
-func (c *conn) Give(p []byte) {
-	if len(p) < worthOwnSend {
+func (c *conn) Give(p []byte, in *wire.Buffer) {
+	if len(p) <= c.mostCopied() || !in.Holds(p) {
 		c.Write(p)
 		return
 	}
 	if c.state != open {
 		return
 	}
-	c.written.push(&chunk{bytes: p, given: true})
+	c.written.push(newGivenChunk(p, in))
 	c.backlog.Add(int64(len(p)))
 	c.markChanged()
+}
+
+// mostCopied returns the size up to which given bytes are cheaper to copy than to keep apart.
+func (c *conn) mostCopied() int {
+	if c.endpoint != nil && c.endpoint.gatherer != nil {
+		return wire.MinBuffer
+	}
+	return worthOwnSend
 }
 
 // Backlog implements wire.Conn.

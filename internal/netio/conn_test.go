@@ -29,7 +29,7 @@ func TestWritesAndGivenBytesArriveInOrder(t *testing.T) {
 			rest = rest[len(piece):]
 			r.Do(func() {
 				if i%2 == 0 {
-					s.Give(piece)
+					give(s, piece)
 					return
 				}
 				lent := bytes.Clone(piece)
@@ -190,7 +190,7 @@ func TestWhatAReplyPromptsIsNotReadIfAPauseCameWithTheReply(t *testing.T) {
 func TestUnreadInputDoesNotCostTheLastReply(t *testing.T) {
 	want := digits(1 << 20)
 	onEveryTransport(t, func(r rig) {
-		client, s := r.connect(func(s *script, _ []byte) { s.SetReading(false); s.Give(want); s.Close() })
+		client, s := r.connect(func(s *script, _ []byte) { s.SetReading(false); give(s, want); s.Close() })
 		r.send(client, string(digits(beyondKernel)))
 		r.expectLast(client, string(want))
 		r.check(client.Close())
@@ -205,7 +205,7 @@ func TestCloseGivesUpOnAPeerThatDoesNotRead(t *testing.T) {
 	onEveryTransport(t, func(r rig) {
 		r.closeTimeout = 10 * time.Millisecond
 		_, s := r.connect(echo)
-		r.Do(func() { s.Give(digits(beyondKernel)); s.Close() })
+		r.Do(func() { give(s, digits(beyondKernel)); s.Close() })
 		r.eventually("release", func() bool { return r.openConns() == 0 })
 	})
 }
@@ -213,7 +213,7 @@ func TestCloseGivesUpOnAPeerThatDoesNotRead(t *testing.T) {
 func TestAbortDropsTheBacklog(t *testing.T) {
 	onEveryTransport(t, func(r rig) {
 		client, s := r.connect(echo)
-		r.Do(func() { s.Give(digits(beyondKernel)); s.Abort() })
+		r.Do(func() { give(s, digits(beyondKernel)); s.Abort() })
 		// A write that was under way may take the first bytes.
 		if got, _ := io.Copy(io.Discard, client); got >= beyondKernel {
 			r.Errorf("all %d bytes arrived", got)
@@ -249,7 +249,7 @@ func TestAClientThatNeverPausesDoesNotStarveAnother(t *testing.T) {
 		for range 4 {
 			client, s := r.connect(func(*script, []byte) {})
 			r.Do(func() {
-				s.drained = func(s *script) { s.Give(flood); s.AwaitDrain() }
+				s.drained = func(s *script) { give(s, flood); s.AwaitDrain() }
 				s.AwaitDrain()
 			})
 			go func() { _, _ = io.Copy(io.Discard, client) }()

@@ -184,7 +184,7 @@ func TestCloseLeavesNoGoroutineOrDescriptor(t *testing.T) {
 	before := descriptors()
 	onEveryTransport(t, func(r rig) {
 		_, s := r.connect(echo)
-		r.Do(func() { s.Give(digits(beyondKernel)); s.SetReading(false); r.After(time.Hour, func() {}) })
+		r.Do(func() { give(s, digits(beyondKernel)); s.SetReading(false); r.After(time.Hour, func() {}) })
 		r.dialled(r.serve(acceptor(echo, nil)), func(*script, []byte) {})
 	})
 	r.eventually("the end of them all", func() bool {

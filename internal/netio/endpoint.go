@@ -15,6 +15,12 @@ type transport interface {
 	close()
 }
 
+// gatherer is a transport that can send many chunks at once.
+type gatherer interface {
+	// sendChunks is send for the start of a backlog. It also returns how many bytes it has offered.
+	sendChunks(backlog *queue) (n, offered int, err error)
+}
+
 // endpoint is the half of a connection that belongs to a loop. Only the goroutine that runs the
 // loop may call its methods or touch the fields that change.
 type endpoint struct {
@@ -22,8 +28,9 @@ type endpoint struct {
 	conn      *conn
 	loop      *loop
 	transport transport
-	fd        int  // the socket's descriptor, or noDescriptor for a pipe
-	plain     bool // it is a socket without TLS, so another process can carry on with it
+	gatherer  gatherer // the transport, if it is one
+	fd        int      // the socket's descriptor, or noDescriptor for a pipe
+	plain     bool     // it is a socket without TLS, so another process can carry on with it
 
 	state   endpointState
 	status  status // the conn's, as of the last update
@@ -97,12 +104,11 @@ func (e *endpoint) advance(w *worker) {
 
 // sendFront offers the transport the first bytes of the backlog, and stalls if it takes fewer.
 func (e *endpoint) sendFront(w *worker) {
-	front := e.backlog.front()
 	e.conn.priority.beginSend()
-	n, err := e.transport.send(front)
+	n, offered, err := e.offerFront()
 	e.conn.priority.endSend()
 	e.recordSend(w, n, err)
-	if err != nil || n == len(front) {
+	if err != nil || n == offered {
 		return
 	}
 	e.state = stalled
@@ -110,6 +116,15 @@ func (e *endpoint) sendFront(w *worker) {
 	if err != nil {
 		e.fail(w, err)
 	}
+}
+
+func (e *endpoint) offerFront() (n, offered int, err error) {
+	if e.gatherer != nil && e.backlog.head != e.backlog.tail {
+		return e.gatherer.sendChunks(&e.backlog)
+	}
+	front := e.backlog.front()
+	n, err = e.transport.send(front)
+	return n, len(front), err
 }
 
 // recordSend takes the outcome of a send of the backlog's first bytes.

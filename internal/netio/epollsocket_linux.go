@@ -5,6 +5,8 @@ import "golang.org/x/sys/unix"
 const (
 	// sendLimit is the most bytes that one send offers, so that a round stays short.
 	sendLimit = 1 << 20
+	// maxPieces is the most chunks that one send offers.
+	maxPieces = 64
 	// troubleEvents come unasked, and the next read or send says what they mean.
 	troubleEvents = unix.EPOLLERR | unix.EPOLLHUP
 )
@@ -25,6 +27,7 @@ func newEpollEndpoint(c *conn, owner *epollLoop, fd int) *endpoint {
 		s.readPriority = c.priority.readInCallback
 	}
 	e.transport = s
+	e.gatherer = s
 	e.fd = fd
 	e.plain = true
 	s.watch = owner.epoll.newWatch(fd, s.handle)
@@ -70,6 +73,25 @@ func (s *epollSocket) stopWatching(w *worker, event uint32) {
 
 func (s *epollSocket) send(p []byte) (int, error) {
 	return sendNow(s.endpoint.fd, p[:min(len(p), sendLimit)])
+}
+
+func (s *epollSocket) sendChunks(backlog *queue) (n, offered int, err error) {
+	var pieces [maxPieces]unix.Iovec
+	count := 0
+	sent := backlog.taken
+	for c := backlog.head; c != nil && count < maxPieces && offered < sendLimit; c = c.next {
+		size := min(len(c.bytes)-sent, sendLimit-offered)
+		pieces[count].Base = &c.bytes[sent]
+		pieces[count].SetLen(size)
+		count++
+		offered += size
+		sent = 0
+	}
+	n, err = ignoreTryAgain(sysSendPieces(s.endpoint.fd, pieces[:count]))
+	if offered == sendLimit {
+		offered = backlog.size // the rest waits for the next round
+	}
+	return n, offered, err
 }
 
 func (s *epollSocket) awaitRoom() error {

@@ -32,6 +32,13 @@ func (s *script) Receive(p []byte) { s.receive(s, p) }
 func (s *script) Drained()         { s.drained(s) }
 func (s *script) Ended(err error)  { s.ended <- err }
 
+// give queues p itself on c.
+func give(c wire.Conn, p []byte) {
+	var buffer wire.Buffer
+	buffer.Adopt(p)
+	c.Give(p, &buffer)
+}
+
 func echo(s *script, p []byte) { s.Write(p) }
 
 // quickScript answers each leading 'q' with a 'Q', one at a time.

@@ -20,6 +20,8 @@ package netio
 import (
 	"slices"
 	"sync"
+
+	"github.com/nearside/nearside/internal/wire"
 )
 
 // prioritySet is the priority connections of a Driver that may still bring input. The zero value
@@ -104,6 +106,8 @@ type priorityReader struct {
 	// Driver.mu, so either is enough to read it.
 	fd  int
 	tls *tlsBuffer // nil for plain text; under Driver.mu
+	// streaming says that the last read was large, so the next is likely to end inside a reply.
+	streaming bool
 }
 
 // join makes the connection a member, before anything is sent on it.
@@ -179,11 +183,23 @@ func (r *priorityReader) readOnce() int {
 	if r.fd == noDescriptor {
 		return 0
 	}
-	n, err := readNow(r.fd, r.set.input[:])
+	room := r.room()
+	n, err := readNow(r.fd, room)
 	if n > 0 || err != nil {
-		r.decode(r.set.input[:n], err)
+		r.streaming = n > wire.MinBuffer
+		r.decode(room[:n], err)
 	}
 	return n
+}
+
+// room returns the memory for the next read.
+func (r *priorityReader) room() []byte {
+	if r.streaming && r.tls == nil {
+		if streamer, ok := r.conn.handler.(wire.Streamer); ok {
+			return streamer.Room()
+		}
+	}
+	return r.set.input[:]
 }
 
 // decode delivers what the socket gave. Under TLS only a partial record is left over.

@@ -295,7 +295,7 @@ func TestAClientDoesNotWaitForAPriorityConnectionsStalledWriter(t *testing.T) {
 		seen := new(tally)
 		l := r.newUnreadConn(r.tlsConfig(), seen)
 		client := r.connectWitness(seen)
-		r.Do(func() { l.conn.Give(digits(beyondKernel)) })
+		r.Do(func() { give(l.conn, digits(beyondKernel)) })
 		r.eventually("the start of the write", func() bool { return r.backlogOf(l.conn) < beyondKernel })
 		l.arrive([]byte("no record"))
 		r.ask(client, "q", tally{ends: 1})
@@ -312,7 +312,7 @@ func TestAPriorityConnectionCarriesBytesBothWaysWithNoClient(t *testing.T) {
 		s := r.dialled(to, func(_ *script, p []byte) { got = append(got, p...) })
 		r.Do(func() {
 			s.SetReading(false) // which is ignored
-			s.Give(want)
+			give(s, want)
 			s.CloseWrite()
 		})
 		server := next(r, accepted)

@@ -1,6 +1,10 @@
 package netio
 
-import "sync"
+import (
+	"sync"
+
+	"github.com/nearside/nearside/internal/wire"
+)
 
 const (
 	// chunkSize is how many bytes of small writes are gathered in one chunk.
@@ -13,24 +17,40 @@ const (
 
 // chunk is a run of queued bytes. Chunks are pooled, so an empty queue has none.
 type chunk struct {
-	next  *chunk
-	bytes []byte
-	given bool // the bytes came from Conn.Give, so they must not be appended to or reused
+	next   *chunk
+	bytes  []byte
+	given  bool        // the bytes came from Conn.Give, so they must not be appended to or reused
+	buffer wire.Buffer // has the given bytes
 }
 
-var chunkPool = sync.Pool{New: func() any { return new(chunk) }}
+var (
+	chunkPool = sync.Pool{New: func() any { return new(chunk) }}
+	givenPool = sync.Pool{New: func() any { return &chunk{given: true} }}
+)
 
 // newChunk returns an empty chunk.
 func newChunk() *chunk { return chunkPool.Get().(*chunk) }
 
+// newGivenChunk returns a chunk for bytes that lie in a buffer, which it shares.
+func newGivenChunk(p []byte, in *wire.Buffer) *chunk {
+	c := givenPool.Get().(*chunk)
+	c.bytes = p
+	c.buffer.Share(in)
+	return c
+}
+
 // recycle gives up a chunk that nothing refers to any more.
 func (c *chunk) recycle() {
-	if c.given || cap(c.bytes) > largestPooled {
-		return
-	}
 	c.next = nil
-	c.bytes = c.bytes[:0]
-	chunkPool.Put(c)
+	switch {
+	case c.given:
+		c.bytes = nil
+		c.buffer.Release()
+		givenPool.Put(c)
+	case cap(c.bytes) <= largestPooled:
+		c.bytes = c.bytes[:0]
+		chunkPool.Put(c)
+	}
 }
 
 // queue is bytes in order. The zero value is empty. It is not safe for concurrent use.
@@ -60,11 +80,11 @@ func (q *queue) push(c *chunk) {
 	q.size += len(c.bytes)
 }
 
-// absorbAll takes over a list of chunks. If the first is small, it joins the tail, so that the
+// absorbAll takes over a list of chunks. If the first is a small copy, it joins the tail, so that the
 // two share a system call.
 func (q *queue) absorbAll(list *chunk) {
 	next := list
-	if next != nil && q.tail != nil && len(next.bytes) < worthOwnSend {
+	if next != nil && q.tail != nil && !next.given && len(next.bytes) < worthOwnSend {
 		first := next
 		next = first.next
 		q.write(first.bytes)
@@ -83,23 +103,22 @@ func (q *queue) front() []byte {
 	return q.head.bytes[q.taken:]
 }
 
-// take removes n bytes of what front returned. It does nothing if drop has come between.
+// take removes the first n bytes. It does nothing if drop has come since they were looked at.
 func (q *queue) take(n int) {
-	head := q.head
-	if head == nil {
+	if q.head == nil {
 		return
 	}
 	q.size -= n
 	q.taken += n
-	if q.taken < len(head.bytes) {
-		return
+	for q.head != nil && q.taken >= len(q.head.bytes) {
+		sent := q.head
+		q.head = sent.next
+		q.taken -= len(sent.bytes)
+		sent.recycle()
 	}
-	q.head = head.next
-	q.taken = 0
 	if q.head == nil {
 		q.tail = nil
 	}
-	head.recycle()
 }
 
 // drop empties the queue. It recycles nothing, since the front may be in use.

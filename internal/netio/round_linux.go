@@ -1,5 +1,9 @@
 package netio
 
+// roundReadSize is the most bytes that an epoll loop takes from a socket in one read. Most values
+// fit, and are then parsed where they lie.
+const roundReadSize = 2 * readSize
+
 // round has what an epoll loop has found ready and has yet to deliver. All the clients are read
 // before any is delivered, so that one check of the priority connections comes after every read.
 type round struct {
@@ -7,7 +11,7 @@ type round struct {
 	reads         []heldRead
 	calls         []func(*worker) // for the alarm and the listeners
 
-	input          [2 * readSize]byte
+	input          [2 * roundReadSize]byte
 	used           int  // how many bytes of input the reads take
 	hasClientBytes bool // some of those are a client's
 }
@@ -31,7 +35,7 @@ func (r *round) addCall(f func(*worker)) {
 
 // hasRoom reports whether another read fits in the round.
 func (r *round) hasRoom() bool {
-	return len(r.input)-r.used >= readSize
+	return len(r.input)-r.used >= roundReadSize
 }
 
 // read reads a conn's socket once, unless that is being detached. The round must have room.
@@ -40,7 +44,7 @@ func (r *round) read(c *conn, fd int) {
 	if !claimed {
 		return
 	}
-	space := r.input[r.used:][:readSize]
+	space := r.input[r.used:][:roundReadSize]
 	n, err := readNow(fd, space)
 	r.reads = append(r.reads, heldRead{conn: c, bytes: space[:n], err: err})
 	r.used += n

@@ -29,6 +29,13 @@ func sysSend(fd int, p []byte) (int, error) {
 	return rawCall(unix.SYS_SENDTO, fd, unsafe.Pointer(&p[0]), uintptr(len(p)), unix.MSG_DONTWAIT|unix.MSG_NOSIGNAL)
 }
 
+// sysSendPieces is sysSend for bytes that lie in several places.
+func sysSendPieces(fd int, pieces []unix.Iovec) (int, error) {
+	message := unix.Msghdr{Iov: &pieces[0]}
+	message.SetIovlen(len(pieces))
+	return rawCall(unix.SYS_SENDMSG, fd, unsafe.Pointer(&message), unix.MSG_DONTWAIT|unix.MSG_NOSIGNAL, 0)
+}
+
 func sysClose(fd int) {
 	_, _ = rawCall(unix.SYS_CLOSE, fd, nil, 0, 0)
 }

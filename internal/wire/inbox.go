@@ -1,10 +1,10 @@
 package wire
 
-import "bytes"
-
 const (
-	// Large is the size, in bytes, above which bytes are handed on instead of copied.
+	// Large is how many bytes of small replies are gathered before they are sent.
 	Large = 64 << 10
+	// streamRoom is the size of the block that a driver reads into, in bytes.
+	streamRoom = 512 << 10
 	// huge is the size, in bytes, above which a buffer is worth a garbage collection.
 	huge = 64 << 20
 	// growthFactor is the most by which an inbox grows in one step.
@@ -26,11 +26,14 @@ type Collector interface {
 //
 // The zero value is an empty inbox that tells no Collector.
 type Inbox struct {
-	// buf is the unconsumed bytes. Memory that the inbox owns is never overwritten, so
-	// what has been taken from it stays valid.
+	// buf is the unconsumed bytes. What has been taken from the inbox's own memory is never
+	// overwritten, since a request may share the block.
 	buf []byte
+	// buffer has buf, unless that is small or borrowed.
+	buffer Buffer
 	// borrowed says that buf is the driver's memory, which is valid only until Keep.
 	borrowed  bool
+	missing   int       // how many more bytes are known to be coming
 	collector Collector // may be nil
 }
 
@@ -41,17 +44,53 @@ func NewInbox(host Host) Inbox {
 	return Inbox{collector: collector}
 }
 
-// Add takes in bytes that are lent until Keep. need is how long the unconsumed
-// bytes are known to become, or 0.
-func (b *Inbox) Add(p []byte, need int) {
-	if len(b.buf) == 0 {
+// Expect says how many more bytes are known to be coming, so that those which have come need not
+// be moved again to make room for them.
+func (b *Inbox) Expect(missing int) { b.missing = max(missing, 0) }
+
+// Rest returns how many bytes to add so as to complete the expected value and the few that may
+// follow it, such as a SET's options. It is 0 unless the inbox has a block with room for the value.
+func (b *Inbox) Rest() int {
+	room := cap(b.buf) - len(b.buf)
+	if b.missing == 0 || room < b.missing || b.buffer.Size() == 0 {
+		return 0
+	}
+	return b.missing + min(room-b.missing, MinBuffer)
+}
+
+// Room returns the free memory after the unconsumed bytes, for a driver to read into. If there is
+// less than a read is worth, it moves them to a block with room for several.
+func (b *Inbox) Room() []byte {
+	held := len(b.buf)
+	wanted := Large
+	if b.missing > 0 {
+		wanted = min(b.missing, streamRoom)
+	}
+	if cap(b.buf)-held < wanted {
+		b.grow(max(nextCapacity(held, held+wanted, held+b.missing), streamRoom))
+	}
+	return b.buf[held:cap(b.buf)]
+}
+
+// Add takes in bytes that are lent until Keep, or that have been read into the start of Room.
+func (b *Inbox) Add(p []byte) {
+	held := len(b.buf)
+	size := held + len(p)
+	need := held + b.missing
+	b.Expect(b.missing - len(p))
+	switch {
+	case len(p) == 0:
+		return
+	case size <= cap(b.buf) && &b.buf[:size][held] == &p[0]:
+		b.buf = b.buf[:size]
+		return
+	case held == 0:
+		b.buffer.Release()
 		b.buf = p[:len(p):len(p)]
 		b.borrowed = true
 		return
-	}
-	size := len(b.buf) + len(p)
-	if size > cap(b.buf) {
-		b.grow(nextCapacity(len(b.buf), size, need))
+	case size > cap(b.buf):
+		b.grow(nextCapacity(held, size, need))
 	}
 	b.buf = append(b.buf, p...)
 }
@@ -62,7 +101,7 @@ func (b *Inbox) Add(p []byte, need int) {
 // It approaches a known length in steps that end just above it, so that a huge value is held
 // little more than once: the step before the last is an eighth of its size.
 func nextCapacity(held, size, need int) int {
-	next := need + min(need, Large) // with room for the start of what follows the value
+	next := need + min(need/8, Large) // with room for what follows the value, such as a SET's options
 	largestStep := growthFactor*max(size, Large) + Large
 	for next > largestStep {
 		next = next/growthFactor + 1
@@ -80,26 +119,38 @@ func (b *Inbox) grow(capacity int) {
 	if capacity > huge && b.collector != nil {
 		b.collector.BeforeHugeBuffer()
 	}
-	b.buf = append(make([]byte, 0, capacity), b.buf...)
 	b.borrowed = false
+	if capacity <= MinBuffer {
+		b.buf = append(make([]byte, 0, capacity), b.buf...)
+		b.buffer.Release()
+		return
+	}
+	var next Buffer
+	b.buf = append(next.Allocate(capacity), b.buf...)
+	b.buffer.Share(&next)
+	next.Release()
 }
 
-// Keep ends the loan of what was added, by copying whatever is left of it.
+// Keep ends the loan of what was added, by copying whatever is left of it, and of what was taken.
 func (b *Inbox) Keep() {
+	held := len(b.buf)
 	switch {
-	case len(b.buf) == 0:
+	case held == 0:
 		b.buf = nil
+		b.buffer.Release()
+		b.borrowed = false
 	case b.borrowed:
-		b.buf = bytes.Clone(b.buf)
+		b.grow(nextCapacity(0, held, held+b.missing))
+	case held+b.missing <= MinBuffer && b.buffer.Size() > 2*MinBuffer:
+		b.grow(held + b.missing) // or a few bytes would keep a large block
 	}
-	b.borrowed = false
 }
 
 // Bytes returns the unconsumed bytes.
 func (b *Inbox) Bytes() []byte { return b.buf }
 
 // Size returns the memory that the inbox has, in bytes.
-func (b *Inbox) Size() int { return cap(b.buf) }
+func (b *Inbox) Size() int { return max(cap(b.buf), b.buffer.Size()) }
 
 // Take consumes n bytes, and lends them until Keep.
 func (b *Inbox) Take(n int) []byte {
@@ -108,11 +159,14 @@ func (b *Inbox) Take(n int) []byte {
 	return taken
 }
 
-// Append appends bytes that were just taken to dst, so that they outlast Keep. If dst is empty
-// and they are large and the inbox's own, it returns them without a copy.
-func (b *Inbox) Append(dst, taken []byte) []byte {
-	if len(dst) == 0 && len(taken) > Large && !b.borrowed {
+// Append appends bytes that were just taken to dst, so that they outlast Keep. If dst is empty and
+// they are large, the result lies in a Buffer of the caller's. Bytes that fill most of the inbox's
+// block are then not copied.
+func (b *Inbox) Append(in *Buffer, dst, taken []byte) []byte {
+	fillsBlock := len(taken) > max(MinBuffer, b.buffer.Size()/3*2) || len(taken) > maxPooled
+	if len(dst) == 0 && fillsBlock && b.buffer.Holds(taken) {
+		in.Share(&b.buffer)
 		return taken[:len(taken):len(taken)]
 	}
-	return append(dst, taken...)
+	return in.Append(dst, taken)
 }

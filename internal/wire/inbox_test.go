@@ -5,7 +5,7 @@ import "testing"
 func TestWhatIsLeftOfALoanSurvivesTheDriversNextRead(t *testing.T) {
 	var inbox Inbox
 	lent := []byte("first second")
-	inbox.Add(lent, 0)
+	inbox.Add(lent)
 	inbox.Take(len("first "))
 	inbox.Keep()
 	clear(lent)
@@ -18,7 +18,8 @@ func TestAnInboxGrowsWithWhatArrivesAndNotWithWhatIsPromised(t *testing.T) {
 	const promised = 512 << 20
 	var inbox Inbox
 	for range 2 {
-		inbox.Add([]byte("a few bytes"), promised)
+		inbox.Add([]byte("a few bytes"))
+		inbox.Expect(promised)
 		inbox.Keep()
 	}
 	if inbox.Size() > 1<<20 {
@@ -40,7 +41,8 @@ func TestOnlyAHugeValueIsAnnouncedToTheCollector(t *testing.T) {
 		host := new(countingHost)
 		inbox := NewInbox(host)
 		for len(inbox.Bytes()) < size {
-			inbox.Add(piece, size)
+			inbox.Add(piece)
+			inbox.Expect(size - len(inbox.Bytes()))
 			inbox.Keep()
 		}
 		if host.calls != want {

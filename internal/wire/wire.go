@@ -61,8 +61,9 @@ type Target struct {
 type Conn interface {
 	// Write queues a copy of p.
 	Write(p []byte)
-	// Give queues p itself, which nobody may change afterwards.
-	Give(p []byte)
+	// Give is Write that may save the copy, if p lies in the Buffer. The connection then shares
+	// that until it has sent p, and nobody may change p afterwards. The Buffer may be nil.
+	Give(p []byte, in *Buffer)
 	// Backlog returns the size of the backlog, in bytes.
 	Backlog() int
 	// Acknowledged reports whether the peer's host is known to answer the connection's packets.
@@ -84,16 +85,6 @@ type Conn interface {
 	RemoteAddr() net.Addr
 }
 
-// Send queues p on c, and saves the copy if p is large. So nobody may change a large p afterwards.
-func Send(c Conn, p []byte) {
-	switch {
-	case len(p) > Large:
-		c.Give(p)
-	case len(p) > 0:
-		c.Write(p)
-	}
-}
-
 // Handler is the state machine at the proxy's end of a Conn.
 type Handler interface {
 	// Receive takes the next bytes from the peer. They are lent until it returns.
@@ -104,6 +95,15 @@ type Handler interface {
 	// reading, so the Conn stays open for writing, and Ended comes once more if a
 	// write then fails. With any other error the Conn has been aborted.
 	Ended(err error)
+}
+
+// Streamer is a Handler with memory of its own to read into, which saves a copy of what it cannot
+// consume at once. A driver need not use it.
+type Streamer interface {
+	Handler
+	// Room returns that memory. The driver then calls Receive in the same callback, with the start
+	// of it, unless it has found nothing to read.
+	Room() []byte
 }
 
 // ErrPanic is what Ended gets after the driver has caught a panic of the handler's.

@@ -14,6 +14,9 @@ const (
 	maxBatchBytes   = 256 << 10
 )
 
+// maxBatchRequests is the size in bytes at which a batch's requests leave, while the processor's cache still has them.
+const maxBatchRequests = 256 << 10
+
 var timeRequest = resp.Command("TIME")
 
 // Sealer tells a Writer how to end a batch.
@@ -36,10 +39,11 @@ type Writer struct {
 	queue  *Queue
 	sealer Sealer
 
-	out         []byte // requests that have yet to be written
-	batchWanted bool   // the next batch is to be sent, even if it stays empty
-	flushDue    bool   // the host has been asked to call flush
-	flushFunc   func() // flush, kept so that asking allocates nothing
+	out         wire.Outbox // requests that have yet to be written
+	token       []byte      // scratch
+	batchWanted bool        // the next batch is to be sent, even if it stays empty
+	flushDue    bool        // the host has been asked to call flush
+	flushFunc   func()      // flush, kept so that asking allocates nothing
 
 	lastSent   time.Duration // when the latest batch was sealed
 	scriptSent time.Duration // when a script last joined a queue that had none
@@ -54,8 +58,13 @@ func NewWriter(host wire.Host, conn *redisconn.Conn, queue *Queue, sealer Sealer
 
 // Send adds a call to the next batch. Its requests are copied, after a prefix that may be empty.
 func (w *Writer) Send(call Call, load Load, prefix, requests []byte) {
-	w.out = append(w.out, prefix...)
-	w.out = append(w.out, requests...)
+	w.Give(call, load, prefix, requests, nil)
+}
+
+// Give is Send that saves the copy of requests which lie in a buffer, as wire.Conn.Give does.
+func (w *Writer) Give(call Call, load Load, prefix, requests []byte, in *wire.Buffer) {
+	w.out.Write(prefix)
+	w.out.Give(requests, in)
 	if load.Script && !w.queue.HasScript() {
 		w.scriptSent = w.host.Now()
 	}
@@ -63,9 +72,9 @@ func (w *Writer) Send(call Call, load Load, prefix, requests []byte) {
 	w.SendSoon()
 
 	next := &w.queue.next
-	if next.replies >= maxBatchReplies || next.expected >= maxBatchBytes {
+	if next.replies >= maxBatchReplies || next.expected >= maxBatchBytes || w.out.Len() >= maxBatchRequests {
 		w.seal()
-		w.write() // so that Redis starts on it, and out stays small enough to keep
+		w.write() // so that Redis starts on it
 	}
 }
 
@@ -113,22 +122,24 @@ func (w *Writer) seal() {
 	}
 	b.token = redisconn.NewToken(w.host)
 	if b.hasTimestamp {
-		w.out = append(w.out, timeRequest...)
+		w.out.Write(timeRequest)
 	}
 	switch {
 	// safeguard: unknown-token
 	case w.queue.needsUnknownToken() || (b.replies > 0 && !w.sealer.MayPing()):
 		b.ending = unknownToken
-		w.out = b.token.Append(w.out, redisconn.AsUnknownCommand)
+		w.token = b.token.Append(w.token[:0], redisconn.AsUnknownCommand)
+		w.out.Write(w.token)
 	// safeguard: batch-end
 	case b.replies > 0:
 		b.ending = pingToken
-		w.out = b.token.Append(w.out, redisconn.AsPing)
+		w.token = b.token.Append(w.token[:0], redisconn.AsPing)
+		w.out.Write(w.token)
 	case b.hasTimestamp:
 		b.ending = noToken
 	default:
 		b.ending = noToken
-		w.out = append(w.out, w.sealer.Heartbeat()...)
+		w.out.Write(w.sealer.Heartbeat())
 	}
 	w.queue.sealNext()
 	w.conn.Asked(now)
@@ -136,10 +147,4 @@ func (w *Writer) seal() {
 	w.batchWanted = false
 }
 
-func (w *Writer) write() {
-	wire.Send(w.conn.Socket(), w.out)
-	w.out = w.out[:0]
-	if cap(w.out) > wire.Large {
-		w.out = nil // wire.Send may have given it away
-	}
-}
+func (w *Writer) write() { w.out.MoveTo(w.conn.Socket()) }

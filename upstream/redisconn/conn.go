@@ -136,7 +136,7 @@ func Adopt(host wire.Host, socket wire.Conn, from Handover, options Options) *Co
 	c.used = true
 	c.discards = from.Discards
 	c.lastHeard = host.Now()
-	c.inbox.Add(from.Unread, 0)
+	c.inbox.Add(from.Unread)
 	c.inbox.Keep()
 	return c
 }
@@ -222,6 +222,9 @@ func (c *Conn) Asked(now time.Duration) {
 // StopWaiting notes that no such reply is due.
 func (c *Conn) StopWaiting() { c.waitingSince = 0 }
 
+// Room implements wire.Streamer.
+func (c *Conn) Room() []byte { return c.inbox.Room() }
+
 // Receive implements wire.Handler.
 func (c *Conn) Receive(p []byte) {
 	now := c.host.Now()
@@ -230,7 +233,7 @@ func (c *Conn) Receive(p []byte) {
 		c.waitingSince = now
 	}
 	c.observer.Heard()
-	c.inbox.Add(p, c.scanner.Need())
+	c.inbox.Add(p)
 	defer c.inbox.Keep()
 
 	for c.nextFrameIsUnwanted() {
@@ -327,6 +330,8 @@ func (c *Conn) Scan(offset int) (size int, nestedPush bool) {
 		c.Abort(err)
 	case size == 0 && c.maxFrame > 0 && max(len(rest), c.scanner.Need()) > c.maxFrame:
 		c.Abort(fmt.Errorf("a reply is longer than %d bytes", c.maxFrame))
+	case size == 0:
+		c.inbox.Expect(c.scanner.Need() - len(rest))
 	}
 	if c.status == Closed {
 		return 0, false
@@ -340,8 +345,10 @@ func (c *Conn) Unread() []byte { return c.inbox.Bytes() }
 // Take takes so many of the Unread bytes. They are lent until Receive returns.
 func (c *Conn) Take(size int) resp.Reply { return c.inbox.Take(size) }
 
-// Append appends a frame that has just been taken to dst. A large one is not copied if that can be helped.
-func (c *Conn) Append(dst []byte, frame resp.Reply) []byte { return c.inbox.Append(dst, frame) }
+// Append is wire.Inbox.Append for a frame that has just been taken.
+func (c *Conn) Append(in *wire.Buffer, dst []byte, frame resp.Reply) []byte {
+	return c.inbox.Append(in, dst, frame)
+}
 
 // Buffered returns the size in bytes of the memory used for the Unread bytes.
 func (c *Conn) Buffered() int { return c.inbox.Size() }

@@ -61,7 +61,7 @@ func (c *Conn) relay(frame resp.Reply) {
 		arrived.requests = append(arrived.requests, arrived.messages)
 		c.latest = arrived.messages.Ref()
 	}
-	arrived.messages.Reply = c.up.Append(arrived.messages.Reply, frame)
+	arrived.messages.Reply = c.up.Append(&arrived.messages.ReplyBuffer, arrived.messages.Reply, frame)
 	arrived.unprompted = true
 
 	// A barrier for MONITOR's report of a PING would be reported in its turn, without end.

@@ -200,7 +200,7 @@ func (c *Conn) appendReply(req *request.Request, reply resp.Reply) {
 		const toRESP2 = false // the connection speaks the client's protocol
 		req.Reply = req.Tx.AppendReply(req.Reply, reply, toRESP2)
 	} else {
-		req.Reply = c.up.Append(req.Reply, reply)
+		req.Reply = c.up.Append(&req.ReplyBuffer, req.Reply, reply)
 	}
 }
 

@@ -106,7 +106,7 @@ func (c *Conn) write(req *request.Request) {
 	if req.Slices != nil {
 		raw = c.nextSlice(req)
 	}
-	wire.Send(c.up.Conn(), raw)
+	c.up.Conn().Give(raw, &req.RawBuffer)
 
 	if req.Spec.Flags&command.Opaque != 0 && !set.login.NeedsPassword() {
 		c.stopPairing()

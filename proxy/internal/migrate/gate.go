@@ -49,8 +49,8 @@ func (g *Gate) Write(p []byte) {
 }
 
 // Give implements wire.Conn.
-func (g *Gate) Give(p []byte) {
-	g.Conn.Give(p)
+func (g *Gate) Give(p []byte, in *wire.Buffer) {
+	g.Conn.Give(p, in)
 	g.noteReply()
 }
 

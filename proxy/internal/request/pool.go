@@ -1,6 +1,15 @@
 package request
 
-import "github.com/nearside/nearside/proxy/internal/freelist"
+import (
+	"github.com/nearside/nearside/internal/wire"
+	"github.com/nearside/nearside/proxy/internal/freelist"
+)
+
+// What a request keeps for its next use.
+const (
+	maxKeptBytes = wire.MinBuffer // of Raw, and of Reply
+	maxKeptArgs  = 64
+)
 
 // Pool keeps requests for their next use, by any client. The zero Pool is ready.
 type Pool struct {
@@ -16,17 +25,31 @@ func (p *Pool) get() *Request {
 }
 
 func (p *Pool) put(req *Request) {
-	raw := req.Raw
+	raw := recycle(req.Raw, &req.RawBuffer)
+	reply := recycle(req.Reply, &req.ReplyBuffer)
 	args := req.Args
-	reply := req.Reply
-	*req = Request{} // whatever still points to it must not keep its successors from the collector
-	if cap(raw)+cap(reply) > freelist.MaxBytes {
-		return
+	if raw == nil {
+		clear(args) // they would keep its memory from the collector
 	}
-	req.Raw = raw[:0]
+	*req = Request{} // whatever still points to it must not keep its successors from the collector
+	if cap(args) > maxKeptArgs {
+		args = nil
+	}
+	req.Raw = raw
 	req.Args = args[:0]
-	req.Reply = reply[:0]
+	req.Reply = reply
 	p.free.Put(req)
+}
+
+// recycle releases a request's buffer. It returns the memory of its bytes, if that is to stay with
+// the request, and otherwise nil.
+func recycle(bytes []byte, buffer *wire.Buffer) []byte {
+	if buffer.Size() > 0 || cap(bytes) > maxKeptBytes {
+		buffer.Release()
+		return nil
+	}
+	wire.Poison(bytes)
+	return bytes[:0]
 }
 
 // Ref names a request for as long as that is in its queue. The zero Ref names none.

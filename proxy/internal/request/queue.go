@@ -122,7 +122,7 @@ func (q *Queue) PushMalformed() {
 // InsertAfter adds a command of the proxy's own making right after a request, and returns it.
 func (q *Queue) InsertAfter(earlier *Request, spec *command.Spec, raw []byte) *Request {
 	req := q.Blank()
-	req.Raw = append(req.Raw, raw...)
+	req.Raw = req.RawBuffer.Append(req.Raw, raw)
 	describe(req, spec)
 	q.insertAfter(req, earlier)
 	return req

@@ -14,6 +14,7 @@ import (
 	"github.com/nearside/nearside/internal/command"
 	"github.com/nearside/nearside/internal/config"
 	"github.com/nearside/nearside/internal/resp"
+	"github.com/nearside/nearside/internal/wire"
 	"github.com/nearside/nearside/upstream"
 	"github.com/nearside/nearside/upstream/topology"
 )
@@ -72,6 +73,10 @@ type Request struct {
 	Gather *Gather
 	// Shared is its place on a shared connection. It is zero unless it was last sent on one.
 	Shared SharedState
+
+	// RawBuffer and ReplyBuffer have Raw and Reply, if those are large. They are released when the
+	// request leaves its queue.
+	RawBuffer, ReplyBuffer wire.Buffer
 
 	// Prefix is a CLIENT CACHING that has to go right ahead of it, or nil.
 	Prefix []byte
@@ -193,6 +198,14 @@ func (g *Gather) Add(reply resp.Reply) (merged resp.Reply, complete bool) {
 
 // Next returns the request after this one in its queue, or nil.
 func (r *Request) Next() *Request { return r.next }
+
+// TakeReply returns the reply for the caller to keep, even after the request has left its queue.
+func (r *Request) TakeReply() []byte {
+	reply := r.Reply
+	r.Reply = nil
+	r.ReplyBuffer.Abandon()
+	return reply
+}
 
 // IsData reports whether it is a read, a write or a whole transaction.
 func (r *Request) IsData() bool {

@@ -6,6 +6,7 @@ import (
 	"github.com/nearside/nearside/internal/coherence"
 	"github.com/nearside/nearside/internal/command"
 	"github.com/nearside/nearside/internal/resp"
+	"github.com/nearside/nearside/internal/wire"
 )
 
 // Queued is Redis's reply to a command between MULTI and EXEC.
@@ -140,6 +141,9 @@ func (r *Request) Become(tx *Transaction) {
 
 	r.queue.totals.enter(r, -1)
 	r.Command = Command{Spec: Exec, Raw: raw, Args: resp.Split(r.Args, execCommand)}
+	if len(raw) > wire.Large {
+		r.RawBuffer.Adopt(raw)
+	}
 	r.Tx = tx
 	r.Sharing = tx.sharing
 	r.SmallReply = tx.LargeReplies == 0

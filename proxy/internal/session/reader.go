@@ -55,12 +55,41 @@ func (r *requestReader) isFull() bool { return r.state == queueFull }
 // size returns the memory that the unparsed bytes hold.
 func (r *requestReader) size() int { return r.inbox.Size() }
 
+// receive is add for bytes that have just been read.
+func (r *requestReader) receive(p []byte, access login.Access) {
+	if r.isEmpty() {
+		r.add(p)
+		return
+	}
+	r.inbox.Add(r.finishLarge(p, access))
+}
+
 // add takes bytes that are lent until keep.
 func (r *requestReader) add(p []byte) {
 	if r.isEmpty() {
 		r.queue.Meter.NoteArrival()
 	}
-	r.inbox.Add(p, r.parser.Need())
+	r.inbox.Add(p)
+}
+
+// finishLarge queues a large request that the start of p completes, and returns the rest of p. If
+// that were added as well, the request would be moved to make room for it, and the next one after it.
+func (r *requestReader) finishLarge(p []byte, access login.Access) (rest []byte) {
+	added := r.inbox.Rest()
+	if added == 0 || added >= len(p) {
+		return p
+	}
+	r.inbox.Add(p[:added])
+	r.parse(access, false)
+	left := len(r.inbox.Bytes())
+	if r.state != needsBytes || left > added {
+		return p[added:]
+	}
+	// All that is left has come from p, and is parsed again where it lies there.
+	r.inbox.Take(left)
+	r.inbox.Expect(0)
+	r.parser.Restart(r.parser.MaxSize)
+	return p[added-left:]
 }
 
 func (r *requestReader) keep() { r.inbox.Keep() }
@@ -104,6 +133,7 @@ func (r *requestReader) parse(access login.Access, unbounded bool) {
 			return
 		}
 		if size == 0 {
+			r.inbox.Expect(r.parser.Need() - len(r.inbox.Bytes()))
 			return
 		}
 		r.lenient = false
@@ -124,10 +154,10 @@ func (r *requestReader) take(size int) {
 	}
 	req := r.queue.Blank()
 	if raw := r.parser.Raw; &raw[0] != &taken[0] {
-		req.Raw = append(req.Raw, raw...) // the parser has rewritten it, as it does an inline command
+		req.Raw = req.RawBuffer.Append(req.Raw, raw) // the parser has rewritten it, as it does an inline command
 	} else {
 		// The arguments lie in the copy as they do in the inbox, which spares parsing it again.
-		req.Raw = r.inbox.Append(req.Raw, raw)
+		req.Raw = r.inbox.Append(&req.RawBuffer, req.Raw, raw)
 		for _, arg := range r.parser.Args {
 			offset := capacity - cap(arg)
 			req.Args = append(req.Args, req.Raw[offset:offset+len(arg)])

@@ -92,7 +92,7 @@ func (s *Session) Receive(p []byte) {
 	if !s.isOpen() {
 		return
 	}
-	s.reader.add(p)
+	s.reader.receive(p, s.login.Access())
 	defer s.reader.keep()
 	s.advance()
 }
@@ -150,6 +150,7 @@ func (s *Session) advance() {
 			break // no reply has left the queue, so there is no new room to parse into
 		}
 	}
+	s.reader.keep() // so that its memory is counted as it stays
 	s.shared.Hits.Forget()
 	s.writer.flush()
 	if s.queue.Head() == nil && s.reader.isEmpty() {

@@ -41,7 +41,7 @@ func (w *replyWriter) release() (released bool) {
 		case req.Gather != nil:
 			w.gather(req)
 		case req.Origin != request.FromProxy:
-			w.put(req.Reply)
+			w.put(req.Reply, &req.ReplyBuffer)
 		}
 		w.queue.DropHead()
 		released = true
@@ -51,24 +51,29 @@ func (w *replyWriter) release() (released bool) {
 
 // gather takes the reply to one part of a command, and after the last outputs them as one.
 func (w *replyWriter) gather(part *request.Request) {
-	merged, complete := part.Gather.Add(part.Reply)
-	part.Reply = nil // which the gather has kept
+	merged, complete := part.Gather.Add(part.TakeReply())
 	if complete {
-		w.put(request.InProtocol(merged, w.login.RESP3))
+		w.put(request.InProtocol(merged, w.login.RESP3), &part.ReplyBuffer)
 	}
 }
 
-// put outputs a reply. It keeps a slice that is longer than wire.Large.
-func (w *replyWriter) put(reply []byte) {
-	if len(*w.pending)+len(reply) <= wire.Large {
+// put outputs a reply, which is in a request's buffer or else is that request's own memory.
+func (w *replyWriter) put(reply []byte, in *wire.Buffer) {
+	isSmall := len(reply) <= wire.MinBuffer
+	if isSmall && len(*w.pending) <= wire.Large {
 		*w.pending = append(*w.pending, reply...)
 		return
 	}
 	w.flush()
-	if w.isWritable() {
-		w.largest = max(w.largest, len(reply))
-		wire.Send(w.conn, reply)
+	if !w.isWritable() {
+		return
 	}
+	if len(reply) > wire.Large && !in.Holds(reply) {
+		in.Adopt(reply)
+	}
+	w.largest = max(w.largest, len(reply))
+	w.conn.Give(reply, in)
+	w.queue.Meter.NoteOutput()
 }
 
 func (w *replyWriter) isWritable() bool { return !w.gone && w.queue.Status() < request.Aborting }

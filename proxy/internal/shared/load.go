@@ -52,7 +52,7 @@ func (l *inflightList) appendReply(req *request.Request, reply resp.Reply) {
 	case req.Tx != nil:
 		req.Reply = req.Tx.AppendReply(req.Reply, reply, !resp3)
 	case resp3 || resp.SameInRESP2(reply):
-		req.Reply = l.conn.Append(req.Reply, reply)
+		req.Reply = l.conn.Append(&req.ReplyBuffer, req.Reply, reply)
 	default:
 		req.Reply = resp.AppendRESP2(req.Reply, reply, req.Spec.Shape(req.Args))
 	}

@@ -36,7 +36,7 @@ func (l *inflightList) write(req *request.Request) {
 		l.beginEffects(call)
 	}
 	load, prefix := loadOf(req, l.conn)
-	l.conn.Send(call, load, prefix, req.Raw)
+	l.conn.Give(call, load, prefix, req.Raw, &req.RawBuffer)
 
 	if req.Tx == nil {
 		l.common.Sizes.NoteStored(req)

@@ -105,7 +105,7 @@ type Socket struct {
 func (s *Socket) Write(p []byte) { s.written = append(s.written, p...) }
 
 // Give implements wire.Conn.
-func (s *Socket) Give(p []byte) { s.Write(p) }
+func (s *Socket) Give(p []byte, _ *wire.Buffer) { s.Write(p) }
 
 // Close implements wire.Conn.
 func (s *Socket) Close() { s.closed = true }

@@ -94,7 +94,7 @@ func (c *Conn) Write(p []byte) {
 }
 
 // Give implements wire.Conn.
-func (c *Conn) Give(p []byte) { c.Write(p) }
+func (c *Conn) Give(p []byte, _ *wire.Buffer) { c.Write(p) }
 
 // Backlog implements wire.Conn. The link's window stands for the kernel's buffers, so only the unread bytes
 // beyond it count.
