@@ -14,6 +14,9 @@
 //   - By a barrier, for which the reply is held. That is for a steady stream of messages or wake-ups,
 //     which have no request that TIME could follow.
 //
+// Either way wakes Redis once more. So a connection is left alone whose clients' own requests keep
+// bringing it up to date before they read (need.go).
+//
 // The package guarantees that when a reply is released, each hot connection has either caught up or
 // been marked as behind. Sending the requests is left to the connections.
 package ordering
@@ -81,6 +84,7 @@ func (g *Group) NoteRead(m *Member, now time.Duration) {
 	g.dropCold(now)
 	if len(g.hot) < maxHot && !slices.Contains(g.hot, m) {
 		g.hot = append(g.hot, m)
+		m.need.assume()
 	}
 }
 
@@ -100,7 +104,7 @@ func (g *Group) CatchUp(now time.Duration) {
 // it has TIME sent on the hot connections a moment later. source is nil for a dedicated connection.
 func (g *Group) PlanTimestamp(source *Member, now time.Duration) bool {
 	g.dropCold(now)
-	if !slices.ContainsFunc(g.hot, func(m *Member) bool { return m != source && m.NeedsOrder() }) {
+	if !slices.ContainsFunc(g.hot, func(m *Member) bool { return m != source && m.keepsUp() }) {
 		return false
 	}
 	g.lastRequest = now
@@ -119,7 +123,7 @@ func (g *Group) sendTimestamps() {
 	now := g.host.Now()
 	g.dropCold(now)
 	for _, m := range g.hot {
-		if m.NeedsOrder() && m.Conn.MayRunTime() && !m.isStalled() {
+		if m.keepsUp() && m.Conn.MayRunTime() && !m.isStalled() {
 			m.Conn.SendTimestamp()
 		}
 	}
@@ -158,16 +162,22 @@ func (g *Group) Order(reply Reply, now time.Duration) *Hold {
 	g.excused = g.excused[:0]
 	if reply.Source != nil {
 		g.excused = append(g.excused, reply.Source.Cache)
+		reply.Source.noteOwnTraffic()
 	}
 	g.dropCold(now)
 	for _, m := range g.hot {
-		if m != reply.Source && m.NeedsOrder() {
+		if m != reply.Source && m.keepsUp() {
 			g.excused = append(g.excused, m.Cache)
 			others = append(others, m)
 		}
 	}
 
 	hold := Hold{sequence: g.node.OrderNode(g.excused), timestamp: reply.Timestamp}
+	for _, m := range g.hot {
+		if m != reply.Source {
+			m.need.arise(hold.sequence)
+		}
+	}
 	hasTimestamp := reply.Timestamp.Micros != 0 && !reply.Unprompted
 	for _, m := range others {
 		switch {

@@ -183,3 +183,33 @@ func TestAHoldThatGivesUpLeavesTheConnectionBehindAndIsNotRepeated(t *testing.T)
 	s.message()
 	s.expect(", behind")
 }
+
+// runJob has a job come on a dedicated connection, and then the worker write and read on the shared one.
+func (s *script) runJob() {
+	s.message()
+	s.barrierAnswered()
+	s.order(ordering.Reply{Source: &s.member})
+	s.member.CountRead()
+}
+
+func TestAConnectionWhoseOwnTrafficComesFirstSendsNoBarrierUntilAReadNeedsOne(t *testing.T) {
+	s := newScript(t)
+	s.host.Pass(time.Second)
+	s.group.NoteRead(&s.member, s.host.Now())
+	for range 16 {
+		s.runJob()
+		s.expect("barrier")
+	}
+	s.runJob()
+	s.expect("")
+	if s.group.PlanTimestamp(nil, s.host.Now()) {
+		t.Error("a TIME is still wanted")
+	}
+
+	s.message()
+	s.expect(", behind")
+	s.member.CountRead()
+	s.barrierAnswered()
+	s.runJob()
+	s.expect("barrier")
+}

@@ -51,12 +51,15 @@ type Member struct {
 	reads    atomic.Int64  // how many have been wanted since; hits on any core add to it
 	steady   bool          // they were steady in the interval before that
 
+	need need // of catching up ahead of its reads
+
 	pauses *rate.Limiter // of steady hits; nil until they are first paused
 	gaveUp time.Duration // when a hold last gave up on it
 }
 
 // CountRead notes that a hit is wanted. It is safe beside other calls of it.
 func (m *Member) CountRead() {
+	m.need.noteRead()
 	if m.reads.Load() < ampleReads {
 		m.reads.Add(1)
 	}
@@ -78,6 +81,16 @@ func (m *Member) startInterval(roundTrip, now time.Duration) {
 	reads := m.reads.Swap(0)
 	m.steady = time.Duration(reads)*steadyTrips*roundTrip >= now-m.lastRead
 	m.lastRead = now
+}
+
+// keepsUp reports whether the connection is to catch up with replies elsewhere, ahead of its next read.
+func (m *Member) keepsUp() bool { return m.NeedsOrder() && m.need.isLikely() }
+
+// noteOwnTraffic notes that the connection has just had a reply for a client, which is as good as a barrier.
+func (m *Member) noteOwnTraffic() {
+	if m.Cache.CaughtUp(m.need.sequence, coherence.Timestamp{}) {
+		m.need.pass()
+	}
 }
 
 // isStalled reports whether the connection has been silent since a hold gave up on it.
