@@ -72,6 +72,18 @@ func (c *nodeConn) peer() string {
 // isQuiet reports whether no reply is due on a pooled connection. A login has to wait for any that is.
 func (c *nodeConn) isQuiet() bool { return c.Discards() == 0 }
 
+// isReady reports whether a pooled connection could carry a login at once.
+func (c *nodeConn) isReady() bool { return c.isQuiet() && !c.Unproven() }
+
+// prove sends a token, if the connection has carried a client's request since the last. It must come
+// ahead of any other use.
+func (c *nodeConn) prove() {
+	// safeguard: proof
+	if c.Unproven() {
+		c.Prove(c.user.tokenForm())
+	}
+}
+
 // setUser makes the connection one of a user's, or of nobody's.
 func (c *nodeConn) setUser(user *UserPool) {
 	if user != nil {
@@ -149,17 +161,14 @@ func (c *nodeConn) release() {
 		c.Close()
 		return
 	}
-	// safeguard: proof
-	if c.Unproven() {
-		c.Prove(c.user.tokenForm())
-	}
 	if c.Login.Name != "" { // or CLIENT LIST would show a client that has gone
+		c.prove()
 		nameless := c.Login
 		nameless.Name = ""
 		c.applySettings(nameless)
 	}
 	c.StopWaiting()
-	c.pool().Put(c, c.node.env.Host.Now())
+	c.pool().put(c, c.node.env.Host.Now())
 	c.node.waiting.retryFirst()
 }
 

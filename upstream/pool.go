@@ -11,34 +11,66 @@ const surplusLife = 5 * time.Second
 
 // connPool is the idle connections of one user, or those of a node that are not logged in. None of them
 // has any state in Redis but its Login.
+//
+// One that a client has given back has to prove that it is in step. A token on its own would wake Redis
+// once more, so it waits to leave with the connection's next requests, or until the next tick. Only a
+// login cannot follow a token without waiting for it, so one connection is kept ready for that.
 type connPool struct {
 	redisconn.Pool[*nodeConn]
 }
 
-// takeInDB takes a connection that is in a database, or returns nil.
+func (p *connPool) put(conn *nodeConn, now time.Duration) {
+	p.Put(conn, now)
+	p.keepOneReady()
+}
+
+func (p *connPool) keepOneReady() {
+	if p.hasQuiet() {
+		return
+	}
+	for _, conn := range p.All() {
+		conn.prove()
+	}
+}
+
+// handOut prepares a connection that has just been taken, if there was one.
+func (p *connPool) handOut(conn *nodeConn) *nodeConn {
+	if conn != nil {
+		conn.prove()
+		p.keepOneReady()
+	}
+	return conn
+}
+
+// takeInDB takes a connection that is in a database, or returns nil. It leaves those that are ready, if it can.
 func (p *connPool) takeInDB(db int) *nodeConn {
-	return p.TakeNewest(func(conn *nodeConn) bool { return conn.Login.DB == db })
+	conn := p.TakeNewest(func(conn *nodeConn) bool { return conn.Login.DB == db && conn.Unproven() })
+	if conn == nil {
+		conn = p.TakeNewest(func(conn *nodeConn) bool { return conn.Login.DB == db })
+	}
+	return p.handOut(conn)
 }
 
 // takePreferringDB is takeInDB that makes do with the connection which has been idle longest.
 func (p *connPool) takePreferringDB(db int) *nodeConn {
 	conn := p.takeInDB(db)
 	if conn == nil {
-		conn = p.TakeOldest()
+		conn = p.handOut(p.TakeOldest())
 	}
 	return conn
 }
 
-// takeQuiet takes a connection on which no reply is due, or returns nil.
-func (p *connPool) takeQuiet() *nodeConn { return p.TakeNewest((*nodeConn).isQuiet) }
+// takeQuiet takes a connection on which no reply is due, not even a token, or returns nil.
+func (p *connPool) takeQuiet() *nodeConn { return p.handOut(p.TakeNewest((*nodeConn).isReady)) }
 
-func (p *connPool) hasQuiet() bool { return p.Has((*nodeConn).isQuiet) }
+func (p *connPool) hasQuiet() bool { return p.Has((*nodeConn).isReady) }
 
 // tick keeps so many connections open and logged in, and closes the others once they have been idle for long.
 func (p *connPool) tick(keep int, now time.Duration) {
 	p.CloseUnused(now-surplusLife, keep)
 	firstKept := p.Len() - keep
 	for i, conn := range p.All() {
+		conn.prove()
 		switch {
 		case !conn.isQuiet():
 		case conn.hasOldPassword():
