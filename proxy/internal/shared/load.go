@@ -1,6 +1,8 @@
 package shared
 
 import (
+	"slices"
+
 	"github.com/nearside/nearside/internal/command"
 	"github.com/nearside/nearside/internal/resp"
 	"github.com/nearside/nearside/proxy/internal/request"
@@ -36,11 +38,18 @@ func loadOf(req *request.Request, conn *upstream.SharedConn) (load upstream.Load
 
 // mayBeTracked reports whether Redis could add a request's keys to its tracking table.
 func mayBeTracked(req *request.Request) bool {
+	if req.Tx != nil {
+		return slices.ContainsFunc(req.Tx.Commands, func(cmd request.Command) bool { return tracksKeys(&cmd) })
+	}
+	return tracksKeys(&req.Command)
+}
+
+func tracksKeys(cmd *request.Command) bool {
 	switch {
-	case req.Tx != nil || req.IsScript() || req.Spec.Flags&command.Tracked != 0:
+	case cmd.Spec.Flags&(command.Script|command.Tracked) != 0:
 		return true
-	case req.IsRead():
-		return len(req.Args) > 1 && !req.Spec.Stateless
+	case cmd.IsRead():
+		return len(cmd.Args) > 1 && !cmd.Spec.Stateless
 	}
 	return false
 }
