@@ -25,16 +25,15 @@ func cachedBatches(b *testing.B, keys int) (r *rig, batches [][]byte) {
 	server := redistest.Start(b)
 	server.Do("DEBUG", "POPULATE", fmt.Sprint(keys), "key", "100")
 	r = start(b, at(server), "")
-	client, _ := r.dial()
+	conn := r.pipe()
 	batches = make([][]byte, keys/benchDepth)
 	for i := range keys {
 		batches[i%len(batches)] = append(batches[i%len(batches)], redistest.Requests(fmt.Sprint("GET key:", i))...)
 	}
-	for _, batch := range batches {
-		client.SendBytes(batch)
-		for range benchDepth {
-			client.Next()
-		}
+	// The first reads fill the cache. The rest see the advisor through the burst of work with which it starts.
+	replies := make([]byte, benchDepth*benchReplySize)
+	for i := range 100_000 {
+		exchange(b, conn, batches[i%len(batches)], replies)
 	}
 	return r, batches
 }
@@ -63,9 +62,9 @@ func exchange(t testing.TB, conn net.Conn, requests, replies []byte) {
 // driver. Beside them so many SETs a second are forwarded, each by itself. Run it with -cpu 1,2.
 func BenchmarkHitsOnAllCores(b *testing.B) {
 	for _, keys := range []int{benchDepth, 100_000} {
+		r, batches := cachedBatches(b, keys)
 		for _, writesPerSecond := range []int{0, 5000} {
 			b.Run(fmt.Sprintf("keys=%d/writes=%d", keys, writesPerSecond), func(b *testing.B) {
-				r, batches := cachedBatches(b, keys)
 				hitOnAllCores(b, r, batches, writesPerSecond)
 			})
 		}
