@@ -86,7 +86,9 @@ func newDriver(log *zap.Logger) *Driver {
 		conns:        map[*conn]struct{}{},
 		random:       rand.NewChaCha8(seed),
 	}
-	d.mu.init(runtime.GOMAXPROCS(0))
+	cores := runtime.GOMAXPROCS(0)
+	d.mu.init(cores)
+	d.priority.mu.maySpin = cores > 1
 	d.ctx, d.cancel = context.WithCancel(context.Background())
 	return d
 }

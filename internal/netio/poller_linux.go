@@ -2,6 +2,7 @@ package netio
 
 import (
 	"os"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
@@ -49,4 +50,16 @@ func (p *poller) readable() ([]int, error) {
 		p.ready = append(p.ready, int(event.Fd))
 	}
 	return p.ready, err
+}
+
+// mayHaveSetAside reports whether a socket may have packets that arrived while a system call was using
+// it. It does not wait for that call. Linux counts such packets until it has queued the last of them, so
+// if there are none, a poll that follows sees all that had arrived.
+func mayHaveSetAside(fd int) bool {
+	var memory [unix.SK_MEMINFO_BACKLOG + 1]uint32
+	size := uint32(unsafe.Sizeof(memory))
+	_, _, errno := unix.RawSyscall6(unix.SYS_GETSOCKOPT, uintptr(fd), unix.SOL_SOCKET, unix.SO_MEMINFO,
+		uintptr(unsafe.Pointer(&memory)), uintptr(unsafe.Pointer(&size)), 0)
+	answered := errno == 0 && size == uint32(unsafe.Sizeof(memory))
+	return !answered || memory[unix.SK_MEMINFO_BACKLOG] > 0
 }

@@ -40,3 +40,6 @@ func (p *poller) readable() ([]int, error) {
 	}
 	return p.ready, nil
 }
+
+// mayHaveSetAside is true, since only Linux says what a socket has set aside.
+func mayHaveSetAside(int) bool { return true }

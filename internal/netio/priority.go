@@ -19,7 +19,6 @@ package netio
 
 import (
 	"slices"
-	"sync"
 
 	"github.com/nearside/nearside/internal/wire"
 )
@@ -30,7 +29,7 @@ type prioritySet struct {
 	// mu guards the three fields below. It is held while the poller is asked, because epoll_wait can
 	// miss an event while another thread calls it too. A member's descriptor stays open for as
 	// long as either mu or Driver.mu is held.
-	mu      sync.Mutex
+	mu      spinMutex
 	poller  poller
 	members map[int]*priorityReader // by descriptor
 	sending []*priorityReader       // those whose sockets are being written to
@@ -86,12 +85,12 @@ func (set *prioritySet) appendReadable(readers []*priorityReader) []*priorityRea
 	return readers
 }
 
-// awaitSends waits for the system calls that are writing to members. Linux sets aside a packet
-// that arrives during one, where no poll sees it until that call lets go of the socket. To ask
-// for the size of the socket's queue is to wait for that, though never for the peer.
+// awaitSends waits for the system calls that are writing to members, if they hide any input. Linux
+// sets aside a packet that arrives during one, where no poll sees it until that call lets go of the
+// socket. To ask for the size of the socket's queue is to wait for that, though never for the peer.
 func (set *prioritySet) awaitSends() {
 	for _, reader := range set.sending {
-		if reader.fd != noDescriptor {
+		if reader.fd != noDescriptor && mayHaveSetAside(reader.fd) {
 			queuedInput(reader.fd)
 		}
 	}

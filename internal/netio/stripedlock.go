@@ -1,20 +1,9 @@
 package netio
 
-import (
-	"sync"
-	"sync/atomic"
-	"time"
+import "sync/atomic"
 
-	"github.com/nearside/nearside/internal/clock"
-)
-
-const (
-	// cacheLinePair is the bytes that a processor loads together, and so what keeps two cores' writes apart.
-	cacheLinePair = 128
-	// longestSpin is how long a goroutine waits on its core before it sleeps. Most callbacks and runs of
-	// hits end far sooner, and to put a thread to sleep and wake it takes longer than this.
-	longestSpin = 30 * time.Microsecond
-)
+// cacheLinePair is the bytes that a processor loads together, and so what keeps two cores' writes apart.
+const cacheLinePair = 128
 
 // stripedLock is a lock with an exclusive and a shared side, like sync.RWMutex. But readers on different
 // cores write to no common memory, and neither side sleeps through a short wait.
@@ -28,7 +17,7 @@ type stripedLock struct {
 	stripeEmpty chan struct{} // wakes a writer that sleeps; a stray signal only makes it look again
 	_           [cacheLinePair]byte
 
-	writer sync.Mutex  // is held for as long as wanted is set
+	writer spinMutex   // is held for as long as wanted is set
 	wanted atomic.Bool // a writer has the lock, or waits for the readers to leave
 	asleep atomic.Bool // that writer has stopped spinning
 	_      [cacheLinePair]byte
@@ -42,15 +31,14 @@ type stripe struct {
 
 // init must be called before any other method.
 func (l *stripedLock) init(cores int) {
+	l.writer.maySpin = cores > 1
 	l.stripes = make([]stripe, cores)
 	l.stripeEmpty = make(chan struct{}, 1)
 }
 
 // Lock takes the exclusive side.
 func (l *stripedLock) Lock() {
-	if !l.writer.TryLock() && !l.spin(l.tryLockWriter) {
-		l.writer.Lock()
-	}
+	l.writer.Lock()
 	l.wanted.Store(true)
 	for i := range l.stripes {
 		if s := &l.stripes[i]; !s.isEmpty() {
@@ -65,14 +53,12 @@ func (l *stripedLock) Unlock() {
 	l.writer.Unlock()
 }
 
-func (l *stripedLock) tryLockWriter() bool { return l.writer.TryLock() }
-
 func (l *stripedLock) isFree() bool { return !l.wanted.Load() }
 
 func (s *stripe) isEmpty() bool { return s.readers.Load() == 0 }
 
 func (l *stripedLock) awaitEmpty(s *stripe) {
-	if l.spin(s.isEmpty) {
+	if l.writer.spin(s.isEmpty) {
 		return
 	}
 	l.asleep.Store(true)
@@ -93,11 +79,12 @@ func (l *stripedLock) share(preferred *int) *stripe {
 		return s
 	}
 	l.release(s)
-	if l.spin(func() bool { return l.tryShare(s) }) {
+	shared := l.writer.spin(func() bool { return l.tryShare(s) })
+	if shared {
 		return s
 	}
 	// To queue with the writers is to have a turn however many of them there are.
-	l.writer.Lock()
+	l.writer.Mutex.Lock()
 	s.readers.Add(1)
 	l.writer.Unlock()
 	return s
@@ -124,17 +111,4 @@ func (l *stripedLock) release(s *stripe) {
 		default:
 		}
 	}
-}
-
-// spin repeats an attempt for a short while, and reports whether it has succeeded.
-func (l *stripedLock) spin(attempt func() bool) bool {
-	if len(l.stripes) == 1 {
-		return false // on one core, whoever is waited for cannot run meanwhile
-	}
-	for end := clock.Now() + longestSpin; clock.Now() < end; {
-		if attempt() {
-			return true
-		}
-	}
-	return false
 }
