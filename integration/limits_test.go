@@ -99,7 +99,7 @@ func TestEachLimitRefusesWithItsName(t *testing.T) {
 	p.dial("WATCH k").Want("EVAL return{{{{{{{{{1}}}}}}}}} 0", "-ERR nearside: the reply nests deeper than limits.max-reply-depth")
 
 	c.Run("SETRANGE large 30000000 x", "COPY large larger", "COPY large largest")
-	c.Send("GET large", "GET larger", "GET largest")
+	c.Send("GETDEL large", "GETDEL larger", "GETDEL largest") // a read would wait for the client instead
 	eventually(t, "the slow reader is closed", func() bool { return p.Status().DroppedClients == 1 })
 	contains(t, p.logs.FilterMessage("closing a client").All()[0].ContextMap()["cause"].(string), "max-output-buffer")
 }

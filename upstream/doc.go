@@ -18,6 +18,7 @@
 //
 //	redisconn   one connection, and a pool of them
 //	pipeline    a shared connection's batches, and the reading of their replies
+//	room        turns for the bulk traffic on a shared connection
 //	ordering    keeping hits from being older than the replies of other connections
 //	identity    which process and what kind of server an address leads to
 //	capability  what a user may do there

@@ -70,8 +70,13 @@ var (
 	ErrUnreachable = monitor.ErrUnreachable
 )
 
-// ErrOutOfStep is why a SharedConn closes whose replies do not match its requests.
-var ErrOutOfStep = pipeline.ErrOutOfStep
+// The proxy closes a SharedConn for these reasons.
+var (
+	// ErrOutOfStep means that its replies do not match its requests.
+	ErrOutOfStep = pipeline.ErrOutOfStep
+	// ErrTooLarge means that they are far larger than was expected.
+	ErrTooLarge = pipeline.ErrTooLarge
+)
 
 // Refused returns Redis's reply if an error is a Refusal, and otherwise nil.
 func Refused(err error) resp.Reply { return redisconn.Refused(err) }

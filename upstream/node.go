@@ -158,9 +158,11 @@ func (n *Node) DownSince() time.Duration { return n.reach.Since() }
 // Silent returns for how long the node has sent nothing at all, although it was asked.
 func (n *Node) Silent(now time.Duration) time.Duration { return n.responsiveness.Silent(now) }
 
-// StuckInScript reports whether any of the node's shared connections has gone quiet with a script on it.
-func (n *Node) StuckInScript(now time.Duration) bool {
-	return slices.ContainsFunc(n.shared.connected, func(c *SharedConn) bool { return c.StuckInScript(now) })
+// FindStuck probes the shared connections that have fallen silent, and calls onStuck for each that turns out to be Stuck.
+func (n *Node) FindStuck(now time.Duration, onStuck func()) {
+	for _, shared := range n.shared.connected {
+		shared.checkStuck(now, onStuck)
+	}
 }
 
 // ServesStale reports whether stale-if-error applies.
@@ -173,9 +175,9 @@ func (n *Node) ServesStale(now time.Duration) bool {
 func (n *Node) RoundTrip() time.Duration { return n.order.RoundTrip() }
 
 // OutputLimit returns the bytes of unread replies at which Redis closes one of the proxy's ordinary
-// connections. It is 0 if there is no such limit, or if nobody may read it. It is known by the time
-// that a shared connection opens.
-func (n *Node) OutputLimit() int { return n.poller.OutputLimit() }
+// connections. It is 0 if there is no such limit, or if it is not known. It is known by the time
+// that a shared connection opens, unless nobody may read it.
+func (n *Node) OutputLimit() (limit int, known bool) { return n.poller.OutputLimit() }
 
 // noteLackOfRoom pauses the dialling, after a dial has failed on maxclients or for want of a descriptor.
 func (n *Node) noteLackOfRoom(err error) {

@@ -17,11 +17,8 @@ import (
 	"github.com/nearside/nearside/upstream/ordering"
 	"github.com/nearside/nearside/upstream/pipeline"
 	"github.com/nearside/nearside/upstream/redisconn"
+	"github.com/nearside/nearside/upstream/room"
 )
-
-// SharedBudget bounds the bytes of the replies that a shared connection expects at one time, since
-// Redis's output limits count it as one client.
-const SharedBudget = 4 << 20
 
 const (
 	// sharedConnName is how a shared connection shows in CLIENT LIST.
@@ -36,9 +33,6 @@ const (
 	// idleHeartbeat.
 	leasedAfterRead = 2 * time.Second
 	idleHeartbeat   = 30 * time.Second
-
-	// stuckAfter is how long a connection with a script on it may be quiet before it counts as stuck.
-	stuckAfter = 50 * time.Millisecond
 )
 
 var errModeRefused = fmt.Errorf("%w: Redis has begun to refuse CLIENT TRACKING", redisconn.ErrClosed)
@@ -65,6 +59,8 @@ const (
 type SharedConn struct {
 	// Cache has what has been read on the connection.
 	Cache *coherence.Partition
+	// Room is what its clients' requests have claimed of it.
+	Room room.Room
 
 	node *Node
 	user *UserPool
@@ -83,6 +79,7 @@ type SharedConn struct {
 	reader *pipeline.Reader
 	modes  modeSwitch
 	probes probeSchedule
+	stuck  stuckState
 
 	order      ordering.Member
 	latestHold *Hold // of its own replies; nil if there has been none
@@ -96,7 +93,7 @@ type SharedConn struct {
 func newSharedConn(user *UserPool, db int) *SharedConn {
 	node := user.node
 	cache := node.env.Store.NewPartition(node.Coherence, &user.grants, &node.table.Budget)
-	c := &SharedConn{Cache: cache, node: node, user: user, db: db}
+	c := &SharedConn{Cache: cache, Room: room.New(node.env.Host), node: node, user: user, db: db}
 	c.order.Conn = orderedConn{c}
 	c.order.Cache = cache
 	c.sampler = monitor.NewSampler(node.monitorEnv, c, cache)
@@ -226,21 +223,12 @@ func (c *SharedConn) RESP3() bool { return c.conn.Login.RESP3 }
 // RESP3 cannot tell apart.
 func (c *SharedConn) MixedNulls() bool { return c.node.Ordered() && c.node.server.OlderThan(6, 2, 7) }
 
-// Expected returns the size in bytes of the replies that the connection waits for.
-func (c *SharedConn) Expected() int { return c.queue.Expected() }
-
 // Stalled returns for how long the connection has been silent, although replies are due.
 func (c *SharedConn) Stalled(now time.Duration) time.Duration {
 	if c.conn.WaitingSince() == 0 {
 		return 0
 	}
 	return now - c.conn.WaitingSince()
-}
-
-// StuckInScript reports whether the connection has gone quiet with a script on it. Redis answers BUSY on
-// every connection but that one.
-func (c *SharedConn) StuckInScript(now time.Duration) bool {
-	return c.queue.HasScript() && now-max(c.conn.LastHeard(), c.writer.ScriptSent()) > stuckAfter
 }
 
 // Refusing reports whether Redis is answering the connection's PINGs with errors, so that a barrier would

@@ -123,6 +123,8 @@ const (
 	Overwrites
 	// Wakes marks a write that may give a blocked client what it waits for.
 	Wakes
+	// Slow marks a command whose time grows with the stored data, and not with its request or its reply.
+	Slow
 	// UnannouncedKey marks a write that may change its first key without an
 	// invalidation.
 	UnannouncedKey

@@ -118,6 +118,8 @@ func (s Spec) stateless() Spec {
 	return s
 }
 
+func (s Spec) slow() Spec { return s.flag(Slow) }
+
 // small is for a command whose reply is never a stored value.
 func (s Spec) small() Spec {
 	s.isSmall = true

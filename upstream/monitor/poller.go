@@ -182,7 +182,9 @@ func NewPoller(env *Env, server Polled, node *coherence.NodeState, table *Tracki
 
 // OutputLimit returns the bytes of unread replies at which Redis closes an ordinary connection. It is 0
 // if there is no such limit, or if nobody may read it.
-func (p *Poller) OutputLimit() int { return p.settings.outputLimit }
+func (p *Poller) OutputLimit() (limit int, known bool) {
+	return p.settings.outputLimit, p.settings.outputKnown
+}
 
 // Stop keeps a poll that is in flight from starting another.
 func (p *Poller) Stop() { p.stopped = true }

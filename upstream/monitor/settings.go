@@ -23,6 +23,7 @@ var settingPatterns = []string{"tracking-table-max-keys", "client-output-buffer-
 type settings struct {
 	maxTrackedKeys int64         // tracking-table-max-keys
 	outputLimit    int           // in bytes; 0 if there is none
+	outputKnown    bool          // Redis has said what that is
 	due            time.Duration // when to read them again
 }
 
@@ -44,7 +45,9 @@ func (s *settings) learn(replies []resp.Reply, sent time.Duration) {
 	if err == nil {
 		s.maxTrackedKeys = maxKeys
 	}
-	hard, soft := normalOutputLimits(value("client-output-buffer-limit"))
+	outputLimits := value("client-output-buffer-limit")
+	hard, soft := normalOutputLimits(outputLimits)
+	s.outputKnown = outputLimits != ""
 	s.outputLimit = tightest(hard, soft, clientMemory(value("maxmemory-clients"), value("maxmemory")))
 }
 

@@ -50,7 +50,7 @@ func TestTheOutputLimitIsTheTightestOfRedisSettings(t *testing.T) {
 		s := newConfiguredScript(t)
 		s.nextPoll("5 requests")
 		s.replyWithSettings(c.normal, c.maxmemory, c.clients, stats(1, 0), "$rules")
-		if got := s.poller.OutputLimit(); got != c.want {
+		if got, known := s.poller.OutputLimit(); got != c.want || !known {
 			t.Errorf("%+v: got %d", c, got)
 		}
 	}
@@ -64,7 +64,7 @@ func TestTheSettingsAreReadAgainInThePollThatShowsAConfigSet(t *testing.T) {
 	s.reply(fmt.Sprint(stats(2, 0), "cmdstat_config|set:calls=1,usec=1\r\n"), "$rules")
 	s.expect("rules; 3 requests")
 	s.replyWithSettings("1000000 0 0", "0", "0")
-	if got := s.poller.OutputLimit(); got != 1000000 {
+	if got, _ := s.poller.OutputLimit(); got != 1000000 {
 		t.Errorf("the limit is %d", got)
 	}
 	s.nextPoll("2 requests")

@@ -215,24 +215,24 @@ func TestABarrierJoinsTheFirstBatchThatWasSentLateEnough(t *testing.T) {
 
 func TestALostConnectionFailsEveryCallOnceAndLeavesNoLoad(t *testing.T) {
 	s := newScript(t)
-	s.send("A", pipeline.Load{Expected: 100, Traits: pipeline.Traits{Script: true}})
+	s.send("A", pipeline.Load{Traits: pipeline.Traits{Script: true}})
 	s.expectSent("A; PING <1>")
 	s.queue.Join(pipeline.Barrier{}, call{&s.log, "barrier"})
-	s.send("B", pipeline.Load{Expected: 20})
-	if s.queue.Expected() != 120 || !s.queue.HasScript() {
-		t.Fatalf("%d bytes are expected, with a script: %t", s.queue.Expected(), s.queue.HasScript())
+	s.send("B", pipeline.Load{Traits: pipeline.Traits{Writes: true}})
+	if !s.queue.HasWrite() || !s.queue.HasScript() {
+		t.Fatalf("it has a write: %t, and a script: %t", s.queue.HasWrite(), s.queue.HasScript())
 	}
 
 	s.socket.Fail(io.EOF)
 	s.expectTold("A fails: EOF", "B fails: EOF", "barrier fails: EOF")
 	s.expectSent("")
-	if s.queue.Expected() != 0 || s.queue.HasScript() {
+	if s.queue.HasWrite() || s.queue.HasScript() {
 		t.Error("the load of failed calls is still counted")
 	}
 }
 
 func TestFarLargerRepliesThanExpectedEndAConnectionUnlessItCarriesAWrite(t *testing.T) {
-	large := "$" + strings.Repeat("x", 5<<20)
+	large := "$" + strings.Repeat("x", 33<<20)
 	for _, writes := range []bool{false, true} {
 		s := newScript(t)
 		s.send("A", pipeline.Load{})

@@ -145,8 +145,8 @@ type Queue struct {
 // Len returns the number of calls.
 func (q *Queue) Len() int { return q.totals.calls }
 
-// Expected returns the size in bytes that the calls' replies are expected to have.
-func (q *Queue) Expected() int { return q.totals.expected }
+// HasWrite reports whether any of the calls may write.
+func (q *Queue) HasWrite() bool { return q.totals.writes > 0 }
 
 // HasScript reports whether any of the calls runs a script.
 func (q *Queue) HasScript() bool { return q.totals.scripts > 0 }

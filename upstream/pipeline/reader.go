@@ -16,9 +16,9 @@ import (
 // nothing, so the frames wait for a later token.
 
 const (
-	// maxExcess is by how many bytes replies may exceed what was expected of them, before a connection
-	// that has more of them to come is given up. Its reads are then sent elsewhere.
-	maxExcess = 8 << 20
+	// maxExcess is by how many bytes a run of batches may exceed what was expected of them, before a
+	// connection that has more replies to come is given up. Its reads are then sent elsewhere.
+	maxExcess = 32 << 20
 	// maxPushesInARow is how many invalidations are applied one by one while calls wait for them.
 	// Past that it is quicker to drop every entry.
 	maxPushesInARow = 32 << 10
@@ -28,7 +28,8 @@ var (
 	// ErrOutOfStep is why a connection closes whose token has not come where it should.
 	ErrOutOfStep = errors.New("its replies were out of step with its requests")
 
-	errTooLarge = fmt.Errorf("%w: its replies were far larger than expected", redisconn.ErrClosed)
+	// ErrTooLarge is why one closes that has passed maxExcess.
+	ErrTooLarge = fmt.Errorf("%w: its replies were far larger than expected", redisconn.ErrClosed)
 )
 
 // Summary describes a batch whose replies are being handed out.
@@ -76,10 +77,33 @@ type frame struct {
 type unproven struct {
 	frames []frame
 	size   int // of all the frames, in bytes
-	large  int // how many replies among them are each larger than a whole batch should be
 
 	// How far preview has got.
 	previewedFrames, previewedBytes int
+}
+
+// excess is by how much the latest batches in a row have each been larger than expected.
+type excess struct {
+	earlier int // in bytes, of those that have ended
+	batch   int // the bytes of the replies to the one that is arriving
+	largest int // of all their replies
+}
+
+func (e *excess) add(reply int) {
+	e.batch += reply
+	e.largest = max(e.largest, reply)
+}
+
+// bytes returns the excess so far. It leaves out one large reply, which has to be buffered wherever it is read.
+func (e *excess) bytes(expected int) int { return e.earlier + e.batch - expected - e.largest }
+
+func (e *excess) endBatch(expected int) {
+	if e.batch-expected < MaxBatchBytes {
+		*e = excess{}
+		return
+	}
+	e.earlier += e.batch - expected
+	e.batch = 0
 }
 
 // Reader applies a connection's replies and invalidations in wire order.
@@ -89,6 +113,7 @@ type Reader struct {
 	handler Handler
 
 	unproven     unproven
+	excess       excess
 	replies      int  // how many have come of the first batch that lacks some
 	pushesInARow int  // since the last batch was applied
 	refusing     bool // Redis has been answering the proxy's own requests with errors
@@ -156,15 +181,14 @@ func (r *Reader) countReply(reply resp.Reply, now time.Duration) {
 	b := r.queue.sealed.At(r.queue.arrived)
 	r.replies++
 	if r.replies < b.allReplies() {
-		if len(reply) > maxBatchBytes {
-			r.unproven.large++
-		}
+		r.excess.add(len(reply))
 		if r.isWorthGivingUp(b) {
-			r.conn.Abort(errTooLarge)
+			r.conn.Abort(ErrTooLarge)
 		}
 		return
 	}
 	r.replies = 0
+	r.excess.endBatch(b.expected)
 	r.queue.arrived++
 
 	// The handler may send, and that moves the sealed batches.
@@ -193,11 +217,9 @@ func (r *Reader) countReply(reply resp.Reply, now time.Duration) {
 // b is the batch whose replies are arriving.
 func (r *Reader) isWorthGivingUp(b *batch) bool {
 	switch {
-	case r.unproven.large < 2:
-		return false // one large reply has to be buffered wherever it is read
-	case r.unproven.size <= r.queue.Expected()+maxExcess:
+	case r.excess.bytes(b.expected) <= maxExcess:
 		return false
-	case r.queue.totals.writes > 0:
+	case r.queue.HasWrite():
 		return false // a write cannot be sent again
 	}
 	moreInThisBatch := r.replies < b.replies
@@ -218,6 +240,7 @@ func (r *Reader) applyArrived(now time.Duration) {
 	r.unproven = unproven{frames: r.unproven.frames[:0]}
 	if r.queue.sealed.Len() == 0 {
 		r.conn.StopWaiting()
+		r.excess = excess{}
 	}
 	r.handler.Applied(now)
 }

@@ -11,7 +11,8 @@ import (
 // A batch is sealed at either of these limits, since its replies are kept whole before they are applied.
 const (
 	maxBatchReplies = 256
-	maxBatchBytes   = 256 << 10
+	// MaxBatchBytes is for the sum of its loads' Expected.
+	MaxBatchBytes = 256 << 10
 )
 
 // maxBatchRequests is the size in bytes at which a batch's requests leave, while the processor's cache still has them.
@@ -45,8 +46,7 @@ type Writer struct {
 	flushDue    bool        // the host has been asked to call flush
 	flushFunc   func()      // flush, kept so that asking allocates nothing
 
-	lastSent   time.Duration // when the latest batch was sealed
-	scriptSent time.Duration // when a script last joined a queue that had none
+	lastSent time.Duration // when the latest batch was sealed
 }
 
 // NewWriter returns the writer of a connection.
@@ -65,14 +65,11 @@ func (w *Writer) Send(call Call, load Load, prefix, requests []byte) {
 func (w *Writer) Give(call Call, load Load, prefix, requests []byte, in *wire.Buffer) {
 	w.out.Write(prefix)
 	w.out.Give(requests, in)
-	if load.Script && !w.queue.HasScript() {
-		w.scriptSent = w.host.Now()
-	}
 	w.queue.push(call, load)
 	w.SendSoon()
 
 	next := &w.queue.next
-	if next.replies >= maxBatchReplies || next.expected >= maxBatchBytes || w.out.Len() >= maxBatchRequests {
+	if next.replies >= maxBatchReplies || next.expected >= MaxBatchBytes || w.out.Len() >= maxBatchRequests {
 		w.seal()
 		w.write() // so that Redis starts on it
 	}
@@ -95,9 +92,6 @@ func (w *Writer) SendTimestamp() {
 
 // LastSent returns when the latest batch left.
 func (w *Writer) LastSent() time.Duration { return w.lastSent }
-
-// ScriptSent returns since when the queue has had a script, if it has one.
-func (w *Writer) ScriptSent() time.Duration { return w.scriptSent }
 
 func (w *Writer) flush() {
 	w.flushDue = false

@@ -26,8 +26,8 @@ import (
 const (
 	// maxBundleSize bounds a bundle in bytes, since Redis serves nobody else while it runs one.
 	maxBundleSize = 128 << 10
-	// maxBundleValues bounds a bundle's commands whose replies may be large, as any script's may.
-	maxBundleValues = 32
+	// maxBundleCostly bounds a bundle's commands that are slow, or whose replies may be large, as any script's may.
+	maxBundleCostly = 32
 )
 
 // Bundle makes a request the leader of a bundle, if that spares later ones a wait. The request
@@ -125,7 +125,7 @@ type bundlePlan struct {
 	needed int
 
 	size   int    // of the members, in bytes
-	values int    // members whose replies may be large
+	costly int    // see maxBundleCostly
 	key    uint64 // the hash of the one key that they all have, or request.SeveralKeys
 	// woken has the command that may have woken a blocked client, by the hash of its key.
 	woken map[uint64]*command.Spec
@@ -136,13 +136,15 @@ func (p *bundlePlan) takes(req *request.Request) bool {
 	switch {
 	case !isBundleable(req) || p.size+len(req.Raw) > maxBundleSize:
 		return false
-	case !req.SmallReply && p.values == maxBundleValues:
+	case isCostly(req) && p.costly == maxBundleCostly:
 		return false
 	case req.IsScript() && !p.takesScripts:
 		return false
 	}
 	return !p.preemptsBlockedClient(req)
 }
+
+func isCostly(req *request.Request) bool { return !req.SmallReply || req.Spec.Flags&command.Slow != 0 }
 
 // preemptsBlockedClient reports whether a command could see or take what a member has added for a
 // blocked client. Redis serves such a client after each command, but after a transaction only at
@@ -170,8 +172,8 @@ func (p *bundlePlan) add(req *request.Request) {
 	}
 
 	p.size += len(req.Raw)
-	if !req.SmallReply {
-		p.values++
+	if isCostly(req) {
+		p.costly++
 	}
 	if req.Spec.Flags&command.Wakes != 0 {
 		p.noteWaker(req)

@@ -51,7 +51,8 @@ const (
 	// These end when Start calls back.
 
 	ForNewMode // nothing: a step has changed the client's mode, which may give the request another path
-	ForPause   // a moment: after TRYAGAIN, or for others' replies to leave a shared connection
+	ForPause   // a moment, after TRYAGAIN
+	ForTurn    // its turn among the bulk traffic of a shared connection
 
 	// So do these, each of which counts as a wait for Redis.
 

@@ -48,6 +48,10 @@ type Request struct {
 	Order config.Order
 	// SmallReply says that its reply is sure to be small, such as a status or a number.
 	SmallReply bool
+	// Diverted says that it would take its client over its share of a shared connection.
+	Diverted bool
+	// Estimate says what ReplySize rests on. It changes only while the request is unsent.
+	Estimate Estimate
 	// Provisional says that its reply must wait until Redis has confirmed the client's login.
 	Provisional bool
 	// ForNotifications says that it belongs on the connection that brings a node's keyspace
@@ -142,6 +146,13 @@ const (
 	WouldWait               // had it wait for its turn, and then tried the cache
 )
 
+// Estimate is what is known of a reply before it is asked for on a shared connection.
+type Estimate struct {
+	Unmeasured bool // its size is only that of the client's earlier replies
+	Fill       bool // it is of a kind and a size to be cached
+	Cached     bool // the cache has it
+}
+
 // SharedState is what package shared keeps of a request.
 type SharedState struct {
 	Conn *upstream.SharedConn
@@ -216,10 +227,6 @@ func (r *Request) IsData() bool {
 func (r *Request) IsScript() bool {
 	return r.Spec.Flags&command.Script != 0 || (r.Tx != nil && r.Tx.HasScript)
 }
-
-// IsWriteWithLargeReply reports whether it is a write whose reply may be large, such as LPOP. Unlike
-// a read, it cannot be sent again elsewhere if that turns out to be so.
-func (r *Request) IsWriteWithLargeReply() bool { return !r.IsRead() && !r.SmallReply }
 
 // Verdict returns the reply that says whether Redis carried the request out. For a
 // transaction that is its first error, if it had one.

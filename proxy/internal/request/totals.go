@@ -9,7 +9,6 @@ type totals struct {
 	requestBytes int
 	owedBytes    int // the estimate of the replies that shared connections owe
 	readyBytes   int // of the replies that have come
-	largeWrites  int // on shared connections
 	alone        int // requests of that Placement which have left Unsent
 }
 
@@ -29,9 +28,6 @@ func (t *totals) count(req *Request, sign int) {
 		return
 	case AwaitingTurn, OnShared:
 		t.owedBytes += sign * req.ReplySize
-		if req.IsWriteWithLargeReply() {
-			t.largeWrites += sign
-		}
 	case OnDedicated:
 	default:
 		t.readyBytes += sign * req.ReplySize
@@ -52,9 +48,6 @@ func (q *Queue) OwedBytes() int { return q.totals.owedBytes }
 
 // ReadyBytes returns the size of the replies that have come, and wait in the queue.
 func (q *Queue) ReadyBytes() int { return q.totals.readyBytes }
-
-// LargeWrites returns how many writes whose replies may be large are on shared connections.
-func (q *Queue) LargeWrites() int { return q.totals.largeWrites }
 
 // AwaitsLoneRequest reports whether a request that goes alone has been sent, and its reply has not gone out.
 func (q *Queue) AwaitsLoneRequest() bool { return q.totals.alone > 0 }

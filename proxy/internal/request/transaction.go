@@ -27,6 +27,7 @@ type Transaction struct {
 
 	// These sum up the commands.
 	LargeReplies  int  // how many may get a large reply
+	SlowCommands  int  // how many may take long
 	HasScript     bool // one runs a script
 	HasNullArrays bool // one is a write that may get a null array in RESP2
 	uncacheable   bool // one is not a read that can be cached
@@ -54,6 +55,9 @@ func (tx *Transaction) Add(req *Request) {
 	}
 	if req.Spec.Cache == command.Never {
 		tx.uncacheable = true
+	}
+	if req.Spec.Flags&command.Slow != 0 {
+		tx.SlowCommands++
 	}
 	if req.IsScript() {
 		tx.HasScript = true

@@ -103,6 +103,8 @@ func mayShare(req *request.Request, m *mode) bool {
 	switch {
 	case req.Sharing != request.Shareable:
 		return false // it leaves state, blocks, is large or unknown, or was in flight when that connection failed
+	case req.Diverted:
+		return false // its client has had its share of that connection
 	case req.Placement == request.PlacedAlone || req.Prefix != nil || m.needsDedicated:
 		return false // it depends on a WATCH, or on the client's own tracking
 	case req.Retry.Asking && req.IsScript():

@@ -118,6 +118,7 @@ func (f *Frontend) Configure(next config.Config) {
 	f.Advisor().Configure(next.Cache)
 	f.backend.Configure(next)
 	f.order.Configure()
+	f.shared.Configure()
 	for _, s := range f.clients.all {
 		s.shared.Hits.ScheduleCheck()
 		s.login.FollowConfig()
@@ -161,11 +162,14 @@ func (f *Frontend) tick() {
 		f.Advisor().Observe(f.Status())
 	}
 
-	isStuck := func(node *upstream.Node) bool { return node.StuckInScript(now) }
-	if slices.ContainsFunc(f.Router().Nodes(), isStuck) {
-		for _, s := range f.clients.all {
-			s.shared.LeaveStuckConns(now)
-		}
+	for _, node := range f.Router().Nodes() {
+		node.FindStuck(now, f.leaveStuckConns)
+	}
+}
+
+func (f *Frontend) leaveStuckConns() {
+	for _, s := range f.clients.all {
+		s.shared.LeaveStuckConns()
 	}
 }
 

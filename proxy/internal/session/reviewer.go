@@ -12,14 +12,14 @@ import (
 // reviewer shows each of Redis's replies to the parts that learn from it, whichever kind of
 // connection it came on.
 type reviewer struct {
-	sizes   *shared.Sizes
+	shared  *shared.Client
 	writes  *dedicated.Writes
 	cluster *cluster.Client
 }
 
 // Review implements request.Reviewer.
 func (r *reviewer) Review(req *request.Request, from *upstream.Node) (final bool) {
-	r.sizes.Learn(req)
+	r.shared.Measure(req)
 	if req.LeadsBundle() {
 		return r.reviewBundle(req, from)
 	}

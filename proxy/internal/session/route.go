@@ -193,6 +193,9 @@ func (s *Session) send(req *request.Request, node *upstream.Node, grant *upstrea
 func (s *Session) sendShared(
 	req *request.Request, node *upstream.Node, grant *upstream.AuthGrant, m *mode,
 ) request.Outcome {
+	if s.queue.UsesDedicated() && s.shared.IsUploading() {
+		return shared.Divert(req) // it would only wait to be diverted again
+	}
 	conn, outcome := s.shared.ConnFor(req, node, grant)
 	if conn == nil {
 		return outcome
@@ -201,8 +204,8 @@ func (s *Session) sendShared(
 	if outcome.Stops() {
 		return outcome
 	}
-	if m.settled && (conn.StuckInScript(s.backend.Now) || s.pipelineNeedsDedicated(req, conn, m)) {
-		return request.Proceed()
+	if m.settled && s.pipelineNeedsDedicated(req, conn, m) {
+		return shared.Divert(req)
 	}
 
 	outcome = s.shared.Send(req, conn)
@@ -215,21 +218,25 @@ func (s *Session) sendShared(
 // pipelineNeedsDedicated reports whether the requests that came with this one would have to
 // change connections, which costs a round trip. Then they all go on the dedicated one, in one trip.
 func (s *Session) pipelineNeedsDedicated(first *request.Request, conn *upstream.SharedConn, m *mode) bool {
-	if first.Next() == nil || m.inCluster {
+	switch {
+	case shared.IsBulk(first) && !s.reader.isEmpty():
+		return true // it begins an upload, whose end cannot be seen yet
+	case first.Next() == nil || m.inCluster:
 		return false
 	}
 	scriptsSafe, scriptsKnown := conn.User().Scripts()
-	largeWrites := 0
+	var pipeline shared.Pipeline
 	for req := first; req != nil; req = req.Next() {
 		if req.State() != request.Unsent || req.Spec.Route == command.Local {
 			break
 		}
 		s.transaction.Collapse(req)
-		if req.IsWriteWithLargeReply() {
-			largeWrites++
-		}
 		unsafeScript := scriptsKnown && !scriptsSafe && req.IsScript()
-		if !mayShare(req, m) || unsafeScript || largeWrites > shared.MaxLargeWrites {
+		if !mayShare(req, m) || unsafeScript {
+			return true
+		}
+		fits := s.shared.Extend(&pipeline, req, conn)
+		if !fits {
 			return true
 		}
 	}

@@ -79,7 +79,7 @@ func newSession(f *Frontend, conn wire.Conn, id int64, trusted bool) *Session {
 
 	s.commands = local.Commands{Proxy: f, Backend: b, Queue: &s.queue, Login: &s.login}
 	s.sentinel = local.NewSentinel(b, &s.conn, &s.queue, &s.login)
-	s.reviewer = reviewer{sizes: f.shared.Sizes, writes: &s.dedicated.Writes, cluster: &s.cluster}
+	s.reviewer = reviewer{shared: &s.shared, writes: &s.dedicated.Writes, cluster: &s.cluster}
 	s.shared = shared.NewClient(f.shared, &s.queue, &s.login, &s.writer, &s.reviewer)
 	s.dedicated = dedicated.NewSet(b, f.order, &s.queue, &s.login, &s.reviewer, &s.commands)
 	s.cluster = cluster.NewClient(&f.cluster, b, &s.conn, &s.queue, &s.login, &s.dedicated)

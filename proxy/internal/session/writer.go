@@ -118,3 +118,11 @@ func (w *replyWriter) Room(req *request.Request, size, budget int) request.Outco
 	w.conn.AwaitDrain()
 	return request.WaitFor(request.ForReader)
 }
+
+// Unread implements shared.Output.
+func (w *replyWriter) Unread(req *request.Request) int {
+	if req == w.queue.Head() {
+		return w.conn.Backlog()
+	}
+	return w.conn.Backlog() + w.queue.ReadyBytes()
+}

@@ -5,31 +5,23 @@ import (
 	"slices"
 	"time"
 
+	"github.com/nearside/nearside/internal/coherence"
+	"github.com/nearside/nearside/internal/config"
 	"github.com/nearside/nearside/internal/resp"
 	"github.com/nearside/nearside/proxy/internal/login"
 	"github.com/nearside/nearside/proxy/internal/request"
 	"github.com/nearside/nearside/upstream"
 )
 
-// A shared connection is always read, or one slow client would stop all the others. So a client
-// that reads slowly has its further requests held back instead, by these bounds.
-const (
-	// MaxLargeWrites bounds one client's writes in flight whose replies may be large.
-	MaxLargeWrites = 64
-	// maxReplies bounds one client's replies that are expected or unread, in bytes.
-	maxReplies = 8 << 20
-	// maxUnreadHits is that bound for a further hit.
-	maxUnreadHits = 1 << 20
-	// negligibleReply is the most that a reply is expected to take without counting against those.
-	negligibleReply = 512
-	// crowdedPause is how long a request waits for others' replies to leave a connection.
-	crowdedPause = 200 * time.Microsecond
-)
+// maxUnreadHits is how many bytes of replies a client may have unread before its next hit waits.
+const maxUnreadHits = 1 << 20
 
 // Output is where a client's replies go.
 type Output interface {
 	// Room has a request wait unless a reply of that size keeps the client's unread replies within a budget.
 	Room(req *request.Request, size, budget int) request.Outcome
+	// Unread returns the bytes of the replies that the client has to read before that to a request.
+	Unread(req *request.Request) int
 }
 
 // Client is one client's use of the cache and of the shared connections.
@@ -43,6 +35,7 @@ type Client struct {
 	output   Output
 	reviewer request.Reviewer
 	inflight []*inflightList // one for each node that it has used
+	gauge    gauge
 
 	// unopened is the nodes whose connection could not be opened in the round trip unopenedIn.
 	unopened   []*upstream.Node
@@ -72,6 +65,7 @@ func (c *Client) inflightTo(node *upstream.Node) *inflightList {
 		common:   c.common,
 		queue:    c.queue,
 		hits:     &c.Hits,
+		output:   c.output,
 		reviewer: c.reviewer,
 		node:     node,
 	}
@@ -198,8 +192,7 @@ func (c *Client) followsLock(l *inflightList) bool {
 	return false
 }
 
-// Send gives a request its place on a shared connection. If its reply is expected to be too
-// large for that, it lets the request proceed to a dedicated one.
+// Send gives a request its place on a shared connection, within the client's share of it.
 func (c *Client) Send(req *request.Request, conn *upstream.SharedConn) request.Outcome {
 	node := conn.Node()
 	l := c.inflightTo(node)
@@ -207,30 +200,22 @@ func (c *Client) Send(req *request.Request, conn *upstream.SharedConn) request.O
 		// A reload has given the client another user, and with it another connection.
 		return request.WaitFor(request.ForEarlier)
 	}
-
-	sizes := c.common.Sizes
-	size := sizes.expect(req)
-	if size > negligibleReply {
-		if !sizes.suitsShared(req, size, &c.common.backend.Config.Cache) {
-			return request.Proceed()
-		}
-		if outcome := c.output.Room(req, size, maxReplies); outcome.Stops() {
-			return outcome
-		}
+	l.conn = conn
+	if l.isEmpty() && avoidsStuck(req, conn) {
+		return Divert(req)
 	}
 
-	crowded := isCrowded(conn, size)
-	switch {
-	case req.IsWriteWithLargeReply() && c.queue.LargeWrites() >= MaxLargeWrites:
-		return request.WaitFor(request.ForRoom)
-	case crowded && c.queue.AwaitsShared():
-		return request.WaitFor(request.ForRoom)
-	case crowded && size > largeReply:
-		return request.Proceed()
-	case crowded:
-		return request.Pause(c.common.backend.Host, crowdedPause)
+	c.estimate(req, l.usage.unmeasured)
+	var read *coherence.Read
+	way := toRedis
+	if req.IsRead() {
+		read = l.plan(req)
+		way = l.chooseWay(req, read, c.followsLock(l))
 	}
-
+	stays := way != toRedis && read.Mode == config.ModeCache
+	if outcome := c.admit(req, l, stays); outcome.Stops() {
+		return outcome
+	}
 	// safeguard: provisional-write
 	if !req.IsRead() || req.IsScript() {
 		if outcome := c.login.Confirm(node); outcome.Stops() {
@@ -240,20 +225,22 @@ func (c *Client) Send(req *request.Request, conn *upstream.SharedConn) request.O
 		c.login.ConfirmBeside(req, node)
 	}
 
-	req.ReplySize = size
 	c.queue.NoteSent(req, node)
-	l.conn = conn
 	if req.IsRead() {
-		l.read(req, c.followsLock(l))
+		l.read(req, read, way)
 	} else {
 		l.write(req)
 	}
 	return request.Sent()
 }
 
-// isCrowded reports whether a reply of that size would take a connection over its budget.
-func isCrowded(conn *upstream.SharedConn, size int) bool {
-	return size > modestReply && conn.Expected() > largeReply && conn.Expected()+size > upstream.SharedBudget
+// avoidsStuck reports whether a request had better not queue behind a command that Redis holds up.
+// A pause of writes would hold a write up anywhere, but behind a script any command should get BUSY.
+func avoidsStuck(req *request.Request, conn *upstream.SharedConn) bool {
+	if !conn.Stuck() {
+		return false
+	}
+	return req.IsRead() || conn.HasScript() || (req.Tx != nil && req.Tx.Cacheable())
 }
 
 // Silence returns for how long a node has kept the client waiting, with nothing heard from it.
@@ -266,11 +253,10 @@ func (c *Client) Silence(node *upstream.Node, now time.Duration) time.Duration {
 	return node.Silent(now)
 }
 
-// LeaveStuckConns sends the client's reads elsewhere if they wait for a long script. Redis
-// answers BUSY on every connection but the script's own, and the client should get that too.
-func (c *Client) LeaveStuckConns(now time.Duration) {
+// LeaveStuckConns sends the client's reads elsewhere if they wait on a connection that is stuck.
+func (c *Client) LeaveStuckConns() {
 	for _, l := range c.inflight {
-		if !l.isEmpty() && l.conn.StuckInScript(now) && l.hasOnlyPlainReads() {
+		if !l.isEmpty() && l.conn.Stuck() && l.hasOnlyPlainReads() {
 			l.recall(request.DedicatedOnly)
 		}
 	}

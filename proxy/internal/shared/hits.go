@@ -227,7 +227,7 @@ func (h *Hits) answerTransaction(req *request.Request, conn *upstream.SharedConn
 	for i := range req.Tx.Commands {
 		read := h.plan(conn, &req.Tx.Commands[i], req.Context)
 		out, life, ok := conn.Cache.Hit(replies, read, coherence.AtOnce, now)
-		if !ok || len(out) > maxReplies {
+		if !ok || len(out) > maxOwed {
 			h.count = countBefore
 			return nil
 		}

@@ -28,6 +28,7 @@ type inflightList struct {
 	common   *Common
 	queue    *request.Queue
 	hits     *Hits
+	output   Output
 	reviewer request.Reviewer
 	node     *upstream.Node
 	conn     *upstream.SharedConn // it changes only while the list is empty
@@ -37,6 +38,8 @@ type inflightList struct {
 	waiting  int // of those, the reads that await their turn
 	// orderingCluster is those whose replies may be a lock, which all of a Cluster's caches catch up with.
 	orderingCluster int
+	usage           usage // of them all
+	waitingUsage    usage // of the waiting reads
 	// written has the keys of the writes in flight. A read of one would only wait to miss.
 	written keyFilter
 	shadow  shadowObserver
@@ -102,8 +105,10 @@ func (l *inflightList) leave(req *request.Request) {
 
 func (l *inflightList) count(req *request.Request, sign int) {
 	l.requests += sign
+	l.usage.add(req, sign)
 	if req.State() == request.AwaitingTurn {
 		l.waiting += sign
+		l.waitingUsage.add(req, sign)
 	}
 	if req.Order.CoversCluster() {
 		l.orderingCluster += sign
@@ -122,12 +127,8 @@ const (
 	afterBarrier
 )
 
-// read has a read that could not hit at once await its turn, or sends it. With afterLock it
-// follows a command on another node that may grant a lock.
-func (l *inflightList) read(req *request.Request, afterLock bool) {
-	read := l.plan(req)
-	read.Changing = !l.isEmpty() && l.written.hasAny(read.Keys)
-	way := l.chooseWay(req, read, afterLock)
+// read has a read that could not hit at once await its turn, or sends it.
+func (l *inflightList) read(req *request.Request, read *coherence.Read, way readWay) {
 	if read.Mode == config.ModeShadow {
 		l.shadow.judge(req, way, l.node, l.common.order)
 		l.enter(req, request.OnShared)
@@ -155,7 +156,10 @@ func (l *inflightList) plan(req *request.Request) *coherence.Read {
 	return read
 }
 
+// chooseWay completes a read's plan and estimate, and returns its way. With afterLock it follows a
+// command on another node that may grant a lock.
 func (l *inflightList) chooseWay(req *request.Request, read *coherence.Read, afterLock bool) readWay {
+	read.Changing = !l.isEmpty() && l.written.hasAny(read.Keys)
 	if !read.Cacheable() || read.Changing {
 		return toRedis
 	}
@@ -172,8 +176,11 @@ func (l *inflightList) chooseWay(req *request.Request, read *coherence.Read, aft
 
 	if read.Mode == config.ModeCache {
 		l.conn.NoteRead(now)
-		if entry, ok := cache.Inspect(read.Keys[0], now); ok {
-			req.ReplySize = max(req.ReplySize, entry.Size)
+		req.Estimate = request.Estimate{Fill: true, Cached: true}
+		req.ReplySize = 0
+		for _, key := range read.Keys {
+			entry, _ := cache.Inspect(key, now)
+			req.ReplySize += entry.Size
 		}
 	}
 	way := inTurn
@@ -264,9 +271,13 @@ func (l *inflightList) decide(req *request.Request) {
 		return
 	}
 
-	sizes := l.common.Sizes
-	if !sizes.suitsShared(req, sizes.expect(req), &l.common.backend.Config.Cache) {
+	b := l.common.backend
+	switch size, _ := l.common.Sizes.of(req); {
+	case size > max(req.ReplySize, smallShare):
 		l.recall(request.Shareable) // the fill that it waited for has shown its reply to be large
+		return
+	case !l.common.output.allows(l.conn, l.waitingUsage, b.Now):
+		l.recall(request.DedicatedOnly)
 		return
 	}
 	l.queue.Meter.EndWait(req)

@@ -11,12 +11,15 @@ import (
 
 // This file translates between a request and a shared connection, which speaks RESP3.
 
-// loadOf returns what a request puts on a connection, and the command that has to go ahead of it.
-func loadOf(req *request.Request, conn *upstream.SharedConn) (load upstream.Load, prefix []byte) {
+// loadOf returns what a request puts on the connection, and the command that has to go ahead of it.
+func (l *inflightList) loadOf(req *request.Request) (load upstream.Load, prefix []byte) {
 	load = upstream.Load{
 		Replies:  1,
 		Expected: req.ReplySize,
 		Traits:   upstream.Traits{Writes: !req.IsRead(), Script: req.IsScript(), Orders: req.Order.CoversNode()},
+	}
+	if req.Estimate.Unmeasured {
+		load.Expected = max(load.Expected, l.common.limits.batchPart)
 	}
 	if !mayBeTracked(req) {
 		load.Tracking = upstream.Indifferent
@@ -26,7 +29,7 @@ func loadOf(req *request.Request, conn *upstream.SharedConn) (load upstream.Load
 	}
 
 	// No request needs both: a script that needs ASKING goes on a dedicated connection.
-	prefix = req.BeginRedirectProbe(conn.User())
+	prefix = req.BeginRedirectProbe(l.conn.User())
 	if req.Retry.Asking {
 		prefix = request.Asking
 	}

@@ -15,10 +15,11 @@ import (
 
 // send sends a client's read, as a fill if its plan has it cached.
 func (l *inflightList) send(req *request.Request, read *coherence.Read) {
-	load, prefix := loadOf(req, l.conn)
+	load, prefix := l.loadOf(req)
 	if !read.Cacheable() {
 		call := l.newCall(req, plainRead)
 		call.reason = read.Reason
+		call.claim = l.claim(req)
 		l.conn.Send(call, load, prefix, req.Raw)
 		return
 	}
@@ -28,6 +29,7 @@ func (l *inflightList) send(req *request.Request, read *coherence.Read) {
 		kind = comparedRead
 	}
 	call := l.newCall(req, kind)
+	call.claim = l.claim(req)
 	store := req.Shadow != request.WouldHit // then the entry is there already
 	now := l.common.backend.Now
 	load.Replies = call.fill.Begin(l.conn.Cache, read, req.Raw, store, now)
@@ -51,6 +53,9 @@ func (l *inflightList) newCall(req *request.Request, kind callKind) *readCall {
 // readDone implements readOwner.
 func (l *inflightList) readDone(call *readCall, hold *upstream.Hold, err error) {
 	req := call.req
+	if err != nil {
+		l.common.output.noteClosed(l.node, err, l.common.backend.Host.Now())
+	}
 	if !call.isCurrent() || l.queue.Status() == request.Ended {
 		return
 	}
@@ -67,6 +72,9 @@ func (l *inflightList) readDone(call *readCall, hold *upstream.Hold, err error) 
 		l.resend(req, request.DedicatedOnly)
 	case req.FollowsRedirect():
 		l.resend(req, request.Shareable)
+	case l.output.Unread(req) > l.common.limits.unread && l.hasOnlyPlainReads():
+		// The connection has to be read whatever one client does. These are asked for again when it has caught up.
+		l.recall(request.Shareable)
 	default:
 		l.takeRead(call, hold)
 	}

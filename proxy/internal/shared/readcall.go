@@ -10,6 +10,7 @@ import (
 	"github.com/nearside/nearside/proxy/internal/freelist"
 	"github.com/nearside/nearside/proxy/internal/request"
 	"github.com/nearside/nearside/upstream"
+	"github.com/nearside/nearside/upstream/room"
 )
 
 // readCall is one read on a shared connection, for a client or for the proxy itself. It
@@ -21,6 +22,7 @@ type readCall struct {
 	req   *request.Request // nil for a read of the proxy's own; see isCurrent
 	kind  callKind
 	sent  time.Duration
+	claim room.Claim // given back when it is done
 
 	reason status.Reason  // why a plainRead is not cached
 	fill   coherence.Fill // in use from fillRead on
@@ -76,6 +78,9 @@ func (c *readCall) Reply(reply resp.Reply) {
 
 // Done implements upstream.Call.
 func (c *readCall) Done(hold *upstream.Hold, err error) {
+	c.conn.Room.GiveBack(c.claim)
+	c.claim = room.Claim{}
+
 	var secondRequest []byte
 	if c.hasFill() {
 		secondRequest = c.store(err)

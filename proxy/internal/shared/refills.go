@@ -13,10 +13,12 @@ import (
 	"github.com/nearside/nearside/proxy/internal/order"
 	"github.com/nearside/nearside/proxy/internal/request"
 	"github.com/nearside/nearside/upstream"
+	"github.com/nearside/nearside/upstream/room"
 )
 
 const (
-	maxOwnReads = 1024 // in flight
+	maxOwnReads = 1024      // in flight
+	maxOwnReply = 256 << 10 // in bytes
 
 	// These bound the refills that follow an invalidation or max-age, and no client's write.
 	refreshesPerSecond = 2000
@@ -29,20 +31,20 @@ const (
 type Refills struct {
 	backend *backend.Backend
 	order   *order.Policy
-	sizes   *Sizes
+	bounds  *bounds
 	calls   *readCalls
 
 	read      coherence.Read // the plan of the read in hand
-	size      int            // the estimate of its reply
+	usage     usage          // of that read
 	inFlight  int
 	refreshes *rate.Limiter
 }
 
-func newRefills(b *backend.Backend, policy *order.Policy, sizes *Sizes, calls *readCalls) *Refills {
+func newRefills(b *backend.Backend, policy *order.Policy, bounds *bounds, calls *readCalls) *Refills {
 	return &Refills{
 		backend:   b,
 		order:     policy,
-		sizes:     sizes,
+		bounds:    bounds,
 		calls:     calls,
 		refreshes: rate.NewLimiter(refreshesPerSecond, refreshBurst),
 	}
@@ -67,7 +69,7 @@ func (r *Refills) afterWrite(conn *upstream.SharedConn, write *command.Spec, key
 		}
 	case !write.Replaces:
 		// A GET of it may be in the same pipeline, and not have been stored yet.
-		beingRead := r.plan(conn, command.Get, [][]byte{nil, key.Name}) && conn.Cache.Filling(&r.read)
+		beingRead := r.plan(conn, command.Get, [][]byte{nil, key.Name}, 0) && conn.Cache.Filling(&r.read)
 		if beingRead && reuse.NoteWrite(key.Hash, entry) {
 			r.refill(conn, key, localcache.Info{Bare: command.Get.ID})
 		}
@@ -96,7 +98,7 @@ func (r *Refills) renew(conn *upstream.SharedConn, key localcache.Key) {
 // been seen before. The transaction itself cannot be a fill: it would need other commands in it.
 func (r *Refills) afterTransaction(conn *upstream.SharedConn, read *request.Command) {
 	now := r.backend.Host.Now()
-	if !r.plan(conn, read.Spec, read.Args) || r.read.Strict {
+	if !r.plan(conn, read.Spec, read.Args, 0) || r.read.Strict {
 		return
 	}
 	if conn.Cache.WouldHit(&r.read, coherence.InTurn, now) || conn.Cache.Filling(&r.read) {
@@ -112,7 +114,7 @@ func (r *Refills) afterTransaction(conn *upstream.SharedConn, read *request.Comm
 // selfCheck sends a read that has just hit, for comparison only.
 func (r *Refills) selfCheck(conn *upstream.SharedConn, read *request.Command) {
 	isTTL := read.Spec.Cache == command.Seconds || read.Spec.Cache == command.Millis
-	if isTTL || !r.plan(conn, read.Spec, read.Args) {
+	if isTTL || !r.plan(conn, read.Spec, read.Args, 0) {
 		return
 	}
 	call := r.calls.get(conn, comparedRead, r)
@@ -120,23 +122,29 @@ func (r *Refills) selfCheck(conn *upstream.SharedConn, read *request.Command) {
 	r.send(call, replies, read.Raw)
 }
 
-// plan makes a command the read in hand, and reports whether it may be sent.
-func (r *Refills) plan(conn *upstream.SharedConn, spec *command.Spec, args [][]byte) bool {
+// plan makes a command the read in hand, and reports whether it may be sent. The size is that of
+// an entry which has just been dropped, or 0. Nobody waits for such a read, so it takes no turn.
+func (r *Refills) plan(conn *upstream.SharedConn, spec *command.Spec, args [][]byte, size int) bool {
 	conn.Cache.Plan(&r.read, spec, args, &r.backend.Config.Cache)
-	r.size = r.sizes.expectOf(spec, args, modestReply)
-	if !r.read.Cacheable() || r.inFlight >= maxOwnReads {
+	if !r.read.Cacheable() || r.inFlight >= maxOwnReads || !conn.Room.IsFree() {
 		return false
 	}
-	return r.size <= largeReply && conn.Expected()+r.size <= upstream.SharedBudget
+	now := r.backend.Host.Now()
+	entry, _ := conn.Cache.Inspect(r.read.Keys[0], now)
+	r.usage = usage{replies: max(entry.Size, size, r.bounds.Sizes.largeOf(spec, args))}
+	if r.usage.replies == 0 {
+		r.usage = usage{replies: r.bounds.limits.batchPart, unmeasured: 1}
+	}
+	return r.usage.replies <= maxOwnReply && r.bounds.output.allows(conn, r.usage, now)
 }
 
 // planRefill is plan for the read of an entry that takes only its key, such as GET or HGETALL.
 func (r *Refills) planRefill(conn *upstream.SharedConn, key localcache.Key, entry localcache.Info) bool {
-	if entry.Bare == 0 || entry.Size > largeReply {
+	if entry.Bare == 0 {
 		return false
 	}
 	spec := command.ByID(entry.Bare)
-	return r.plan(conn, spec, [][]byte{[]byte(spec.Name), key.Name}) && !r.read.Strict
+	return r.plan(conn, spec, [][]byte{[]byte(spec.Name), key.Name}, entry.Size) && !r.read.Strict
 }
 
 func (r *Refills) refill(conn *upstream.SharedConn, key localcache.Key, entry localcache.Info) {
@@ -154,10 +162,12 @@ func (r *Refills) sendRefill(conn *upstream.SharedConn, entry localcache.Info) {
 
 func (r *Refills) send(call *readCall, replies int, raw []byte) {
 	r.inFlight++
+	call.claim = room.Claim{Bulk: r.usage.replies, Output: r.usage.output()}
+	call.conn.Room.Take(call.claim)
 	// What is stored will be shown, so it orders later reads as a client's own miss would.
 	// safeguard: refill-orders
 	orders := call.kind == fillRead && r.order.Configured(r.read.Spec, r.read.Args).CoversNode()
-	load := upstream.Load{Replies: replies, Expected: r.size, Traits: upstream.Traits{Orders: orders}}
+	load := upstream.Load{Replies: replies, Expected: r.usage.replies, Traits: upstream.Traits{Orders: orders}}
 	call.sendFill(load, raw, r.backend.Host.Now())
 }
 

@@ -1,7 +1,7 @@
 // Package shared serves a client's requests from the cache, or on the connection that all
 // clients of one user and database share.
 //
-//	any       client.go    whether the cache or the connection takes a request, and when
+//	any       client.go    whether the cache or the connection takes a request; share.go says when
 //	a hit     hits.go      the reply is copied from the cache; run.go does that for a run of reads
 //	a miss    read.go      the read goes to Redis as a fill, and its reply is stored
 //	a write   write.go     its invalidations are applied before the client gets its reply
@@ -20,7 +20,7 @@ import (
 
 // Common is what all the clients of a backend use of this package.
 type Common struct {
-	Sizes   *Sizes
+	*bounds
 	Refills *Refills
 
 	backend *backend.Backend
@@ -31,16 +31,26 @@ type Common struct {
 	keys    [][]byte   // scratch
 }
 
+// bounds is what decides whether a reply may be asked for, by a client or by the proxy itself.
+type bounds struct {
+	Sizes  Sizes
+	limits memoryLimits
+	output outputLimit
+}
+
 // NewCommon returns the common part for a backend.
 func NewCommon(b *backend.Backend, policy *order.Policy) *Common {
-	sizes := new(Sizes)
+	bounds := &bounds{limits: newMemoryLimits(b.Config)}
 	reads := &readCalls{backend: b}
 	return &Common{
-		Sizes:   sizes,
-		Refills: newRefills(b, policy, sizes, reads),
+		bounds:  bounds,
+		Refills: newRefills(b, policy, bounds, reads),
 		backend: b,
 		order:   policy,
 		reads:   reads,
 		misses:  b.Advisor.NewTap(),
 	}
 }
+
+// Configure follows a change of the backend's settings.
+func (c *Common) Configure() { c.limits = newMemoryLimits(c.backend.Config) }

@@ -2,165 +2,161 @@ package shared
 
 import (
 	"github.com/nearside/nearside/internal/command"
-	"github.com/nearside/nearside/internal/config"
 	"github.com/nearside/nearside/localcache"
 	"github.com/nearside/nearside/proxy/internal/request"
-	"github.com/nearside/nearside/upstream"
 )
 
-// Sizes of replies, in bytes.
-const (
-	// smallestReply is expected of a status or a number.
-	smallestReply = 16
-	// modestReply is the largest that never waits for room on a shared connection.
-	modestReply = 16 << 10
-	// largeReply is the largest that goes on a shared connection without being cached. It is
-	// also the guess for a kind of request that has not been seen.
-	largeReply = 256 << 10
-	// unknownSize is too large for any shared connection.
-	unknownSize = 1 << 40
-)
+// This file keeps what has been measured of replies. A reply's size is only known once it is on
+// its way, so a client's share is charged with what the same request, or else the same client,
+// has brought before.
 
-// Sizes estimates replies before they are asked for, since a large one holds up every client of
-// a shared connection. It learns by key for the large ones, and otherwise by command. The zero
-// Sizes is ready.
-type Sizes struct {
-	byCommand map[*command.Spec]*int // the largest recent reply, fading with each smaller one
-	byKey     *[4096]largeKey        // nil until one is seen; a collision only forgets one
+// suspectSize stands for a reply that may have closed a connection. It fits no share.
+const suspectSize = 1 << 40
+
+// sizeTable has sizes in bytes by hash. A collision only forgets one. The zero sizeTable is empty.
+type sizeTable struct {
+	cells *[4096]sizeCell // nil until one is set
 }
 
-// largeKey is a command and a key whose reply is more than modest.
-type largeKey struct {
+type sizeCell struct {
 	hash uint64
 	size int
 }
 
-// valuesIn returns how many values a reply holds, where its size follows that.
-func valuesIn(spec *command.Spec, args [][]byte) int {
-	if spec.Cache == command.EachKey {
-		return max(len(args)-1, 1)
+func (t *sizeTable) isEmpty() bool { return t.cells == nil }
+
+func (t *sizeTable) cell(hash uint64) *sizeCell {
+	if t.cells == nil {
+		t.cells = new([4096]sizeCell)
 	}
-	return 1
+	return &t.cells[hash%uint64(len(t.cells))]
 }
 
-// expect returns the estimate for a request's reply.
-func (s *Sizes) expect(req *request.Request) (size int) {
-	if req.SmallReply {
-		return smallestReply
+func (t *sizeTable) get(hash uint64) (size int, found bool) {
+	cell := t.cell(hash)
+	if cell.hash != hash {
+		return 0, false
 	}
+	return cell.size, true
+}
+
+func (t *sizeTable) set(hash uint64, size int) { *t.cell(hash) = sizeCell{hash: hash, size: size} }
+
+// Sizes is the replies that are worth remembering, whichever client they were for. The zero Sizes is ready.
+type Sizes struct {
+	// large has those over a small share, by command and first key, which covers similar requests too.
+	large sizeTable
+	// diverted has those that came on a dedicated connection, by their whole request. One that
+	// went there for want of a measure can so be cached the next time.
+	diverted sizeTable
+}
+
+func hashOfKey(spec *command.Spec, key []byte) uint64 {
+	return localcache.NewKey(key).Hash*131 + uint64(spec.ID)
+}
+
+func hashOfRequest(req *request.Request) uint64 { return localcache.NewKey(req.Raw).Hash }
+
+// of returns the size of a request's reply, if it has been measured.
+func (s *Sizes) of(req *request.Request) (size int, measured bool) {
 	if req.Tx == nil {
-		return s.expectOf(req.Spec, req.Args, largeReply)
+		size = s.largeOf(req.Spec, req.Args)
+	} else {
+		for _, cmd := range req.Tx.Commands {
+			size += s.largeOf(cmd.Spec, cmd.Args)
+		}
 	}
-	for _, cmd := range req.Tx.Commands {
-		size += s.expectOf(cmd.Spec, cmd.Args, modestReply)
+	if size > 0 || s.diverted.isEmpty() {
+		return size, size > 0
 	}
+	return s.diverted.get(hashOfRequest(req))
+}
+
+// largeOf returns the size of a command's reply if that is known to be large, and otherwise 0.
+func (s *Sizes) largeOf(spec *command.Spec, args [][]byte) int {
+	if s.large.isEmpty() || len(args) < 2 {
+		return 0
+	}
+	size, _ := s.large.get(hashOfKey(spec, args[1]))
 	return size
 }
 
-// expectOf returns the estimate for one command's reply, or the guess if it has none.
-func (s *Sizes) expectOf(spec *command.Spec, args [][]byte, guess int) int {
-	if spec.SmallReply(args) {
-		return smallestReply
-	}
-	if s.byKey != nil && len(args) > 1 {
-		if cell, hash := s.cell(spec, args[1]); cell.hash == hash {
-			return cell.size * valuesIn(spec, args)
-		}
-	}
-	if usual := s.byCommand[spec]; usual != nil {
-		return *usual * valuesIn(spec, args)
-	}
-	return guess
-}
-
-// suitsShared reports whether a reply of that size may come on a shared connection.
-func (s *Sizes) suitsShared(req *request.Request, size int, cache *config.Cache) bool {
-	switch {
-	case size <= largeReply:
-		return true
-	case req.Spec.Cache == command.Never || cache.Mode == config.ModeBypass:
-		return false // a large one comes there only to be cached
-	case int64(size/valuesIn(req.Spec, req.Args)) > cache.MaxReplySize:
-		return false
-	}
-	return size <= upstream.SharedBudget || req.Spec.Cache != command.EachKey
-}
-
-// Learn takes in the size of the Reply that Redis has given a request.
-func (s *Sizes) Learn(req *request.Request) {
-	if req.SmallReply || !req.IsData() {
-		return
+// measure takes in the Reply that Redis has given a request.
+func (s *Sizes) measure(req *request.Request) {
+	size := len(req.Reply)
+	if req.Diverted || req.Sharing != request.Shareable {
+		s.diverted.set(hashOfRequest(req), size)
 	}
 	if req.Tx == nil {
-		s.learnOf(req.Spec, req.Args, len(req.Reply))
+		s.record(req.Spec, req.Args, size)
 		return
 	}
 	for _, cmd := range req.Tx.Commands {
 		if !cmd.Spec.SmallReply(cmd.Args) {
-			s.learnOf(cmd.Spec, cmd.Args, len(req.Reply)/req.Tx.LargeReplies)
+			s.record(cmd.Spec, cmd.Args, size/req.Tx.LargeReplies)
 		}
 	}
 }
 
-func (s *Sizes) learnOf(spec *command.Spec, args [][]byte, size int) {
-	size /= valuesIn(spec, args)
-	if len(args) > 1 {
-		wasLarge := s.record(spec, args[1], size)
-		if wasLarge {
-			return // it was expected, and says nothing of other keys
-		}
-	}
-	usual := s.byCommand[spec]
-	if usual == nil {
-		if s.byCommand == nil {
-			s.byCommand = map[*command.Spec]*int{}
-		}
-		usual = new(int)
-		s.byCommand[spec] = usual
-	}
-	*usual = max(size, *usual-*usual/4)
-}
-
-// NoteStored learns from a write that is being sent, if it stores a whole string.
+// NoteStored learns from a write that is being sent, if it stores a large string.
 func (s *Sizes) NoteStored(write *request.Request) {
-	if write.Spec.Replaces && len(write.Args) > 1 {
-		s.record(command.Get, write.Args[1], len(write.Raw))
+	if len(write.Raw) > smallShare && write.Spec.Replaces {
+		s.record(command.Get, write.Args, len(write.Raw))
 	}
 }
 
 // suspect keeps a read that was in flight when its connection closed away from the next one,
-// until its size is known.
+// until it has been measured.
 func (s *Sizes) suspect(read *request.Request) {
-	if len(read.Args) > 1 && !read.SmallReply {
-		s.record(read.Spec, read.Args[1], unknownSize)
+	if !read.SmallReply {
+		s.record(read.Spec, read.Args, suspectSize)
 	}
 }
 
-// record notes a key's size, and reports whether it was known to be large and still is.
-func (s *Sizes) record(spec *command.Spec, key []byte, size int) (wasLarge bool) {
-	if s.byKey == nil {
-		if size <= modestReply {
-			return false
-		}
-		s.byKey = new([4096]largeKey)
-	}
-	cell, hash := s.cell(spec, key)
-	known := cell.hash == hash
+func (s *Sizes) record(spec *command.Spec, args [][]byte, size int) {
 	switch {
-	case size > modestReply:
-		wasLarge = known && cell.size != unknownSize
-		*cell = largeKey{hash: hash, size: size}
-	case known:
-		*cell = largeKey{}
+	case len(args) < 2:
+	case size > smallShare:
+		s.large.set(hashOfKey(spec, args[1]), size)
+	case s.largeOf(spec, args) > 0:
+		s.large.set(hashOfKey(spec, args[1]), 0)
 	}
-	return wasLarge
 }
 
-// cell returns the place for a command and a key, and the hash that it has if it is theirs.
-func (s *Sizes) cell(spec *command.Spec, key []byte) (*largeKey, uint64) {
-	hash := localcache.NewKey(key).Hash
-	for _, c := range []byte(spec.Name) {
-		hash = hash*131 + uint64(c)
+// gauge measures one client's replies, other than those that were known to be large. The zero
+// gauge expects them to be empty.
+type gauge struct {
+	// peak is the largest recent reply. It fades with each smaller one.
+	peak int
+	// usual is the mean reply of the client's latest pipeline, leaving out the largest. So one
+	// large value among small ones does not make a pipeline bulk.
+	usual int
+
+	// These describe the round trip in progress.
+	roundTrip uint64
+	replies   int
+	bytes     int
+	largest   int
+}
+
+// expect returns the size of the client's next unmeasured reply, with so many others ahead of it.
+func (g *gauge) expect(ahead int) int {
+	if ahead == 0 {
+		return g.peak
 	}
-	return &s.byKey[hash%uint64(len(s.byKey))], hash
+	return g.usual
+}
+
+func (g *gauge) measure(req *request.Request) {
+	size := len(req.Reply)
+	g.peak = max(size, g.peak-g.peak/4)
+	if req.RoundTrip != g.roundTrip {
+		*g = gauge{peak: g.peak, usual: g.usual, roundTrip: req.RoundTrip}
+	}
+	g.replies++
+	g.bytes += size
+	g.largest = max(g.largest, size)
+	if g.replies > 1 {
+		g.usual = (g.bytes - g.largest) / (g.replies - 1)
+	}
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/nearside/nearside/localcache"
 	"github.com/nearside/nearside/proxy/internal/request"
 	"github.com/nearside/nearside/upstream"
+	"github.com/nearside/nearside/upstream/room"
 )
 
 // This file is a client's writes and whole transactions. A write never updates the cache.
@@ -32,10 +33,11 @@ func (l *inflightList) write(req *request.Request) {
 	call := l.common.writes.Get()
 	call.inflight = l
 	call.req = req
+	call.claim = l.claim(req)
 	if req.Tx != nil || req.Spec.Flags&command.Unannounced != 0 || l.node.InvalidatesLocally() {
 		l.beginEffects(call)
 	}
-	load, prefix := loadOf(req, l.conn)
+	load, prefix := l.loadOf(req)
 	l.conn.Give(call, load, prefix, req.Raw, &req.RawBuffer)
 
 	if req.Tx == nil {
@@ -135,6 +137,7 @@ func (l *inflightList) writeDone(req *request.Request, hold *upstream.Hold, err 
 type writeCall struct {
 	inflight *inflightList
 	req      *request.Request
+	claim    room.Claim // given back when it is done
 
 	effects     *coherence.Effects          // nil if Redis announces all that it changes
 	unannounced *coherence.UnannouncedWrite // keeps those from hitting while it is in flight
@@ -158,6 +161,7 @@ func (c *writeCall) Done(hold *upstream.Hold, err error) {
 	l := c.inflight
 	req := c.req
 	b := l.common.backend
+	req.Shared.Conn.Room.GiveBack(c.claim)
 	if err != nil && b.AnyStale {
 		effects := req.Effects(coherence.AllWrites)
 		l.node.Coherence.NoteAttempt(&effects, b.Host.Now())
