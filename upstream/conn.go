@@ -30,8 +30,9 @@ var (
 type nodeConn struct {
 	*redisconn.Conn
 
-	node *Node
-	user *UserPool // nil unless it is known to be logged in
+	node  *Node
+	user  *UserPool // nil unless it is known to be logged in
+	index int       // in its node's list
 
 	id      int64 // by which Redis knows it; 0 if it would not say
 	idFloor int64 // the highest id that the server had given when it was dialled
@@ -169,7 +170,7 @@ func (c *nodeConn) release() {
 	}
 	c.StopWaiting()
 	c.pool().put(c, c.node.env.Host.Now())
-	c.node.waiting.retryFirst()
+	c.node.waiting.offerPooled()
 }
 
 // leaveServer gives up a connection to a process that the address does not lead to any more, and that

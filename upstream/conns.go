@@ -9,12 +9,13 @@ import (
 
 // connList is all of a node's open connections, whatever they are used for.
 type connList struct {
-	all       []*nodeConn // in the order in which they were opened
+	all       []*nodeConn // each at its index
 	anonymous connPool    // those that are idle, and not logged in
 
 	// Counts of all, kept because a node may have thousands of lent connections.
 	lent         int
 	unidentified int // Redis has yet to let these in, and may turn them away
+	watched      int // identified, and not lent
 
 	adopted []adoptedConn
 }
@@ -26,37 +27,59 @@ type adoptedConn struct {
 }
 
 func (l *connList) add(conn *nodeConn) {
+	conn.index = len(l.all)
 	l.all = append(l.all, conn)
-	if !conn.identified {
+	if conn.identified {
+		l.watched++
+	} else {
 		l.unidentified++
 	}
 }
 
 // remove takes out a connection that has closed, and that had that status.
 func (l *connList) remove(conn *nodeConn, was redisconn.Status) {
-	l.all = slices.DeleteFunc(l.all, func(other *nodeConn) bool { return other == conn })
-	if !conn.identified {
-		l.unidentified--
-	}
+	last := len(l.all) - 1
+	l.all[conn.index] = l.all[last]
+	l.all[conn.index].index = conn.index
+	l.all = slices.Delete(l.all, last, last+1)
+
 	if was == redisconn.Lent {
-		l.lent--
+		l.countLoan(conn, -1)
+	}
+	if conn.identified {
+		l.watched--
+	} else {
+		l.unidentified--
 	}
 }
 
 func (l *connList) markIdentified(conn *nodeConn) {
 	conn.identified = true
-	l.unidentified--
+	if !conn.Closed() {
+		l.watched++
+		l.unidentified--
+	}
 }
 
 func (l *connList) lend(conn *nodeConn, reader redisconn.Reader) {
 	conn.Lend(reader)
-	l.lent++
+	if !conn.Closed() {
+		l.countLoan(conn, 1)
+	}
 }
 
 // takeBack ends the loan of a connection that is still open.
 func (l *connList) takeBack(conn *nodeConn) {
 	conn.TakeBack()
-	l.lent--
+	l.countLoan(conn, -1)
+}
+
+// countLoan counts a loan that begins, or with a sign of -1 one that ends.
+func (l *connList) countLoan(conn *nodeConn, sign int) {
+	l.lent += sign
+	if conn.identified {
+		l.watched -= sign
+	}
 }
 
 func (l *connList) closeAll() {
@@ -67,9 +90,7 @@ func (l *connList) closeAll() {
 
 // hasWatched reports whether a connection is open that the proxy keeps hearing from. A lent one proves
 // nothing: it may be blocked, or unread, for a long time after Redis has gone.
-func (l *connList) hasWatched() bool {
-	return slices.ContainsFunc(l.all, func(c *nodeConn) bool { return c.identified && c.Status() != redisconn.Lent })
-}
+func (l *connList) hasWatched() bool { return l.watched > 0 }
 
 // anyReachesProcess reports whether a connection is open to the process that the node knows.
 func (l *connList) anyReachesProcess() bool {

@@ -43,7 +43,7 @@ type Node struct {
 	conns   connList
 	shared  sharedList
 	users   userList
-	waiting waitingRequests
+	waiting waitingSetups
 	logins  *loginCache
 	order   *ordering.Group
 
@@ -68,7 +68,7 @@ func NewNode(env *Env, address config.Address, inCluster bool) *Node {
 		env:       env,
 		log:       env.Log.With(zap.String("node", address.Addr)),
 		announced: inCluster,
-		waiting:   waitingRequests{host: env.Host},
+		waiting:   waitingSetups{host: env.Host},
 	}
 	n.users = userList{server: &n.server, byKey: map[userKey]*UserPool{}}
 	n.logins = newLoginCache(env, n)
@@ -186,5 +186,5 @@ func (n *Node) noteLackOfRoom(err error) {
 		n.reach.Answered()
 	}
 	n.capacity.NoteFull(n.monitorEnv, err)
-	n.env.Host.After(monitor.FullPause, n.waiting.retryAll)
+	n.waiting.retryAllAfter(monitor.FullPause)
 }

@@ -6,8 +6,12 @@ import (
 	"github.com/nearside/nearside/upstream/redisconn"
 )
 
-// surplusLife is how long a pool keeps the connections that a burst has left over.
-const surplusLife = 5 * time.Second
+const (
+	// surplusLife is how long a pool keeps the connections that a burst has left over.
+	surplusLife = 5 * time.Second
+	// maxClosedAtOnce bounds how many of those one tick closes, since no hit is served meanwhile.
+	maxClosedAtOnce = 128
+)
 
 // connPool is the idle connections of one user, or those of a node that are not logged in. None of them
 // has any state in Redis but its Login.
@@ -67,7 +71,7 @@ func (p *connPool) hasQuiet() bool { return p.Has((*nodeConn).isReady) }
 
 // tick keeps so many connections open and logged in, and closes the others once they have been idle for long.
 func (p *connPool) tick(keep int, now time.Duration) {
-	p.CloseUnused(now-surplusLife, keep)
+	p.CloseUnused(now-surplusLife, max(keep, p.Len()-maxClosedAtOnce))
 	firstKept := p.Len() - keep
 	for i, conn := range p.All() {
 		conn.prove()

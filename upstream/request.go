@@ -1,11 +1,7 @@
 package upstream
 
 import (
-	"time"
-
 	"github.com/nearside/nearside/internal/resp"
-	"github.com/nearside/nearside/internal/waitlist"
-	"github.com/nearside/nearside/internal/wire"
 	"github.com/nearside/nearside/upstream/redisconn"
 )
 
@@ -37,6 +33,12 @@ const (
 func (k requestKind) dials() bool {
 	return k == newShared || k == newSpare || k == trialDial || k == reachProbe
 }
+
+// isUrgent reports whether the request dials without waiting its turn. There are only ever a few of these.
+func (k requestKind) isUrgent() bool { return k == newShared || k == trialDial || k == reachProbe }
+
+// keeps reports whether the request adds to the connections that are in use, for any length of time.
+func (k requestKind) keeps() bool { return k == longLoan || k == newSpare }
 
 // lends reports whether a client will see the connection, which then must show no other's library name.
 func (k requestKind) lends() bool { return k == briefLoan || k == longLoan || k == lockedLoan }
@@ -92,36 +94,3 @@ type connResult struct {
 }
 
 func failed(err error) connResult { return connResult{Answer: redisconn.Answer{Err: err}} }
-
-// waitingRequests is the set-ups that wait for a connection to come back to its pool, or for Redis to
-// come back.
-type waitingRequests struct {
-	host wire.Host
-	list waitlist.List[*waitingRequest]
-}
-
-type waitingRequest struct {
-	timer wire.Timer // gives up
-	retry func()
-}
-
-// add has retry called when there may be a connection, or giveUp if the deadline comes first.
-func (w *waitingRequests) add(deadline time.Duration, retry, giveUp func()) {
-	request := &waitingRequest{retry: retry}
-	request.timer = w.host.After(deadline-w.host.Now(), func() {
-		w.list.Remove(func(other *waitingRequest) bool { return other == request })
-		giveUp()
-	})
-	w.list.Add(request)
-}
-
-func (w *waitingRequests) retryFirst() { w.retry(w.list.TakeFirst(1)) }
-
-func (w *waitingRequests) retryAll() { w.retry(w.list.Take()) }
-
-func (w *waitingRequests) retry(requests []*waitingRequest) {
-	for _, request := range requests {
-		request.timer.Stop()
-		w.host.Soon(request.retry)
-	}
-}

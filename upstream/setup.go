@@ -47,6 +47,7 @@ type setup struct {
 	credentials Credentials
 	triedLatest bool // Redis has refused the user's latest credentials
 
+	dialling       bool          // its connection is new, and has yet to be answered
 	deadline       time.Duration // when it stops waiting; 0 until it first waits
 	failedDials    int
 	otherProcesses int // dials that have reached another process than the node's
@@ -76,12 +77,24 @@ func (s *setup) wait(timeout time.Duration, cause error) {
 	if s.deadline == 0 {
 		s.deadline = s.node.env.Host.Now() + timeout
 	}
-	s.node.waiting.add(s.deadline, s.chooseConn, func() { s.fail(cause) })
+	s.node.waiting.awaitChange(s, cause)
 }
 
 // Step 1.
 
 func (s *setup) chooseConn() {
+	if s.node.waiting.mustWaitTurn(s.request.kind) {
+		s.choose(func() { s.node.waiting.awaitTurn(s) })
+	} else {
+		s.chooseInTurn()
+	}
+}
+
+// chooseInTurn is chooseConn for a request whose turn to dial has come.
+func (s *setup) chooseInTurn() { s.choose(s.dial) }
+
+// choose takes a pooled connection, or else calls dial, unless there is an obstacle to that.
+func (s *setup) choose(dial func()) {
 	node := s.node
 	switch {
 	case node.closed:
@@ -97,7 +110,7 @@ func (s *setup) chooseConn() {
 	case conn != nil:
 		s.sendHandshake(conn)
 	case obstacle == nil:
-		s.dial()
+		dial()
 	case s.request.kind.dials():
 		s.fail(errors.Join(ErrNoConnection, obstacle))
 	default:
@@ -171,6 +184,8 @@ func (s *setup) canSwitchUser() bool {
 func (s *setup) dial() {
 	target := s.node.env.Config.Upstream.Target(s.node.Address)
 	target.Priority = s.request.kind == newShared
+	s.dialling = true
+	s.node.waiting.beginDial()
 	s.sendHandshake(dialConn(s.node, target))
 }
 
@@ -265,6 +280,10 @@ func (s *setup) exchange(conn *nodeConn, batch redisconn.Batch, h *handshake, ne
 		timeout = 0 // the watchdog tells whether a connection that has served is dead
 	}
 	conn.Exchange(batch, timeout, func(replies []resp.Reply, err error) {
+		if s.dialling {
+			s.dialling = false
+			s.node.waiting.endDial()
+		}
 		if err != nil {
 			s.connLost(conn, h, err)
 		} else {
@@ -361,7 +380,19 @@ func (s *setup) identifyServer(conn *nodeConn, got *handshakeReplies) {
 	node.server.Accept(contact)
 	node.conns.markIdentified(conn)
 	node.checkAdopted()
+	if s.wouldTakeLastRoom() {
+		conn.release()
+		s.chooseConn()
+		return
+	}
 	s.handOver(conn, got)
+}
+
+// wouldTakeLastRoom reports whether the request's new connection is the only one that is left for handshakes
+// and the proxy's own questions, while no more may be had.
+func (s *setup) wouldTakeLastRoom() bool {
+	node := s.node
+	return s.request.kind == longLoan && !node.hasSpareConn() && node.capacity.RecentlyFull(node.env.Host.Now())
 }
 
 // Step 5.
