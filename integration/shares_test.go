@@ -258,3 +258,25 @@ func TestLongPipelinesOfLargeReadsFitASmallContainer(t *testing.T) {
 		})
 	}
 }
+
+func TestBulkTakesTurnsOnTheSharedConnectionWhileRedisIsFull(t *testing.T) {
+	t.Parallel()
+	const sets = 30
+	p := startProxy(t, upstreamAt(redistest.Start(t, "maxclients 8").Addr), cacheWith())
+	c := p.dial("INCR n")
+	contains(t, exhaust(t, p.dialMany(10, "INCR n")), "max number of clients")
+	c.SendBytes(slices.Repeat(resp.Command("SET", "k", strings.Repeat("v", 100_000)), sets))
+	c.Expect(slices.Repeat([]string{"OK"}, sets)...)
+}
+
+func TestAClientThatReadsLateIsSlowedAndNotClosed(t *testing.T) {
+	const count, size = 28, 1_000_000
+	server := redistest.Start(t)
+	storeLarge(server, count, size)
+	p := startProxy(t, upstreamAt(server.Addr), cacheWith(), "limits: {max-output-buffer: 4mb}")
+	c := p.dial("GET small")
+	c.Send(largeReads(0, count)...)
+	eventually(t, "Redis has answered them all", func() bool { return p.Status().CachedKeys > count })
+	atMost(t, "the clients' buffers", int(p.Status().ClientMemory), 4<<20)
+	mustReadBulks(t, c, count, size)
+}

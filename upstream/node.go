@@ -158,7 +158,7 @@ func (n *Node) DownSince() time.Duration { return n.reach.Since() }
 // Silent returns for how long the node has sent nothing at all, although it was asked.
 func (n *Node) Silent(now time.Duration) time.Duration { return n.responsiveness.Silent(now) }
 
-// FindStuck probes the shared connections that have fallen silent, and calls onStuck for each that turns out to be Stuck.
+// FindStuck probes the shared connections that have fallen silent. It calls onStuck for each that is Stuck.
 func (n *Node) FindStuck(now time.Duration, onStuck func()) {
 	for _, shared := range n.shared.connected {
 		shared.checkStuck(now, onStuck)

@@ -26,8 +26,14 @@ func (s *Session) failureOf(req *request.Request, wait request.Outcome) error {
 	return err
 }
 
-// fail answers a request whose wait has failed, or closes its client.
+// fail answers a request whose wait has failed, or closes its client, unless it has another way.
 func (s *Session) fail(req *request.Request, reason request.Wait, err error) {
+	if reason == request.ForDedicated {
+		takenBack := s.shared.TakeBack(req)
+		if takenBack {
+			return
+		}
+	}
 	if reason == request.ForLogin && s.login.IsBarred() {
 		// Nothing shows whether Redis wants a password, and it may come back without one.
 		defer s.login.Reject()

@@ -194,7 +194,9 @@ func (s *Session) sendShared(
 	req *request.Request, node *upstream.Node, grant *upstream.AuthGrant, m *mode,
 ) request.Outcome {
 	if s.queue.UsesDedicated() && s.shared.IsUploading() {
-		return shared.Divert(req) // it would only wait to be diverted again
+		if outcome := s.shared.Divert(req); outcome.Stops() { // it would only wait to be diverted again
+			return outcome
+		}
 	}
 	conn, outcome := s.shared.ConnFor(req, node, grant)
 	if conn == nil {
@@ -205,7 +207,9 @@ func (s *Session) sendShared(
 		return outcome
 	}
 	if m.settled && s.pipelineNeedsDedicated(req, conn, m) {
-		return shared.Divert(req)
+		if outcome = s.shared.Divert(req); outcome.Stops() {
+			return outcome
+		}
 	}
 
 	outcome = s.shared.Send(req, conn)

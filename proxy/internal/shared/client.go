@@ -201,9 +201,6 @@ func (c *Client) Send(req *request.Request, conn *upstream.SharedConn) request.O
 		return request.WaitFor(request.ForEarlier)
 	}
 	l.conn = conn
-	if l.isEmpty() && avoidsStuck(req, conn) {
-		return Divert(req)
-	}
 
 	c.estimate(req, l.usage.unmeasured)
 	var read *coherence.Read
@@ -234,15 +231,6 @@ func (c *Client) Send(req *request.Request, conn *upstream.SharedConn) request.O
 	return request.Sent()
 }
 
-// avoidsStuck reports whether a request had better not queue behind a command that Redis holds up.
-// A pause of writes would hold a write up anywhere, but behind a script any command should get BUSY.
-func avoidsStuck(req *request.Request, conn *upstream.SharedConn) bool {
-	if !conn.Stuck() {
-		return false
-	}
-	return req.IsRead() || conn.HasScript() || (req.Tx != nil && req.Tx.Cacheable())
-}
-
 // Silence returns for how long a node has kept the client waiting, with nothing heard from it.
 func (c *Client) Silence(node *upstream.Node, now time.Duration) time.Duration {
 	for _, l := range c.inflight {
@@ -251,13 +239,4 @@ func (c *Client) Silence(node *upstream.Node, now time.Duration) time.Duration {
 		}
 	}
 	return node.Silent(now)
-}
-
-// LeaveStuckConns sends the client's reads elsewhere if they wait on a connection that is stuck.
-func (c *Client) LeaveStuckConns() {
-	for _, l := range c.inflight {
-		if !l.isEmpty() && l.conn.Stuck() && l.hasOnlyPlainReads() {
-			l.recall(request.DedicatedOnly)
-		}
-	}
 }

@@ -274,10 +274,11 @@ func (l *inflightList) decide(req *request.Request) {
 	b := l.common.backend
 	switch size, _ := l.common.Sizes.of(req); {
 	case size > max(req.ReplySize, smallShare):
-		l.recall(request.Shareable) // the fill that it waited for has shown its reply to be large
+		l.recall() // the fill that it waited for has shown its reply to be large
 		return
-	case !l.common.output.allows(l.conn, l.waitingUsage, b.Now):
-		l.recall(request.DedicatedOnly)
+	case l.common.mayDivert() && !l.common.output.allows(l.conn, l.waitingUsage, b.Now):
+		req.Diverted = true
+		l.recall()
 		return
 	}
 	l.queue.Meter.EndWait(req)
@@ -315,9 +316,9 @@ func (l *inflightList) resend(read *request.Request, sharing request.Sharing) {
 }
 
 // recall is resend for every request, all of which must be reads.
-func (l *inflightList) recall(sharing request.Sharing) {
+func (l *inflightList) recall() {
 	for !l.isEmpty() {
-		l.resend(l.first, sharing)
+		l.resend(l.first, request.Shareable)
 	}
 	l.queue.Wake()
 }

@@ -74,7 +74,7 @@ func (l *inflightList) readDone(call *readCall, hold *upstream.Hold, err error) 
 		l.resend(req, request.Shareable)
 	case l.output.Unread(req) > l.common.limits.unread && l.hasOnlyPlainReads():
 		// The connection has to be read whatever one client does. These are asked for again when it has caught up.
-		l.recall(request.Shareable)
+		l.recall()
 	default:
 		l.takeRead(call, hold)
 	}

@@ -159,8 +159,10 @@ func (c *Client) withinShare(all *usage, last *request.Request) bool {
 func (c *Client) admit(req *request.Request, l *inflightList, stays bool) request.Outcome {
 	all := l.usage
 	all.add(req, 1)
-	if !c.withinShare(&all, req) {
-		return Divert(req)
+	if !c.withinShare(&all, req) || (l.isEmpty() && avoidsStuck(req, l.conn)) {
+		if outcome := c.Divert(req); outcome.Stops() {
+			return outcome
+		}
 	}
 	// A client that never reads its replies can go on writing, as it could to Redis.
 	if req.ReplySize > smallShare || (req.IsRead() && !req.SmallReply) {
@@ -177,10 +179,12 @@ func (c *Client) admit(req *request.Request, l *inflightList, stays bool) reques
 		sent = l.waitingUsage // which a write forces out
 	}
 	sent.add(req, 1)
-	switch {
-	case !c.common.output.allows(l.conn, sent, c.common.backend.Now):
-		return Divert(req)
-	case all.bytes() > smallShare && !l.conn.Room.IsFree():
+	if !c.common.output.allows(l.conn, sent, c.common.backend.Now) {
+		if outcome := c.Divert(req); outcome.Stops() {
+			return outcome
+		}
+	}
+	if all.bytes() > smallShare && !l.conn.Room.IsFree() {
 		return awaitTurn(l.conn)
 	}
 	return request.Proceed()
@@ -190,15 +194,6 @@ func awaitTurn(conn *upstream.SharedConn) request.Outcome {
 	return request.Await(request.ForTurn, nil, func(done func(error)) {
 		conn.Room.Await(func() { done(nil) })
 	})
-}
-
-// Divert has a request and those that have arrived after it take a dedicated connection. They go
-// together because each change of connection costs a round trip.
-func Divert(first *request.Request) request.Outcome {
-	for req := first; req != nil; req = req.Next() {
-		req.Diverted = req.Diverted || req.State() == request.Unsent
-	}
-	return request.NewMode()
 }
 
 // claim takes the connection's room for a request of the list that is being sent.

@@ -12,6 +12,8 @@
 package shared
 
 import (
+	"time"
+
 	"github.com/nearside/nearside/internal/advice"
 	"github.com/nearside/nearside/proxy/internal/backend"
 	"github.com/nearside/nearside/proxy/internal/freelist"
@@ -29,6 +31,8 @@ type Common struct {
 	writes  freelist.List[writeCall]
 	misses  advice.Tap // tells the advisor of the reads that Redis has answered
 	keys    [][]byte   // scratch
+
+	stayUntil time.Duration // see stayFor
 }
 
 // bounds is what decides whether a reply may be asked for, by a client or by the proxy itself.
@@ -54,3 +58,5 @@ func NewCommon(b *backend.Backend, policy *order.Policy) *Common {
 
 // Configure follows a change of the backend's settings.
 func (c *Common) Configure() { c.limits = newMemoryLimits(c.backend.Config) }
+
+func (c *Common) mayDivert() bool { return c.backend.Now >= c.stayUntil }
