@@ -2,6 +2,7 @@ package proxy
 
 import (
 	"sync"
+	"sync/atomic"
 
 	"github.com/nearside/nearside/internal/netio"
 	"github.com/nearside/nearside/upstream/discovery"
@@ -26,6 +27,8 @@ type search struct {
 	driver  *netio.Driver
 	env     discovery.Env
 	stopped bool // belongs to the proxy's callbacks
+	// resting is set by the proxy's callbacks, and read by discovery's.
+	resting atomic.Bool
 
 	proxy      *netio.Driver
 	goroutines *sync.WaitGroup
@@ -70,6 +73,7 @@ func (f *finder) newSearch(srv *Server) *search {
 		proxy:      srv.driver,
 		goroutines: &f.goroutines,
 	}
+	f.search.env.Resting = f.search.resting.Load
 	return f.search
 }
 
@@ -100,7 +104,23 @@ func (s *search) watchSentinels(router *topology.Router) {
 			}
 		})
 	}
-	s.inDiscovery(func() { discovery.WatchSentinels(s.env, report) })
+	var watcher *discovery.SentinelWatcher // belongs to discovery's callbacks
+	s.inDiscovery(func() { watcher = discovery.WatchSentinels(s.env, report) })
+	s.followRest(router, func() {
+		if watcher != nil {
+			watcher.Wake()
+		}
+	})
+}
+
+// followRest lets discovery rest while the router's nodes do. wake runs as one of discovery's callbacks.
+func (s *search) followRest(router *topology.Router, wake func()) {
+	router.OnRest = func(resting bool) {
+		s.resting.Store(resting)
+		if !resting {
+			s.inDiscovery(wake)
+		}
+	}
 }
 
 func (s *search) watchCluster(router *topology.Router) (pollSoon func()) {
@@ -114,6 +134,11 @@ func (s *search) watchCluster(router *topology.Router) (pollSoon func()) {
 
 	var watcher *discovery.ClusterWatcher // belongs to discovery's callbacks
 	s.inDiscovery(func() { watcher = discovery.WatchCluster(s.env, logins, report) })
+	s.followRest(router, func() {
+		if watcher != nil {
+			watcher.Wake()
+		}
+	})
 	return func() {
 		s.inDiscovery(func() {
 			if watcher != nil { // or else its first round has yet to begin

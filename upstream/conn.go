@@ -132,6 +132,12 @@ func (c *nodeConn) heartbeat() []byte {
 	return pingRequest
 }
 
+// keepAlive sends a heartbeat on a pooled connection.
+func (c *nodeConn) keepAlive(now time.Duration) {
+	c.SendAndDiscard(redisconn.Encoded(c.heartbeat()))
+	c.Asked(now)
+}
+
 // hasOldPassword reports whether Redis has accepted another password for the connection's user since it
 // logged in. A server may close a connection whose password was a token that has run out.
 func (c *nodeConn) hasOldPassword() bool {

@@ -31,6 +31,8 @@ type Env struct {
 	OnRefillable func(conn *SharedConn, key localcache.Key, entry localcache.Info)
 	// OnReach is called when a node has come up or gone down.
 	OnReach func()
+	// OnRest is called when a node has begun or ceased to be Resting.
+	OnRest func()
 	// OnLoading is called when the only server is back, and is still loading its data.
 	OnLoading func()
 

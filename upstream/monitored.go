@@ -81,6 +81,7 @@ func (m monitoredNode) Probe(batch redisconn.Batch, done func(redisconn.Answer))
 // As monitor.Addressed.
 
 func (m monitoredNode) HasAnyConn() bool { return len(m.node.conns.all) > 0 }
+func (m monitoredNode) Resting() bool    { return m.node.Resting() }
 
 func (m monitoredNode) TrialDial(done func()) {
 	node := m.node

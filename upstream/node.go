@@ -46,6 +46,7 @@ type Node struct {
 	waiting waitingSetups
 	logins  *loginCache
 	order   *ordering.Group
+	rest    restState
 
 	monitorEnv     *monitor.Env
 	reach          *monitor.Reach
@@ -69,6 +70,7 @@ func NewNode(env *Env, address config.Address, inCluster bool) *Node {
 		log:       env.Log.With(zap.String("node", address.Addr)),
 		announced: inCluster,
 		waiting:   waitingSetups{host: env.Host},
+		rest:      restState{lastUse: env.Host.Now()},
 	}
 	n.users = userList{server: &n.server, byKey: map[userKey]*UserPool{}}
 	n.logins = newLoginCache(env, n)
@@ -91,18 +93,18 @@ func (n *Node) tick() {
 	now := n.env.Host.Now()
 	n.timer = n.env.Host.After(n.env.tickInterval(), n.tick)
 
+	n.setResting(n.mayRest(now))
 	n.addressWatch.Tick(now)
 	for _, shared := range slices.Clone(n.shared.connected) { // one may close
 		shared.tick(now)
 	}
-	n.conns.anonymous.tick(anonymousKept, now)
-	n.users.tick(now)
+	n.conns.anonymous.tick(anonymousKept, n.keepAliveInterval(), now)
+	n.users.tick(n.keepAliveInterval(), now)
 	if !n.Down() && len(n.shared.disconnected) == 0 { // stale-if-error needs Redis's last answers as they are
 		n.logins.tick(now)
 	}
-	if len(n.shared.connected) > 0 || n.poller.DoubtsOwnCredentials() {
-		n.poller.Tick(now)
-	}
+	n.pollIfDue(now)
+	n.checkIfDue(now)
 	n.watchdog.Tick(now)
 }
 

@@ -70,7 +70,8 @@ func (p *connPool) takeQuiet() *nodeConn { return p.handOut(p.TakeNewest((*nodeC
 func (p *connPool) hasQuiet() bool { return p.Has((*nodeConn).isReady) }
 
 // tick keeps so many connections open and logged in, and closes the others once they have been idle for long.
-func (p *connPool) tick(keep int, now time.Duration) {
+// keepAlive is for how long one that is kept may be silent.
+func (p *connPool) tick(keep int, keepAlive, now time.Duration) {
 	p.CloseUnused(now-surplusLife, max(keep, p.Len()-maxClosedAtOnce))
 	firstKept := p.Len() - keep
 	for i, conn := range p.All() {
@@ -79,9 +80,8 @@ func (p *connPool) tick(keep int, now time.Duration) {
 		case !conn.isQuiet():
 		case conn.hasOldPassword():
 			conn.SendAndDiscard(conn.renewLogin())
-		case i >= firstKept && now-conn.LastHeard() > keepAliveAfter:
-			conn.SendAndDiscard(redisconn.Encoded(conn.heartbeat()))
-			conn.Asked(now)
+		case i >= firstKept && now-conn.LastHeard() > keepAlive:
+			conn.keepAlive(now)
 		}
 	}
 }

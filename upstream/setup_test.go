@@ -41,6 +41,7 @@ func newNodeScript(t *testing.T) *nodeScript {
 		Log:          zap.NewNop(),
 		Store:        new(coherence.Store),
 		OnIdentified: func(*Node) {},
+		OnRest:       func() {},
 		OnReach:      func() {},
 	}
 	const announced = true // which spares the handshake its question about a Cluster
@@ -243,14 +244,14 @@ func TestAPoolKeepsTwoConnectionsAliveAndClosesTheRestOfABurst(t *testing.T) {
 	s.exchange(2, newConnHandshake+"; ROLE", "+OK", helloReply, firstProcessInfo, "+c")
 
 	s.host.Pass(time.Second)
-	s.node.users.tick(s.host.Now())
+	s.node.users.tick(keepAliveAfter, s.host.Now())
 	s.expectSent(0, "")
 	s.exchange(1, "PING", "+PONG")
 	s.exchange(2, "PING", "+PONG")
 	s.expectOpen("ooo")
 
 	s.host.Pass(surplusLife)
-	s.node.users.tick(s.host.Now())
+	s.node.users.tick(keepAliveAfter, s.host.Now())
 	s.expectOpen("xoo")
 }
 

@@ -51,7 +51,7 @@ func (e sharedEvents) Invalidate(keys resp.Reply, now time.Duration) {
 	for name := range keys.Elements() {
 		budget.Invalidated(name.Text())
 		key, entry, found := c.Cache.Invalidate(name.Text(), now)
-		if found && coherence.WorthRefill(entry) {
+		if found && coherence.WorthRefill(entry) && !c.node.Resting() {
 			c.node.env.OnRefillable(c, key, entry)
 		}
 	}

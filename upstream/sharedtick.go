@@ -28,7 +28,9 @@ func (c *SharedConn) tick(now time.Duration) {
 	case now-c.writer.LastSent() >= c.heartbeatInterval(now) && c.Stalled(now) < idleHeartbeat:
 		c.writer.SendSoon()
 	}
-	c.probeIfDue(now)
+	if !c.node.Resting() {
+		c.probeIfDue(now)
+	}
 	c.touchHitKeys(now)
 	c.sampler.Tick(now)
 }
@@ -52,11 +54,16 @@ func (c *SharedConn) isAbandoned(now time.Duration) bool {
 
 // keepsLease reports whether the connection gets heartbeats often enough to go on serving hits.
 func (c *SharedConn) keepsLease(now time.Duration) bool {
+	if c.node.Resting() {
+		return false
+	}
 	return c.isOneOfFew() || now-c.order.LastRead() < leasedAfterRead
 }
 
 func (c *SharedConn) heartbeatInterval(now time.Duration) time.Duration {
 	switch {
+	case c.node.Resting():
+		return c.node.keepAliveInterval()
 	case !c.keepsLease(now):
 		return idleHeartbeat
 	case !c.Cache.Tracking && !c.node.env.Config.Cache.AnyStale():

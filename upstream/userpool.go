@@ -304,6 +304,9 @@ func (u *UserPool) loseACL() {
 	}
 }
 
+// expireACL ends the user's hits until the next poll has read its rules.
+func (u *UserPool) expireACL(now time.Duration) { u.grants.Until = min(u.grants.Until, now) }
+
 // doubtACL stops deriving one command's reply from another's, until a poll has read the rules again.
 func (u *UserPool) doubtACL() {
 	u.grants.Gets = false

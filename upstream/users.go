@@ -63,7 +63,7 @@ func (l *userList) takeAnyPooled(db int) *nodeConn {
 
 // tick looks after the users' pools, and forgets the users who have been unused for long. A node's only
 // user is kept, since that user's connections show whether the server is there.
-func (l *userList) tick(now time.Duration) {
+func (l *userList) tick(keepAlive, now time.Duration) {
 	before := len(l.all)
 	kept := l.all[:0]
 	for _, user := range l.all {
@@ -74,7 +74,7 @@ func (l *userList) tick(now time.Duration) {
 		if now-user.lastUsed > userLife && before > 1 {
 			keep = 0
 		}
-		user.pool.tick(keep, now)
+		user.pool.tick(keep, keepAlive, now)
 		if keep > 0 || user.isConnected() {
 			kept = append(kept, user)
 		}

@@ -13,6 +13,9 @@ const (
 	// OverdueAfter is how long a node may leave a poll unanswered before commands
 	// without keys avoid it.
 	OverdueAfter = 2 * maxPollInterval
+	// restingInterval is the time from one round to the next while the proxy rests. No hit is served
+	// on a round that is older than max-staleness.
+	restingInterval = 3 * time.Second
 )
 
 // PollInterval returns the time from one round of polls to the next. Redis does not announce
@@ -24,17 +27,17 @@ func PollInterval(maxStaleness time.Duration) time.Duration {
 // roundState is where a ClusterWatcher stands. A round ends when every node has answered, or
 // after one interval.
 //
-//	resting ── an interval after the last round began ──▶ polling
-//	polling ── the round ends ──▶ resting
-//	resting ── PollSoon ──▶ restingBriefly
-//	polling ── PollSoon ──▶ pollingStale ── the round ends ──▶ restingBriefly
-//	restingBriefly ── a tenth of an interval ──▶ polling
+//	pausing ── an interval after the last round began ──▶ polling
+//	polling ── the round ends ──▶ pausing
+//	pausing ── PollSoon ──▶ pausingBriefly
+//	polling ── PollSoon ──▶ pollingStale ── the round ends ──▶ pausingBriefly
+//	pausingBriefly ── a tenth of an interval ──▶ polling
 //	any state ── Stop ──▶ stopped
 type roundState uint8
 
 const (
-	resting        roundState = iota
-	restingBriefly            // the next round is wanted soon; the pause bounds the load from many redirects
+	pausing        roundState = iota
+	pausingBriefly            // the next round is wanted soon; the pause bounds the load from many redirects
 	polling
 	pollingStale // something has changed since the round began, so another is wanted soon
 	stopped
@@ -61,7 +64,7 @@ type ClusterWatcher struct {
 // and is called for each round.
 func WatchCluster(env Env, logins func() []Login, report func(topology.View)) *ClusterWatcher {
 	w := &ClusterWatcher{env: env, logins: logins, report: report, pollers: map[string]*nodePoller{}}
-	w.state = restingBriefly
+	w.state = pausingBriefly
 	w.timer.set(env.Host, 0, w.beginRound)
 	return w
 }
@@ -69,11 +72,18 @@ func WatchCluster(env Env, logins func() []Login, report func(topology.View)) *C
 // PollSoon asks for a round that begins after this call, and sooner than it is due.
 func (w *ClusterWatcher) PollSoon() {
 	switch w.state {
-	case resting:
-		w.restBriefly()
+	case pausing:
+		w.pauseBriefly()
 	case polling:
 		w.state = pollingStale
-	case restingBriefly, pollingStale, stopped:
+	case pausingBriefly, pollingStale, stopped:
+	}
+}
+
+// Wake ends a rest. A round begins at once, since hits wait for it.
+func (w *ClusterWatcher) Wake() {
+	if w.state == pausing {
+		w.timer.set(w.env.Host, 0, w.beginRound)
 	}
 }
 
@@ -152,15 +162,22 @@ func (w *ClusterWatcher) endRound() {
 	w.problem = view.Problem
 
 	if w.state == pollingStale {
-		w.restBriefly()
+		w.pauseBriefly()
 	} else {
-		w.state = resting
-		w.timer.set(w.env.Host, max(0, w.round.Started+w.interval-now), w.beginRound)
+		w.state = pausing
+		w.timer.set(w.env.Host, max(0, w.round.Started+w.nextInterval()-now), w.beginRound)
 	}
 	w.report(view) // last, since it may call PollSoon or Stop
 }
 
-func (w *ClusterWatcher) restBriefly() {
-	w.state = restingBriefly
+func (w *ClusterWatcher) nextInterval() time.Duration {
+	if w.env.isResting() {
+		return restingInterval
+	}
+	return w.interval
+}
+
+func (w *ClusterWatcher) pauseBriefly() {
+	w.state = pausingBriefly
 	w.timer.set(w.env.Host, w.interval/10, w.beginRound)
 }

@@ -17,7 +17,12 @@ type Env struct {
 	// certificates and passwords are used. A configuration is replaced whole and never
 	// changed, so a new pointer shows a reload.
 	Config func() *config.Config
+	// Resting reports whether no client uses the primaries, so that fewer polls will do. The watcher must
+	// be woken when that ends. If it is nil, the watcher never rests.
+	Resting func() bool
 }
+
+func (env *Env) isResting() bool { return env.Resting != nil && env.Resting() }
 
 // Login is a user's name and password, of which either may be empty. The zero Login sends no AUTH.
 type Login struct{ User, Password string }

@@ -46,8 +46,10 @@ type SentinelWatcher struct {
 
 	decision *decision // nil unless one is waiting for a reply to ROLE
 	followed candidate // as it was last chosen; zero until then
-	reported Primary
-	stopped  bool
+	// undisputed says that at the latest decision, no sentinel named another server than that.
+	undisputed bool
+	reported   Primary
+	stopped    bool
 }
 
 // decision is one choice of the primary, from the answers that there were when it began.
@@ -64,11 +66,27 @@ type decision struct {
 // of sentinels that is in force now.
 func WatchSentinels(env Env, report func(Primary)) *SentinelWatcher {
 	w := &SentinelWatcher{env: env, report: report, roles: roleChecker{env: env}}
+	pollerEnv := env
+	pollerEnv.Resting = w.mayRest
 	for _, address := range env.Config().Upstream.Sentinel.Addresses {
-		w.pollers = append(w.pollers, startSentinelPoller(env, address, w.decide))
+		w.pollers = append(w.pollers, startSentinelPoller(pollerEnv, address, w.decide))
 	}
 	w.graceEnds = env.Host.Now() + firstAnswersGrace
 	return w
+}
+
+// mayRest reports whether the sentinels need only be asked for the primary's address. All else in their
+// views matters only while they disagree.
+func (w *SentinelWatcher) mayRest() bool { return w.undisputed && w.env.isResting() }
+
+// Wake ends a rest, with a poll of every sentinel.
+func (w *SentinelWatcher) Wake() {
+	if w.stopped {
+		return
+	}
+	for _, poller := range w.pollers {
+		poller.pollSoon()
+	}
 }
 
 // Stop ends the polls, and closes the connections.
@@ -101,8 +119,12 @@ func (w *SentinelWatcher) decide() {
 
 	candidates := rank(views, len(w.pollers), w.followed)
 	w.decision = &decision{views: views, remaining: candidates, sentinelProblem: w.mostTellingProblem()}
-	undisputed := len(candidates) == 1 && candidates[0].address == w.followed.address
-	if undisputed && !w.roles.isRetryDue() {
+	wasResting := w.mayRest()
+	w.undisputed = len(candidates) == 1 && candidates[0].address == w.followed.address
+	if wasResting && !w.undisputed {
+		w.Wake()
+	}
+	if w.undisputed && !w.roles.isRetryDue() {
 		w.follow(candidates[0])
 		return
 	}

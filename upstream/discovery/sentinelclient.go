@@ -69,6 +69,18 @@ func (c *sentinelClient) poll(settings *config.Upstream, done func(SentinelView,
 	c.ask("REPLICAS", c.takeReplicas)
 }
 
+// askAddress is the last step of a poll on its own. done gets an empty address if there is an error.
+func (c *sentinelClient) askAddress(settings *config.Upstream, done func(primary string)) {
+	c.settings = settings
+	c.ask("GET-MASTER-ADDR-BY-NAME", func(hostAndPort resp.Reply, err error) {
+		if err != nil {
+			done("")
+		} else {
+			done(joinAddress(hostAndPort))
+		}
+	})
+}
+
 func (c *sentinelClient) ask(subcommand string, done replyFunc) {
 	target := c.settings.SentinelTarget(c.address)
 	c.client.ask(target, sentinelLogins(c.settings), done, "SENTINEL", subcommand, c.settings.Sentinel.Name)
@@ -109,7 +121,7 @@ func (c *sentinelClient) takeAddress(hostAndPort resp.Reply, err error) {
 		c.fail(fmt.Errorf("unexpected answer about %q", c.settings.Sentinel.Name))
 		return
 	}
-	c.view.Primary = net.JoinHostPort(string(hostAndPort.At(0).Text()), string(hostAndPort.At(1).Text()))
+	c.view.Primary = joinAddress(hostAndPort)
 	c.view.Down = showsDown(c.state, c.view.Primary)
 	c.done(c.view, nil)
 }
@@ -129,6 +141,10 @@ func showsDown(state resp.Reply, server string) bool {
 	flags := strings.Split(string(state.Field("flags").Text()), ",")
 	role := string(state.Field("role-reported").Text())
 	return slices.Contains(flags, "s_down") || role == "slave"
+}
+
+func joinAddress(hostAndPort resp.Reply) string {
+	return net.JoinHostPort(string(hostAndPort.At(0).Text()), string(hostAndPort.At(1).Text()))
 }
 
 // addressIn returns the address in a sentinel's description of a server.

@@ -11,6 +11,8 @@ const (
 	// sentinelInterval is the pause between two polls of a sentinel. Polls find a failover
 	// whose announcement has been lost.
 	sentinelInterval = 250 * time.Millisecond
+	// restingSentinelInterval is the longest pause while the proxy rests.
+	restingSentinelInterval = time.Second
 	// viewLife is how long a sentinel's last view counts while the next is awaited.
 	viewLife = time.Second
 )
@@ -33,7 +35,8 @@ type sentinelAnswer struct {
 }
 
 // sentinelPoller keeps one sentinel's latest answer. It polls on a timer, and at once when
-// the sentinel announces a failover.
+// the sentinel announces a failover. While the proxy rests it only asks for the primary's address,
+// and polls if that has changed.
 type sentinelPoller struct {
 	env        Env
 	client     *sentinelClient
@@ -43,20 +46,21 @@ type sentinelPoller struct {
 	answer sentinelAnswer
 	timer  timer         // begins the next poll
 	asked  time.Duration // when the poll that is outstanding began; 0 if none is
-	// announced says that a failover has been announced during that poll, whose replies may predate it.
-	announced bool
+	// outdated says that another must follow at once, as when a failover has been announced meanwhile.
+	outdated bool
 }
 
 func startSentinelPoller(env Env, address string, onAnswer func()) *sentinelPoller {
 	p := &sentinelPoller{env: env, client: newSentinelClient(env.Host, address), onAnswer: onAnswer}
-	p.subscriber = startSubscriber(env, address, p.failoverAnnounced)
+	p.subscriber = startSubscriber(env, address, p.pollSoon)
 	p.poll()
 	return p
 }
 
-func (p *sentinelPoller) failoverAnnounced() {
+// pollSoon has a poll begin that starts no earlier than this call.
+func (p *sentinelPoller) pollSoon() {
 	if p.asked != 0 {
-		p.announced = true
+		p.outdated = true
 		return
 	}
 	p.poll()
@@ -65,7 +69,7 @@ func (p *sentinelPoller) failoverAnnounced() {
 func (p *sentinelPoller) poll() {
 	p.timer.stop()
 	p.asked = p.env.Host.Now()
-	p.announced = false
+	p.outdated = false
 	p.client.poll(&p.env.Config().Upstream, p.takeOutcome)
 }
 
@@ -76,12 +80,39 @@ func (p *sentinelPoller) takeOutcome(view SentinelView, err error) {
 		p.env.Log.Debug("a sentinel named no primary", zap.String("sentinel", p.client.address), zap.Error(err))
 		p.answer = failedAnswer(p.client.address, err)
 	}
-	if p.announced {
+	if p.outdated {
 		p.poll()
 	} else {
-		p.timer.set(p.env.Host, sentinelInterval, p.poll)
+		p.pause()
 	}
 	p.onAnswer() // last, since it may lead to stop
+}
+
+func (p *sentinelPoller) pause() {
+	if !p.env.isResting() {
+		p.timer.set(p.env.Host, sentinelInterval, p.poll)
+		return
+	}
+	// The read that ends the rest must not go to a primary that was replaced more than max-staleness ago.
+	interval := min(max(p.env.Config().Cache.MaxStaleness, sentinelInterval), restingSentinelInterval)
+	p.timer.set(p.env.Host, interval, p.checkAddress)
+}
+
+// checkAddress stands in for a poll while the proxy rests.
+func (p *sentinelPoller) checkAddress() {
+	if p.answer.status != namesPrimary || !p.env.isResting() {
+		p.poll()
+		return
+	}
+	p.asked = p.env.Host.Now()
+	p.client.askAddress(&p.env.Config().Upstream, func(primary string) {
+		p.asked = 0
+		if p.outdated || primary != p.answer.view.Primary {
+			p.poll()
+		} else {
+			p.pause()
+		}
+	})
 }
 
 func failedAnswer(sentinel string, err error) sentinelAnswer {

@@ -71,6 +71,10 @@ func (s *subscriber) hasOldPassword() bool {
 func (s *subscriber) awaitFrame() { s.timer.set(s.env.Host, pingAfter, s.ping) }
 
 func (s *subscriber) ping() {
+	if s.env.isResting() {
+		s.awaitFrame() // the poller's own checks find a failover that is not announced
+		return
+	}
 	s.client.conn.ping()
 	s.timer.set(s.env.Host, s.settings.Timeout, s.subscribeLater)
 }

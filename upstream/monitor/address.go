@@ -13,6 +13,7 @@ import (
 // How long after one trial dial the next may follow.
 const (
 	trialInterval      = 5 * time.Second
+	restingTrial       = 10 * time.Second
 	urgentTrial        = time.Second // with no connection open, or a primary that has been demoted
 	trialAfterReadOnly = 250 * time.Millisecond
 )
@@ -21,6 +22,8 @@ const (
 type Addressed interface {
 	// HasAnyConn reports whether any connection is open or being opened.
 	HasAnyConn() bool
+	// Resting reports whether no client has used the server lately.
+	Resting() bool
 	// TrialDial opens a connection, whose handshake shows which process it has reached, and then calls done.
 	TrialDial(done func())
 	// AskRole sends HELLO, on a connection that is open already if it can.
@@ -57,7 +60,10 @@ func (w *AddressWatch) Tick(now time.Duration) {
 	switch {
 	case !w.target.HasAnyConn() || w.server.Role() == identity.Demoted:
 		w.dialIfDue(urgentTrial, now) // which also shows whether the server is up
-	case !w.server.InCluster():
+	case w.server.InCluster():
+	case w.target.Resting():
+		w.dialIfDue(restingTrial, now)
+	default:
 		// safeguard: trial
 		w.dialIfDue(trialInterval, now)
 	}

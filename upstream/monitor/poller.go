@@ -24,6 +24,8 @@ const (
 	// forGood is until when a refusal by the ACL is believed, unless the ACL is seen to change. Each
 	// further one would be an entry in Redis's ACL LOG.
 	forGood = time.Duration(math.MaxInt64)
+	// longAgo is a moment from which nothing counts any more.
+	longAgo = -forGood / 2
 )
 
 // question is something that a poll asks Redis, and that a user may be refused.
@@ -103,12 +105,12 @@ type PolledUser interface {
 
 // pollState is where a Poller is.
 //
-//	resting ── Start ──▶ polling ── the poll ends ──▶ resting
+//	waiting ── Start ──▶ polling ── the poll ends ──▶ waiting
 //	polling ── Start ──▶ outdated ── the poll ends, and the next starts ──▶ polling
 type pollState uint8
 
 const (
-	resting pollState = iota
+	waiting pollState = iota
 	polling
 	outdated // something has changed since the poll in flight started
 )
@@ -186,6 +188,9 @@ func (p *Poller) OutputLimit() (limit int, known bool) {
 	return p.settings.outputLimit, p.settings.outputKnown
 }
 
+// IdleTimeout returns after how long Redis may close a connection that is silent.
+func (p *Poller) IdleTimeout() time.Duration { return p.settings.idleTimeout }
+
 // Stop keeps a poll that is in flight from starting another.
 func (p *Poller) Stop() { p.stopped = true }
 
@@ -215,16 +220,28 @@ func (p *Poller) Notes() (notes []string) {
 // makes a poll worth while even if nothing is cached.
 func (p *Poller) DoubtsOwnCredentials() bool { return p.started == 0 || p.denial != nil }
 
+// IsDue reports whether it is time for a poll.
+func (p *Poller) IsDue(now time.Duration) bool {
+	return p.state == waiting && p.env.pollIsDue(p.started, now)
+}
+
 // Tick starts a poll if one is due.
 func (p *Poller) Tick(now time.Duration) {
-	if p.state == resting && p.env.pollIsDue(p.started, now) {
+	if p.IsDue(now) {
 		p.Start()
+	}
+}
+
+// Skip leaves out a poll that is due. No hit relies on the last one any longer, whatever max-staleness allows.
+func (p *Poller) Skip() {
+	if len(p.stats) > 0 {
+		p.node.Polled(longAgo)
 	}
 }
 
 // RefreshTable starts a poll ahead of time, if fills would have to wait for the table to be measured.
 func (p *Poller) RefreshTable(now time.Duration) {
-	if p.state != resting || now-p.started <= minPollInterval {
+	if p.state != waiting || now-p.started <= minPollInterval {
 		return
 	}
 	if p.table.Budget.WantsInfo(p.env.Config().Cache.TrackingShare) {
@@ -240,7 +257,7 @@ func (p *Poller) After(done func()) {
 
 // Start starts a poll, or has one follow the poll that is in flight.
 func (p *Poller) Start() {
-	if p.state != resting {
+	if p.state != waiting {
 		p.state = outdated
 		return
 	}
@@ -428,7 +445,7 @@ func (p *Poller) finish(round *poll) {
 	}
 
 	again := p.state == outdated && !p.stopped
-	p.state = resting
+	p.state = waiting
 	if again {
 		p.Start()
 	} else {

@@ -28,7 +28,7 @@ const bothQuestions = "INFO commandstats; ACL GETUSER app"
 
 // settingsQuestion is answered by the script itself, and left out of its log.
 const settingsQuestion = "CONFIG GET tracking-table-max-keys; CONFIG GET client-output-buffer-limit; " +
-	"CONFIG GET maxmemory*; "
+	"CONFIG GET maxmemory*; CONFIG GET timeout; "
 
 func newPollerScript(t *testing.T) *pollerScript {
 	s := &pollerScript{script: newScript(t)}
@@ -59,7 +59,7 @@ func (s *pollerScript) Ask(as redisconn.Credentials, batch redisconn.Batch, done
 	s.log.Addf("%s: %s", as.User, requests)
 	s.endAsk = func(given redisconn.Answer) {
 		if asksSettings && given.Err == nil {
-			given.Replies = append(answer("*0", "*0", "*0").Replies, given.Replies...)
+			given.Replies = append(answer("*0", "*0", "*0", "*0").Replies, given.Replies...)
 		}
 		done(given)
 	}

@@ -1,6 +1,7 @@
 package monitor
 
 import (
+	"cmp"
 	"strconv"
 	"strings"
 	"time"
@@ -12,23 +13,28 @@ import (
 const (
 	// settingsInterval is how often the settings are read although no poll has shown a CONFIG SET.
 	settingsInterval = 30 * time.Second
+	// assumedIdleTimeout is well below the five minutes that are usual where Redis has a timeout at all.
+	assumedIdleTimeout = 2 * time.Minute
 	// leastClientMemory is the size in bytes to which Redis raises a smaller maxmemory-clients.
 	leastClientMemory = 128 << 10
 )
 
 // settingPatterns each take a CONFIG GET of their own, since Redis accepts only one before 7.0.
-var settingPatterns = []string{"tracking-table-max-keys", "client-output-buffer-limit", "maxmemory*"}
+var settingPatterns = []string{"tracking-table-max-keys", "client-output-buffer-limit", "maxmemory*", "timeout"}
 
 // settings is what the proxy needs to know of Redis's configuration.
 type settings struct {
 	maxTrackedKeys int64         // tracking-table-max-keys
 	outputLimit    int           // in bytes; 0 if there is none
 	outputKnown    bool          // Redis has said what that is
+	idleTimeout    time.Duration // timeout; forGood if there is none
 	due            time.Duration // when to read them again
 }
 
-// defaultSettings returns Redis's defaults, which are assumed of a server that refuses CONFIG GET.
-func defaultSettings() settings { return settings{maxTrackedKeys: tracking.DefaultMaxKeys} }
+// defaultSettings returns what is assumed of a server that refuses CONFIG GET.
+func defaultSettings() settings {
+	return settings{maxTrackedKeys: tracking.DefaultMaxKeys, idleTimeout: assumedIdleTimeout}
+}
 
 // learn takes in the replies to the settingPatterns.
 func (s *settings) learn(replies []resp.Reply, sent time.Duration) {
@@ -44,6 +50,10 @@ func (s *settings) learn(replies []resp.Reply, sent time.Duration) {
 	maxKeys, err := strconv.ParseInt(value("tracking-table-max-keys"), 10, 64)
 	if err == nil {
 		s.maxTrackedKeys = maxKeys
+	}
+	seconds, err := strconv.ParseInt(value("timeout"), 10, 32)
+	if err == nil {
+		s.idleTimeout = cmp.Or(time.Duration(seconds)*time.Second, forGood)
 	}
 	outputLimits := value("client-output-buffer-limit")
 	hard, soft := normalOutputLimits(outputLimits)

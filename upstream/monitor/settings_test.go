@@ -23,12 +23,13 @@ func newConfiguredScript(t *testing.T) configuredScript {
 	return s
 }
 
-// replyWithSettings answers the three CONFIG GETs, and then any other questions.
+// replyWithSettings answers the four CONFIG GETs, and then any other questions.
 func (s configuredScript) replyWithSettings(normal, maxmemory, clients string, others ...string) {
 	settings := []resp.Reply{
 		resp.Command("tracking-table-max-keys", "1000000"),
 		resp.Command("client-output-buffer-limit", "normal "+normal+" slave 1000 100 60 pubsub 1000 100 60"),
 		resp.Command("maxmemory", maxmemory, "maxmemory-clients", clients),
+		resp.Command("timeout", "0"),
 	}
 	s.endAsk(redisconn.Answer{Replies: append(settings, answer(others...).Replies...), Sent: s.host.Now()})
 	s.log.Take()
@@ -48,7 +49,7 @@ func TestTheOutputLimitIsTheTightestOfRedisSettings(t *testing.T) {
 		{"0 0 0", "0", "1", 128 << 10},
 	} {
 		s := newConfiguredScript(t)
-		s.nextPoll("5 requests")
+		s.nextPoll("6 requests")
 		s.replyWithSettings(c.normal, c.maxmemory, c.clients, stats(1, 0), "$rules")
 		if got, known := s.poller.OutputLimit(); got != c.want || !known {
 			t.Errorf("%+v: got %d", c, got)
@@ -58,11 +59,11 @@ func TestTheOutputLimitIsTheTightestOfRedisSettings(t *testing.T) {
 
 func TestTheSettingsAreReadAgainInThePollThatShowsAConfigSet(t *testing.T) {
 	s := newConfiguredScript(t)
-	s.nextPoll("5 requests")
+	s.nextPoll("6 requests")
 	s.replyWithSettings("0 0 0", "0", "0", stats(1, 0), "$rules")
 	s.nextPoll("2 requests")
 	s.reply(fmt.Sprint(stats(2, 0), "cmdstat_config|set:calls=1,usec=1\r\n"), "$rules")
-	s.expect("rules; 3 requests")
+	s.expect("rules; 4 requests")
 	s.replyWithSettings("1000000 0 0", "0", "0")
 	if got, _ := s.poller.OutputLimit(); got != 1000000 {
 		t.Errorf("the limit is %d", got)

@@ -48,10 +48,13 @@ type Router struct {
 	// OnCluster is called when a node has said that it is part of a Cluster. It starts
 	// whatever calls Learn, and returns the way to ask for the next View soon.
 	OnCluster func() (pollSoon func())
+	// OnRest is called when all of the nodes have come to be Resting, and when that has ended.
+	OnRest func(resting bool)
 
-	env   *upstream.Env
-	nodes nodeSet
-	state state
+	env     *upstream.Env
+	nodes   nodeSet
+	state   state
+	resting bool // as OnRest was last told
 
 	guesses  []*Topology // one for each configured address; empty unless guessing
 	topology *Topology   // nil unless standalone, clustered or sentinelPrimary
@@ -69,7 +72,8 @@ type Router struct {
 
 // NewRouter starts looking for Redis, which need not be up.
 func NewRouter(env *upstream.Env) *Router {
-	r := &Router{env: env}
+	r := &Router{env: env, OnRest: func(bool) {}}
+	env.OnRest = r.reviewRest
 	env.OnIdentified = r.identified
 	r.Restart()
 	return r
@@ -104,6 +108,7 @@ func (r *Router) start() {
 	r.topology = nil
 	r.cluster = nil
 	r.Explain("", nil)
+	r.reviewRest()
 
 	if r.usesSentinels() {
 		r.state = awaitingSentinels
@@ -202,7 +207,18 @@ func (r *Router) publish(next state, topology *Topology) {
 	for _, node := range topology.Primaries {
 		node.Share = len(topology.Primaries)
 	}
+	r.reviewRest()
 	r.releaseWaiters(nil)
+}
+
+// reviewRest must follow a change of the nodes, or of whether one is Resting.
+func (r *Router) reviewRest() {
+	isAwake := func(node *upstream.Node) bool { return !node.Resting() }
+	resting := r.Known() && !slices.ContainsFunc(r.nodes.all, isAwake)
+	if resting != r.resting {
+		r.resting = resting
+		r.OnRest(resting)
+	}
 }
 
 // identified is called when a node has said what it is. The first to do so ends the guessing.
@@ -279,6 +295,7 @@ func (r *Router) Learn(view View) {
 			r.nodes.close(node)
 		}
 	}
+	r.reviewRest()
 }
 
 // assignSlots publishes the slots' owners if they have changed, and first empties the cache

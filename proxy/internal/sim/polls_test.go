@@ -113,7 +113,7 @@ func TestWithoutGetUserARevokedPatternEndsItsHits(t *testing.T) {
 }
 
 func TestSamplingStopsWhileNobodyReads(t *testing.T) {
-	f, c := newRestrictedFixture(t, "acl|getuser")
+	f, c := newRestrictedFixture(t, "acl|getuser -info") // so that no hit waits for a poll, which rests too
 	c.warm("GET a:1", "v")
 	f.sleep(11 * time.Second)
 	gets := f.primary.Calls("get")

@@ -173,6 +173,14 @@ func (s *Server) Stop() {
 // Calls returns how often a command, named in lower case, has run.
 func (s *Server) Calls(name string) int { return s.calls[commands[name].index] }
 
+// AllCalls returns how many commands have run in all.
+func (s *Server) AllCalls() (count int) {
+	for _, calls := range s.calls {
+		count += calls
+	}
+	return count
+}
+
 // Tracks reports whether the client at the server's end of a connection has tracking on.
 func (s *Server) Tracks(conn wire.Conn) bool {
 	return slices.ContainsFunc(s.clients, func(c *client) bool { return c.conn == conn && c.tracking })
