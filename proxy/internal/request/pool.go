@@ -74,6 +74,9 @@ func Later(a, b Ref) Ref {
 	return b
 }
 
+// InQueue reports whether the request is still in its queue.
+func (r Ref) InQueue() bool { return r.request() != nil }
+
 // request returns nil once the request has left its queue.
 func (r Ref) request() *Request {
 	if r.req == nil || r.req.serial != r.serial {

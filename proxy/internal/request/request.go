@@ -24,7 +24,7 @@ import (
 const MaxShared = 512 << 10
 
 // Request is one place in a client's order of replies. It holds a command, a whole
-// transaction, one node's part of a command, or messages that nothing has asked for.
+// transaction, a span of writes, one node's part of a command, or messages that nothing has asked for.
 //
 // A request is reused once its reply has gone out, so nothing may keep a pointer to it beyond
 // that; a Ref is safe to keep. Hundreds are in flight at once, and waiting for their memory is
@@ -38,6 +38,7 @@ type Request struct {
 	Tx *Transaction
 
 	state     State
+	followers uint8 // how many writes a span has after its first
 	Origin    Origin
 	Sharing   Sharing
 	Placement Placement
@@ -242,6 +243,9 @@ func (r *Request) Verdict() resp.Reply {
 func (r *Request) Effects(byName bool) coherence.Effects {
 	if r.Tx != nil {
 		return r.Tx.effects(byName)
+	}
+	if r.IsSpan() {
+		return r.spanEffects(byName)
 	}
 	return coherence.EffectsOf(r.Spec, r.Args, byName && r.Spec.Role != command.Exec)
 }

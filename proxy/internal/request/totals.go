@@ -14,7 +14,7 @@ type totals struct {
 
 // enter adds a request that joins the queue, or with a sign of -1 takes out one that leaves.
 func (t *totals) enter(req *Request, sign int) {
-	t.requests += sign
+	t.requests += sign * req.Count()
 	t.requestBytes += sign * len(req.Raw)
 	t.count(req, sign)
 }

@@ -27,6 +27,8 @@ type requestReader struct {
 	inbox  wire.Inbox
 	parser resp.Parser
 	state  readerState
+	// stateful is the latest request that may change what follows it, as MULTI does. No span is made behind it.
+	stateful request.Ref
 	// lenient says that Redis is down, so the next request is not held to the limits before AUTH.
 	lenient bool
 	paused  bool // the connection is not being read
@@ -80,7 +82,7 @@ func (r *requestReader) finishLarge(p []byte, access login.Access) (rest []byte)
 		return p
 	}
 	r.inbox.Add(p[:added])
-	r.parse(access, false)
+	r.parse(parsing{access: access})
 	left := len(r.inbox.Bytes())
 	if r.state != needsBytes || left > added {
 		return p[added:]
@@ -111,9 +113,15 @@ func (r *requestReader) peek(p []byte, args *[][]byte) (cmd request.Command, siz
 	return request.Command{Spec: command.Lookup(parser.Args), Raw: parser.Raw, Args: parser.Args}, size
 }
 
-// parse fills the queue, and with unbounded goes past its limits. Until Redis has accepted the
-// client, its limits for before AUTH apply.
-func (r *requestReader) parse(access login.Access, unbounded bool) {
+// parsing is how a client's state bears on the parsing of its requests.
+type parsing struct {
+	access    login.Access // until Redis has accepted the client, its limits for before AUTH apply
+	unbounded bool         // the queue's limits are set aside
+	spans     bool         // runs of plain writes become spans
+}
+
+// parse fills the queue.
+func (r *requestReader) parse(how parsing) {
 	if r.state == malformed {
 		return
 	}
@@ -121,11 +129,11 @@ func (r *requestReader) parse(access login.Access, unbounded bool) {
 	r.state = needsBytes
 	r.parser.MaxSize = r.backend.Config.Limits.MaxRequestSize
 	for !r.isEmpty() {
-		if !unbounded && r.queueIsFull() {
+		if !how.unbounded && r.queueIsFull() {
 			r.state = queueFull
 			return
 		}
-		r.parser.Unauthenticated = access == login.NeedsPassword || (access == login.Unchecked && !r.lenient)
+		r.parser.Unauthenticated = how.access == login.NeedsPassword || (how.access == login.Unchecked && !r.lenient)
 		size, err := r.parser.Next(r.inbox.Bytes())
 		if err != nil {
 			r.state = malformed
@@ -137,7 +145,7 @@ func (r *requestReader) parse(access login.Access, unbounded bool) {
 			return
 		}
 		r.lenient = false
-		r.take(size)
+		r.take(size, how.spans)
 	}
 }
 
@@ -146,24 +154,62 @@ func (r *requestReader) queueIsFull() bool {
 }
 
 // take moves the request that has just been parsed from the inbox to the queue.
-func (r *requestReader) take(size int) {
-	capacity := cap(r.inbox.Bytes())
-	taken := r.inbox.Take(size)
+func (r *requestReader) take(size int, spans bool) {
 	if len(r.parser.Args) == 0 {
+		r.inbox.Take(size)
 		return // a blank line, which gets no reply
 	}
+	spec := command.Lookup(r.parser.Args)
+	unparsed := r.inbox.Bytes()
+	if spans && size < len(unparsed) && r.mayJoinSpan(unparsed, spec) && !r.stateful.InQueue() {
+		r.takeSpan(size, spec)
+		return
+	}
+
 	req := r.queue.Blank()
+	taken := r.inbox.Take(size)
 	if raw := r.parser.Raw; &raw[0] != &taken[0] {
 		req.Raw = req.RawBuffer.Append(req.Raw, raw) // the parser has rewritten it, as it does an inline command
 	} else {
 		// The arguments lie in the copy as they do in the inbox, which spares parsing it again.
 		req.Raw = r.inbox.Append(&req.RawBuffer, req.Raw, raw)
 		for _, arg := range r.parser.Args {
-			offset := capacity - cap(arg)
+			offset := cap(unparsed) - cap(arg)
 			req.Args = append(req.Args, req.Raw[offset:offset+len(arg)])
 		}
 	}
-	r.queue.Push(req, command.Lookup(r.parser.Args))
+	r.queue.Push(req, spec)
+	if !req.IsData() {
+		r.stateful = req.Ref()
+	}
+}
+
+// mayJoinSpan reports whether the request that has just been parsed from the start of p suits a span.
+func (r *requestReader) mayJoinSpan(p []byte, spec *command.Spec) bool {
+	isUnchanged := &r.parser.Raw[0] == &p[0]
+	return isUnchanged && spec.IsPlainWrite(r.parser.Args)
+}
+
+// takeSpan is take for a plain write, with those that follow it.
+func (r *requestReader) takeSpan(size int, first *command.Spec) {
+	unparsed := r.inbox.Bytes()
+	unparsed = unparsed[:max(size, min(len(unparsed), request.MaxSpanBytes))]
+	most := min(request.MaxSpanWrites, r.backend.Config.Limits.MaxInFlight-r.queue.Len())
+	writes := 1
+	for writes < most {
+		rest := unparsed[size:]
+		next, _ := r.parser.Next(rest) // an error is met again, once the span has been taken
+		if next == 0 || len(r.parser.Args) == 0 || !r.mayJoinSpan(rest, command.Lookup(r.parser.Args)) {
+			break
+		}
+		size += next
+		writes++
+	}
+	r.parser.Restart(r.parser.MaxSize)
+
+	span := r.queue.Blank()
+	span.Raw = r.inbox.Append(&span.RawBuffer, span.Raw, r.inbox.Take(size))
+	r.queue.PushSpan(span, first, writes)
 }
 
 // forgetRequest drops the parser's view of the latest request, which would pin its buffer.

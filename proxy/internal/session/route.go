@@ -41,6 +41,9 @@ func (s *Session) dispatch() {
 // route sends a request, answers it, or says what it waits for.
 func (s *Session) route(req *request.Request) request.Outcome {
 	s.followTopology()
+	if req.IsSpan() {
+		return s.routeSpan(req)
+	}
 	var m mode
 	s.readMode(&m)
 	req.Context = m.context
@@ -85,6 +88,7 @@ func (s *Session) followTopology() {
 	latest := s.backend.Router.Topology()
 	if latest != nil && latest != s.queue.Topology && s.queue.Settled() {
 		s.queue.Topology = latest
+		s.queue.SplitSpans() // it may be a Cluster's
 	}
 }
 

@@ -143,7 +143,7 @@ func (s *Session) advance() {
 
 	s.writer.release()
 	for s.isOpen() {
-		s.reader.parse(s.login.Access(), s.mustParseAll())
+		s.parse()
 		s.dispatch()
 		released := s.writer.release()
 		if !released {
@@ -164,6 +164,11 @@ func (s *Session) advance() {
 		return
 	}
 	s.frontend.clients.update(s)
+}
+
+// parse moves the requests that have arrived to the queue.
+func (s *Session) parse() {
+	s.reader.parse(parsing{access: s.login.Access(), unbounded: s.mustParseAll(), spans: s.takesSpans()})
 }
 
 // followRedis passes on, from one part to the others, what Redis has done since the last advance.

@@ -14,7 +14,7 @@ import (
 // loadOf returns what a request puts on the connection, and the command that has to go ahead of it.
 func (l *inflightList) loadOf(req *request.Request) (load upstream.Load, prefix []byte) {
 	load = upstream.Load{
-		Replies:  1,
+		Replies:  req.Count(),
 		Expected: req.ReplySize,
 		Traits:   upstream.Traits{Writes: !req.IsRead(), Script: req.IsScript(), Orders: req.Order.CoversNode()},
 	}

@@ -18,6 +18,7 @@ import (
 	"github.com/nearside/nearside/proxy/internal/backend"
 	"github.com/nearside/nearside/proxy/internal/freelist"
 	"github.com/nearside/nearside/proxy/internal/order"
+	"github.com/nearside/nearside/proxy/internal/request"
 )
 
 // Common is what all the clients of a backend use of this package.
@@ -31,6 +32,7 @@ type Common struct {
 	writes  freelist.List[writeCall]
 	misses  advice.Tap // tells the advisor of the reads that Redis has answered
 	keys    [][]byte   // scratch
+	spans   request.SpanParser
 
 	stayUntil time.Duration // see stayFor
 }

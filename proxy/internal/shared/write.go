@@ -40,6 +40,10 @@ func (l *inflightList) write(req *request.Request) {
 	load, prefix := l.loadOf(req)
 	l.conn.Give(call, load, prefix, req.Raw, &req.RawBuffer)
 
+	if req.IsSpan() {
+		l.afterSpan(call)
+		return
+	}
 	if req.Tx == nil {
 		l.common.Sizes.NoteStored(req)
 		l.afterWrite(call, &req.Command)
@@ -71,7 +75,7 @@ func (l *inflightList) beginEffects(call *writeCall) {
 func (l *inflightList) prefetchWrites(first *request.Request) {
 	lookups := make([]localcache.Lookup, 0, prefetchDepth)
 	for req := first; req != nil && len(lookups) < prefetchDepth; req = req.Next() {
-		if req.State() != request.Unsent || !req.Spec.Replaces || len(req.Args) < 2 {
+		if req.State() != request.Unsent || req.IsSpan() || !req.Spec.Replaces || len(req.Args) < 2 {
 			break
 		}
 		req.Shared.Prefetched = true
@@ -105,7 +109,7 @@ func (l *inflightList) afterWrite(call *writeCall, cmd *request.Command) {
 		if i > 0 {
 			continue
 		}
-		if call.req.Tx == nil && cmd.Spec.AlwaysChanges(cmd.Args) && !l.node.InvalidatesLocally() {
+		if call.req.Tx == nil && !call.isCanary && cmd.Spec.AlwaysChanges(cmd.Args) && !l.node.InvalidatesLocally() {
 			call.isCanary = l.conn.Cache.StartCanary(key, b.Now)
 		}
 		if cmd.Spec.Replaces || cmd.Spec.Flags&command.ChangesOnlyTTL != 0 {
@@ -142,6 +146,7 @@ type writeCall struct {
 	effects     *coherence.Effects          // nil if Redis announces all that it changes
 	unannounced *coherence.UnannouncedWrite // keeps those from hitting while it is in flight
 	isCanary    bool                        // the cache checks that its invalidation comes in time
+	refused     bool                        // some reply has been an error
 }
 
 // Reply implements upstream.Call.
@@ -152,6 +157,7 @@ func (c *writeCall) Reply(reply resp.Reply) {
 		return
 	}
 	if !req.TakeProbeReply(reply) {
+		c.refused = c.refused || reply.IsError()
 		c.inflight.appendReply(req, reply)
 	}
 }
@@ -171,15 +177,20 @@ func (c *writeCall) Done(hold *upstream.Hold, err error) {
 	}
 	c.unannounced.End()
 	if c.isCanary {
-		l.conn.Cache.WriteAnswered(err == nil && !resp.Reply(req.Reply).IsError())
+		l.conn.Cache.WriteAnswered(err == nil && !c.refused)
 	}
 
+	isRefusedSpan := err == nil && c.refused && req.IsSpan()
 	*c = writeCall{}
 	l.common.writes.Put(c)
+	if isRefusedSpan {
+		l.refusedSpanDone(req, hold)
+		return
+	}
 	l.writeDone(req, hold, err)
 }
 
 // mayHaveBegun reports whether Redis may have carried out any of a request that it has answered.
 func mayHaveBegun(req *request.Request) bool {
-	return req.Tx != nil || req.IsScript() || !coherence.NeverBegan(req.Reply)
+	return req.Tx != nil || req.IsScript() || req.IsSpan() || !coherence.NeverBegan(req.Reply)
 }
