@@ -54,7 +54,6 @@ func (run *handshakeRun) finish(result connResult, node *Node) (replies []resp.R
 	replies = result.Replies
 	if logsIn {
 		user = node.logins.record(credentials, result.Answer)
-		node.logins.find(credentials).usage.noteFirst(result.Sent)
 		replies = slices.Insert(replies, 0, result.authReply)
 	}
 	if !result.outOfStep {

@@ -15,6 +15,7 @@ import (
 // check that was sent after its login has been accepted.
 
 const (
+	// maxCachedLogins bounds the cache. Past it, a login that Redis accepts takes the place of an old one.
 	maxCachedLogins = 1024
 	// unusedLoginLife is how long credentials are remembered that no client has given.
 	unusedLoginLife = time.Hour
@@ -93,7 +94,17 @@ func (l *cachedLogin) isWorthless(now time.Duration) bool {
 	case l.user == nil && l.credentials.Auth:
 		return true // a wrong password is put to Redis each time
 	}
-	return now-l.usage.last > unusedLoginLife && !l.isUsersLatest()
+	isConnected := l.isUsersLatest() && l.user.isConnected()
+	return now-l.usage.last > unusedLoginLife && !isConnected
+}
+
+// isAwaited reports whether a check of the login is under way, or has yet to confirm a client that was let
+// in on it. Only this entry would have that client closed.
+func (l *cachedLogin) isAwaited(now time.Duration) bool {
+	if l.inFlight > 0 {
+		return true
+	}
+	return l.user != nil && l.usage.inUse(now) && l.usage.last > l.accepted
 }
 
 // freshness is what a lookup has found.
@@ -133,6 +144,33 @@ func (c *loginCache) find(credentials Credentials) *cachedLogin {
 		c.byCredentials[credentials] = login
 	}
 	return login
+}
+
+// keep is find for credentials on which Redis has given an answer that is worth an old entry's place.
+func (c *loginCache) keep(credentials Credentials) *cachedLogin {
+	if len(c.all) == maxCachedLogins && c.byCredentials[credentials] == nil {
+		c.evict(c.env.Host.Now())
+	}
+	login := c.find(credentials)
+	login.usage.noteFirst(c.env.Host.Now())
+	return login
+}
+
+// evict forgets the login that has gone unused for longest, of those that nothing depends on.
+func (c *loginCache) evict(now time.Duration) {
+	oldest := -1
+	for i, login := range c.all {
+		if login.isAwaited(now) {
+			continue
+		}
+		if oldest < 0 || login.usage.last < c.all[oldest].usage.last {
+			oldest = i
+		}
+	}
+	if oldest >= 0 {
+		delete(c.byCredentials, c.all[oldest].credentials)
+		c.all = slices.Delete(c.all, oldest, oldest+1)
+	}
 }
 
 // use returns Redis's latest answer to some credentials, and notes that it was wanted. The user is nil
@@ -254,11 +292,11 @@ func (c *loginCache) startCheck(login *cachedLogin, handshakes []*cachedHandshak
 func (c *loginCache) record(credentials Credentials, answer redisconn.Answer) *UserPool {
 	switch {
 	case answer.Err == nil:
-		return c.recordAccepted(c.find(credentials), answer.Sent)
+		return c.recordAccepted(c.keep(credentials), answer.Sent)
 	case !Denied(answer.Err): // Redis has not judged them
 	case credentials.Auth && c.byCredentials[credentials] == nil: // wrong passwords must not fill the cache
 	default:
-		c.recordRefused(c.find(credentials), answer.Sent)
+		c.recordRefused(c.keep(credentials), answer.Sent)
 	}
 	return nil
 }

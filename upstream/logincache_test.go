@@ -2,6 +2,7 @@ package upstream
 
 import (
 	"io"
+	"strconv"
 	"testing"
 	"time"
 
@@ -158,4 +159,38 @@ func TestClientsShareOnlyACheckThatWasSentAfterTheirLogin(t *testing.T) {
 	if !s.cache.acceptedSince(app, late) {
 		t.Error("the later check has not confirmed it")
 	}
+}
+
+func TestOldLoginsMakeRoomButNotOneThatAClientWasJustLetInOn(t *testing.T) {
+	s := newLoginScript(t)
+	s.host.Pass(time.Millisecond)
+	s.expectCached(freshAnswer)
+	var latest Credentials
+	for i := range maxCachedLogins + 100 {
+		s.host.Pass(time.Microsecond)
+		latest = redisconn.NewCredentials("app", strconv.Itoa(i))
+		s.cache.record(latest, redisconn.Answer{Sent: s.host.Now()})
+	}
+	if _, found := s.cache.use(latest, s.host.Now()); found != freshAnswer {
+		t.Error("the latest login is not cached")
+	}
+	if len(s.cache.all) != maxCachedLogins || len(s.cache.byCredentials) != maxCachedLogins {
+		t.Errorf("%d logins are cached", len(s.cache.byCredentials))
+	}
+
+	s.verify()
+	s.answer(errDeniedIt)
+	s.expect("check; clients closed; accepted: false")
+}
+
+func TestTheLoginOfAUserWithNoConnectionIsForgotten(t *testing.T) {
+	s := newLoginScript(t)
+	s.user.addConn()
+	s.tickAfter(2 * unusedLoginLife)
+	if len(s.cache.all) != 1 {
+		t.Fatal("the login of the user's connections is forgotten")
+	}
+	s.user.removeConn()
+	s.tickAfter(0)
+	s.expectCached(noAnswer)
 }
