@@ -63,7 +63,9 @@ func TestPipelinesUnderHashTagsTakeAFewTrips(t *testing.T) {
 		pipeline []string
 	}{
 		{"one tag", underTags(2000, "SET @k# v", tags[0])},
-		{"interleaved tags", underTags(400, "SET @k# # GET", tags...)},
+		{"larger values", underTags(2000, "SET @k# "+strings.Repeat("v", 1000), tags[0])},
+		{"larger values under several tags", underTags(400, "SET @k# "+strings.Repeat("v", 1000), tags...)},
+		{"interleaved tags", underTags(400, "SET @i# # GET", tags...)},
 		{"a tag after another", underTags(500, "GET {#}a; SET {#}b v; INCR {#}c", "")},
 		{"other commands", underTags(50, mixed, tags...)},
 	}
