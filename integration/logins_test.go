@@ -4,6 +4,7 @@ import (
 	"testing"
 
 	"github.com/nearside/nearside/internal/redistest"
+	"github.com/nearside/nearside/internal/relay"
 )
 
 func TestALoginIsAnsweredLocallyAfterManyChangesOfItsPassword(t *testing.T) {
@@ -28,4 +29,28 @@ func TestALoginIsAnsweredLocallyAfterManyChangesOfItsPassword(t *testing.T) {
 		return err == nil && got.Text() == "OK"
 	})
 	p.dial().Want("AUTH ann token0", "-WRONGPASS…")
+}
+
+func TestAServerThatAcceptsMaintenanceNotificationsIsNotDialledForEachClient(t *testing.T) {
+	const on = "CLIENT MAINT_NOTIFICATIONS ON moving-endpoint-type internal-ip"
+	for name, settings := range map[string]string{"answered locally": "", "asked each time": "answer-locally: []"} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			network, err := relay.StartFramed(redistest.Start(t).Addr)
+			if err != nil {
+				t.Fatal(err)
+			}
+			t.Cleanup(network.Close)
+			network.ReplaceInReplies(`(?is)^-ERR unknown subcommand.*MAINT_NOTIFICATIONS.*`, "+OK\r\n")
+			p := startProxy(t, upstreamAt(network.Addr), cacheWith(settings))
+			p.dial("SET k v")
+
+			const clients = 100
+			before := network.Dials()
+			for range clients {
+				p.dial("HELLO 3", on, "GET k").Close()
+			}
+			atMost(t, "the number of dials", network.Dials()-before, clients/10)
+		})
+	}
 }

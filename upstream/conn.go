@@ -42,6 +42,8 @@ type nodeConn struct {
 	// superseded says that the node's address has since come to lead to another process. It serves its
 	// borrower, and no other.
 	superseded bool
+	// notified says that Redis may push notices of its maintenance on it.
+	notified bool
 }
 
 // dialConn opens a connection, which has yet to be set up.
@@ -166,6 +168,10 @@ func (c *nodeConn) pool() *connPool {
 func (c *nodeConn) release() {
 	if !c.Reusable() {
 		c.Close()
+		return
+	}
+	if c.notified {
+		c.endNotifications()
 		return
 	}
 	if c.Login.Name != "" { // or CLIENT LIST would show a client that has gone

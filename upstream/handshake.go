@@ -73,7 +73,11 @@ func (h *handshake) read(conn *nodeConn, replies []resp.Reply) *handshakeReplies
 	for i, reply := range replies {
 		size, _ := parser.Next(rest) // the requests are well formed
 		rest = rest[size:]
-		role := command.Lookup(parser.Args).Role
+		spec := command.Lookup(parser.Args)
+		role := spec.Role
+		if spec == maintNotification && !reply.IsError() {
+			conn.notified = true
+		}
 		if IsHandshake(role) && !reply.IsError() {
 			conn.follow(role, parser.Args)
 		}

@@ -23,13 +23,21 @@ const (
 	setInfoClass = "info "
 	helloClass   = "hello "
 	echoClass    = "echo"
+	resp3Class   = "resp3 "
 )
 
 // Handshake is one of a client's requests that Redis answers on a pooled connection.
 type Handshake struct {
 	Role command.Role
 	Echo bool // it is ECHO, which clients' pools send to check a connection
+	// RESP3 says that its client speaks that protocol, on which a command of the role Plain may depend.
+	RESP3 bool
 	resp.Request
+}
+
+// hasUnknownEffect reports whether it may change its connection in a way that the proxy does not follow.
+func (h Handshake) hasUnknownEffect() bool {
+	return h.Role == command.Plain && !h.Echo && !h.setsNotifications()
 }
 
 // class returns a name for the requests that Redis treats like this one, and one of them that has no
@@ -49,6 +57,8 @@ func (h Handshake) class() (name string, example []byte) {
 		return helloClass + string(args[1]), resp.AppendCommand(nil, args[:2]...)
 	case h.Echo:
 		return echoClass, h.Raw
+	case h.Role == command.Plain && h.RESP3:
+		return resp3Class + string(h.Raw), h.Raw
 	case h.Role == command.Plain:
 		return string(h.Raw), h.Raw
 	}
@@ -92,6 +102,13 @@ func (c *cachedHandshake) replyTo(h Handshake) resp.Reply {
 		return resp.AppendBulk(nil, h.Args[1])
 	}
 	return c.reply
+}
+
+// isRefreshed reports whether Redis is asked again in the background. That is done in RESP2, which says
+// nothing of what it accepts in RESP3. So such an answer runs out, and the next client's request renews it.
+func (c *cachedHandshake) isRefreshed(now time.Duration) bool {
+	needsRESP3 := strings.HasPrefix(c.class, resp3Class) && !c.reply.IsError()
+	return c.usage.inUse(now) && !needsRESP3
 }
 
 // learn takes in Redis's latest answer, unless that shows only a passing state.
@@ -138,7 +155,7 @@ func (c *handshakeCache) store(h Handshake, reply resp.Reply, sent time.Duration
 		return
 	case refused && !bytes.Equal(example, h.Raw):
 		return // it may be about an option that the example lacks
-	case !refused && class == string(h.Raw):
+	case !refused && h.hasUnknownEffect():
 		return // a command that the proxy does not know may change the connection, so only its refusal is kept
 	}
 	entry := c.find(class, h)
@@ -155,13 +172,13 @@ func (c *handshakeCache) store(h Handshake, reply resp.Reply, sent time.Duration
 
 // dueForRefresh returns all the entries that are in use, if any of them is older than an age.
 func (c *handshakeCache) dueForRefresh(age, now time.Duration) []*cachedHandshake {
-	isDue := func(entry *cachedHandshake) bool { return entry.usage.inUse(now) && now-entry.sent > age }
+	isDue := func(entry *cachedHandshake) bool { return entry.isRefreshed(now) && now-entry.sent > age }
 	if !slices.ContainsFunc(c.entries, isDue) {
 		return nil
 	}
 	var inUse []*cachedHandshake
 	for _, entry := range c.entries {
-		if entry.usage.inUse(now) {
+		if entry.isRefreshed(now) {
 			inUse = append(inUse, entry)
 		}
 	}

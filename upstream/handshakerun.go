@@ -2,8 +2,8 @@ package upstream
 
 import (
 	"slices"
+	"time"
 
-	"github.com/nearside/nearside/internal/command"
 	"github.com/nearside/nearside/internal/resp"
 	"github.com/nearside/nearside/upstream/redisconn"
 )
@@ -57,17 +57,28 @@ func (run *handshakeRun) finish(result connResult, node *Node) (replies []resp.R
 		replies = slices.Insert(replies, 0, result.authReply)
 	}
 	if !result.outOfStep {
-		for i, h := range run.all {
-			node.admitUser(credentials).CacheHandshake(h, replies[i], result.Sent)
-		}
+		run.cache(replies, node.admitUser(credentials), result.Sent)
 	}
 	return replies, user, nil
 }
 
-// hasUnknownEffect reports whether Redis has accepted a carried request that is not part of a Login.
+// cache keeps each reply for the protocol that the client spoke by then.
+func (run *handshakeRun) cache(replies []resp.Reply, user *UserPool, sent time.Duration) {
+	login := run.request.login
+	for i, h := range run.all {
+		h.RESP3 = login.RESP3
+		user.CacheHandshake(h, replies[i], sent)
+		if !replies[i].IsError() {
+			login = login.After(h.Role, h.Args)
+		}
+	}
+}
+
+// hasUnknownEffect reports whether Redis has accepted a carried request that is not part of a Login, and that
+// nothing undoes.
 func (run *handshakeRun) hasUnknownEffect(replies []resp.Reply) bool {
 	for i, h := range run.carried {
-		if h.Role == command.Plain && !replies[i].IsError() {
+		if h.hasUnknownEffect() && !replies[i].IsError() {
 			return true
 		}
 	}

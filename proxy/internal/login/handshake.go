@@ -90,7 +90,9 @@ func (c *Client) cachedReply(req *request.Request, node *upstream.Node, user *up
 	case req.Spec.Role == command.Auth:
 		return resp.Reply(resp.OK)
 	}
-	return user.UseCachedHandshake(req.Handshake(), b.Now)
+	handshake := req.Handshake()
+	handshake.RESP3 = c.RESP3
+	return user.UseCachedHandshake(handshake, b.Now)
 }
 
 // forward has Redis answer a handshake and those right after it, in one round trip.
