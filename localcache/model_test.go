@@ -122,7 +122,7 @@ func (m *model) read(key Key, variant []byte, e *modelEntry, now time.Duration, 
 			m.Fatalf("read %d bytes, %+v, %v; want %d bytes, %+v, %v", len(got), life, ok, len(want), wantLife, wantOK)
 		}
 	}
-	Prefetch([]Lookup{{m.part, key}}) // which must change nothing
+	Prefetch([]Lookup{m.part.BeginLookup(key)}) // which must change nothing
 	if life, ok := m.part.Has(key, variant, now); life != wantLife || ok != wantOK {
 		m.Fatalf("Has = %+v, %v; want %+v, %v", life, ok, wantLife, wantOK)
 	}

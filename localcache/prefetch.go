@@ -7,40 +7,52 @@ import (
 )
 
 const (
-	cacheLine     = 64
-	maxPrefetched = 4 * cacheLine // of a record; the processor sees a longer copy coming
+	// maxPrefetched is the most bytes of an entry's record that are prefetched. The processor sees a
+	// longer copy coming.
+	maxPrefetched = 256
+	// chainPrefetched is how many records of a bucket are prefetched at most. Few keys lie further on.
+	chainPrefetched = 3
 )
 
-// Lookup is a key that is about to be read from a part.
+// Lookup is a key that is about to be read.
+//
+// A read is mostly waits for memory: for the bucket, and then for each record in it up to the key's.
+// Prefetching lets the waits of several reads overlap. It changes nothing, and like a [Reader] it
+// takes no lock, so it must not run beside any other method of the cache.
 type Lookup struct {
-	Part *Part
-	Key  Key
+	shard  *shard
+	hash   uint32
+	record *link // the one that Prefetch has got to
 }
 
-func (l *Lookup) hash() uint32 { return indexHash(l.Key.Hash, uint64(l.Part.generation.Load().id)) }
+// BeginLookup starts to load a key's bucket.
+func (p *Part) BeginLookup(key Key) Lookup {
+	l := Lookup{shard: p.shardOf(key), hash: indexHash(key.Hash, uint64(p.generation.Load().id))}
+	if x := &l.shard.index; x.buckets > 0 {
+		prefetch.Bytes(unsafe.Pointer(x.bucketOf(l.hash)), int(bucketSize))
+	}
+	return l
+}
 
-// Prefetch starts to load the entries that are about to be read, and changes
-// nothing. A read is mostly two waits for memory, for the bucket and then for the
-// record. This way the waits of several reads overlap.
-//
-// Like a [Reader] it takes no lock, so it must not run beside a method of the cache.
+// Prefetch starts to load the entries of the lookups.
 func Prefetch(lookups []Lookup) {
 	for i := range lookups {
 		l := &lookups[i]
-		s := l.Part.shardOf(l.Key)
-		if x := &s.index; x.buckets > 0 {
-			prefetch.Line(unsafe.Pointer(x.bucketOf(l.hash())))
+		l.load(l.shard.index.chain(l.hash))
+	}
+	for range chainPrefetched - 1 {
+		for i := range lookups {
+			if l := &lookups[i]; l.record != nil && l.record.hash != l.hash {
+				l.load(l.record.next)
+			}
 		}
 	}
-	for i := range lookups {
-		l := &lookups[i]
-		s := l.Part.shardOf(l.Key)
-		if r := s.index.chain(l.hash()); r.isRecord() {
-			record, size := s.slabs.at(r), min(geometry[r.slab()].size, maxPrefetched)
-			for at := uint32(0); at < size; at += cacheLine {
-				prefetch.Line(unsafe.Add(record, at))
-			}
-			prefetch.Line(unsafe.Add(record, size-1))
-		}
+}
+
+func (l *Lookup) load(r ref) {
+	l.record = nil
+	if r.isRecord() {
+		l.record = l.shard.link(r)
+		prefetch.Bytes(unsafe.Pointer(l.record), int(min(geometry[r.slab()].size, maxPrefetched)))
 	}
 }

@@ -1,6 +1,11 @@
 package localcache
 
-import "bytes"
+import (
+	"bytes"
+	"slices"
+
+	"github.com/nearside/nearside/internal/prefetch"
+)
 
 // orphanBatch is how many pieces are freed at a time. It covers most entries
 // whole, and keeps dropping one with 100,000 replies as quick as any other.
@@ -22,10 +27,21 @@ func (s *shard) appendReply(dst []byte, e *entry, variant []byte) ([]byte, bool)
 		return e.reply().appendTo(dst), true
 	}
 	first := s.findRun(e, variant)
-	for r := first; r != 0; r = s.continuation(s.piece(r).after) {
-		dst = append(dst, s.piece(r).data()...)
+	if first == 0 {
+		return dst, false
 	}
-	return dst, first != 0
+	if l := e.list(); l.replies == 1 {
+		dst = slices.Grow(dst, int(l.cost)) // or a long reply would be moved many times
+	}
+	for r := first; r != 0; {
+		p := s.piece(r)
+		if p.after != 0 {
+			prefetch.Bytes(s.slabs.at(p.after), int(geometry[p.after.slab()].size))
+		}
+		dst = append(dst, p.data()...)
+		r = s.continuation(p.after)
+	}
+	return dst, true
 }
 
 // continuation returns r if it continues a run, and otherwise 0.
@@ -44,6 +60,9 @@ func runHash(listID uint64, variant []byte) uint32 {
 func (s *shard) findRun(e *entry, variant []byte) ref {
 	if !e.hasList() {
 		return 0
+	}
+	if newest := e.list().first; newest != 0 && bytes.Equal(s.piece(newest).variant(), variant) {
+		return newest // most lists have no other, and this spares the wait for a bucket
 	}
 	id := e.list().id
 	hash := runHash(id, variant)

@@ -153,9 +153,9 @@ func (p *Partition) Inspect(key localcache.Key, now time.Duration) (localcache.I
 	return p.entries.part.Inspect(key, now)
 }
 
-// PrefetchTarget names a key's entry for localcache.Prefetch.
+// PrefetchTarget begins the lookup of a key's entry, for localcache.Prefetch.
 func (p *Partition) PrefetchTarget(key localcache.Key) localcache.Lookup {
-	return localcache.Lookup{Part: p.entries.part, Key: key}
+	return p.entries.part.BeginLookup(key)
 }
 
 // Answered records that Redis has answered a request without an error. The request was sent at

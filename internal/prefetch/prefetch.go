@@ -5,8 +5,8 @@ package prefetch
 
 import "unsafe"
 
-// Line starts to load the processor's cache line that holds an address, and does not wait for it.
+// Bytes starts to load so many bytes into the processor's cache, and does not wait for them.
 // It is only a hint, so an address that is not mapped does no harm.
 //
 //go:noescape
-func Line(p unsafe.Pointer)
+func Bytes(p unsafe.Pointer, size int)

@@ -1,6 +1,14 @@
 #include "textflag.h"
 
-TEXT ·Line(SB), NOSPLIT, $0-8
-	MOVQ       p+0(FP), AX
+TEXT ·Bytes(SB), NOSPLIT, $0-16
+	MOVQ p+0(FP), AX
+	MOVQ size+8(FP), BX
+	ADDQ AX, BX
+	ANDQ $~63, AX
+
+line:
 	PREFETCHT0 (AX)
+	ADDQ       $64, AX
+	CMPQ       AX, BX
+	JCS        line
 	RET
