@@ -25,6 +25,20 @@ func shortHeader(buf []byte, at int) (n, end int) {
 	return 0, 0
 }
 
+// tinyHeader is shortHeader for a number of one or two digits at the start of buf, with no loop. It does
+// not look at the header's kind.
+func tinyHeader(buf []byte) (n, end int) {
+	switch {
+	case len(buf) < len("$12\r\n") || buf[1]-'1' > 8:
+		return 0, 0
+	case string(buf[2:4]) == "\r\n":
+		return int(buf[1] - '0'), 4
+	case string(buf[3:5]) == "\r\n" && buf[2]-'0' <= 9:
+		return int(buf[1]-'0')*10 + int(buf[2]-'0'), 5
+	}
+	return 0, 0
+}
+
 // lineEnd returns the offset after the first newline in buf[from:], or 0 if there is none.
 func lineEnd(buf []byte, from int) int {
 	if i := bytes.IndexByte(buf[from:], '\n'); i >= 0 {

@@ -55,6 +55,12 @@ func (p *Parser) Next(buf []byte) (int, error) {
 		return p.inline(buf)
 	}
 	resumed := p.next > 0
+	if !resumed && !p.Unauthenticated {
+		n := p.NextPlain(buf)
+		if n > 0 {
+			return n, nil
+		}
+	}
 	n, err := p.array(buf)
 	if n > 0 && resumed {
 		// The buffer may have moved since the first part came, so a second pass finds the arguments.
@@ -69,6 +75,40 @@ func (p *Parser) Next(buf []byte) (int, error) {
 		p.irregular = false
 	}
 	return n, nil
+}
+
+// NextPlain is the quick way to parse the usual request: an array that is whole, well formed and within
+// the limits, and has some arguments but no empty one. For any other it returns 0, and Next has to be asked.
+// The parser must be between two requests, and not Unauthenticated.
+func (p *Parser) NextPlain(buf []byte) int {
+	count, at := tinyHeader(buf)
+	if at == 0 {
+		count, at = shortHeader(buf, 0)
+	}
+	if at == 0 || buf[0] != Array {
+		return 0
+	}
+	args := p.Args[:0]
+	for range count {
+		rest := buf[at:]
+		size, start := tinyHeader(rest)
+		if start == 0 {
+			size, start = shortHeader(rest, 0)
+		}
+		end := start + size
+		if start == 0 || rest[0] != Bulk || end+len("\r\n") > len(rest) || string(rest[end:end+2]) != "\r\n" {
+			return 0
+		}
+		args = append(args, rest[start:end])
+		at += end + len("\r\n")
+	}
+	if at > maxBulk || (p.MaxSize > 0 && int64(at) > p.MaxSize) {
+		return 0
+	}
+	p.Args = args
+	p.Raw = buf[:at]
+	p.searched = 0
+	return at
 }
 
 // array parses a request that is an array of bulk strings, from where it last stopped. It returns as

@@ -5,6 +5,7 @@ import (
 
 	"github.com/nearside/nearside/internal/command"
 	"github.com/nearside/nearside/internal/hashslot"
+	"github.com/nearside/nearside/internal/resp"
 	"github.com/nearside/nearside/proxy/internal/login"
 	"github.com/nearside/nearside/proxy/internal/request"
 	"github.com/nearside/nearside/proxy/internal/shared"
@@ -59,9 +60,20 @@ func (s *Session) isAtRest() bool {
 // because the run is full, or p is at its end.
 func (s *Session) planRun(run *shared.Run, p []byte, m *mode, now time.Duration) bool {
 	var conn *upstream.SharedConn
+	parser := resp.Parser{MaxSize: s.backend.Config.Limits.MaxRequestSize}
+	var cmd request.Command
 	for len(p) > 0 && !run.IsFull() {
-		cmd, size := s.reader.peek(p, run.NextArgs())
-		if size == 0 || cmd.Spec.Cache == command.Never {
+		args := run.NextArgs()
+		parser.Args = *args
+		size := parser.NextPlain(p)
+		if size == 0 {
+			return false
+		}
+		*args = parser.Args // which may have grown
+		cmd.Spec = command.Lookup(parser.Args)
+		cmd.Raw = parser.Raw
+		cmd.Args = parser.Args
+		if cmd.Spec.Cache == command.Never {
 			return false
 		}
 		path := classify(&cmd, m)

@@ -10,7 +10,6 @@ import (
 	"github.com/nearside/nearside/internal/config"
 	"github.com/nearside/nearside/internal/resp"
 	"github.com/nearside/nearside/internal/status"
-	"github.com/nearside/nearside/localcache"
 	"github.com/nearside/nearside/proxy/internal/backend"
 	"github.com/nearside/nearside/proxy/internal/freelist"
 	"github.com/nearside/nearside/proxy/internal/login"
@@ -39,12 +38,13 @@ type Hits struct {
 	nextCheck int // hits up to and including the next one that is compared with Redis
 }
 
-// hit is a read that has passed the hit test. Its reply is the end of a buffer.
+// hit is a read that has passed the hit test. Its reply is the end of a buffer. With a field more,
+// Go would no longer keep it in registers.
 type hit struct {
-	conn  *upstream.SharedConn
-	read  *coherence.Read
-	life  localcache.Life
-	start int // of the reply in the buffer
+	conn   *upstream.SharedConn
+	read   *coherence.Read
+	expiry time.Duration // of its key; 0 if that has no TTL
+	start  int           // of the reply in the buffer
 }
 
 func newHits(b *backend.Backend, refills *Refills, who *login.Client) Hits {
@@ -141,7 +141,7 @@ func (h *Hits) hit(req *request.Request, conn *upstream.SharedConn, read *cohere
 		conn.Cache.SampleHit(read, len(reply), now)
 	}
 	conn.NoteRead(now)
-	req.Reply = h.serve(reply, hit{conn: conn, read: read, life: life}, h.wantsRESP3(req), now)
+	req.Reply = h.serve(reply, hit{conn: conn, read: read, expiry: life.Expiry}, h.wantsRESP3(req), now)
 	if h.nextCheck <= 0 {
 		h.ScheduleCheck()
 		h.refills.selfCheck(conn, &req.Command)
@@ -165,7 +165,7 @@ func (h *Hits) serve(out []byte, found hit, resp3 bool, now time.Duration) []byt
 			Hash:   key.Hash,
 			Hit:    true,
 			Size:   (len(out) - found.start) / len(keys),
-			Expiry: found.life.Expiry,
+			Expiry: found.expiry,
 			Now:    now,
 		})
 	}
@@ -231,7 +231,7 @@ func (h *Hits) answerTransaction(req *request.Request, conn *upstream.SharedConn
 			h.count = countBefore
 			return nil
 		}
-		replies = h.serve(out, hit{conn: conn, read: read, life: life, start: len(replies)}, h.login.RESP3, now)
+		replies = h.serve(out, hit{conn: conn, read: read, expiry: life.Expiry, start: len(replies)}, h.login.RESP3, now)
 	}
 	return replies
 }

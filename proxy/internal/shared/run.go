@@ -92,9 +92,7 @@ func (h *Hits) AddToRun(run *Run, cmd *request.Command, size int, conn *upstream
 // and empties the run. It returns the bytes of the requests that it has answered, and whether
 // that was all of them.
 func (h *Hits) ServeRun(run *Run, out []byte, now time.Duration) (replies []byte, taken int, all bool) {
-	if len(run.lookups) > 1 {
-		localcache.Prefetch(run.lookups)
-	}
+	localcache.Prefetch(run.lookups)
 	reads := run.reads[:run.count]
 	run.reset()
 	run.reader.Seed(uint64(now), h.count)
@@ -112,7 +110,8 @@ func (h *Hits) ServeRun(run *Run, out []byte, now time.Duration) (replies []byte
 			run.served = true
 			read.conn.CountRead() // once for a pipeline, which would wait for one barrier as a whole
 		}
-		out = h.serve(longer, hit{conn: read.conn, read: &read.Read, life: life, start: len(out)}, h.login.RESP3, now)
+		found := hit{conn: read.conn, read: &read.Read, expiry: life.Expiry, start: len(out)}
+		out = h.serve(longer, found, h.login.RESP3, now)
 		taken += read.size
 	}
 	return out, taken, true
