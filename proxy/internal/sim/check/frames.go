@@ -20,6 +20,11 @@ func IsRedirect(reply resp.Reply) bool {
 // isProxyError reports whether a reply is an error of the proxy's own.
 func isProxyError(reply resp.Reply) bool { return bytes.HasPrefix(reply, []byte("-ERR nearside:")) }
 
+// isBusyDiscovery reports whether an error says that a proxy has yet to find a primary, since Redis is BUSY.
+func isBusyDiscovery(reply resp.Reply) bool {
+	return bytes.HasPrefix(reply, []byte("-ERR nearside: no primary is known")) && bytes.Contains(reply, []byte(": BUSY "))
+}
+
 // isFaultError reports whether a reply is an error that only a fault can cause.
 func isFaultError(reply resp.Reply) bool {
 	switch {

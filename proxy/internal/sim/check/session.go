@@ -241,6 +241,7 @@ func (s *Session) checkFaultError(req *request, reply resp.Reply) {
 		s.fail(Service, req, reply, "there is no fault")
 	case req.isWriteThatRan():
 		s.fail(SameBytes, req, reply, "Redis ran it")
+	case isBusyDiscovery(reply): // directly, the client would get BUSY
 	case isProxyError(reply) && s.proxy.contact == reached && !s.checker.cache.AnyStale():
 		s.fail(Service, req, reply, "a lost Redis gives no error, and a library takes one as final")
 	}
