@@ -35,7 +35,7 @@ var (
 	heldKeys    = flag.Int("keys", 1_000_000, "keys whose memory is measured")
 	idleClients = flag.Int("idle-clients", 5000, "clients whose memory is measured")
 	appRequests = flag.Int("app-requests", 300, "requests measured of each application")
-	appSeconds  = flag.Int("app-seconds", 10, "seconds for which each application's cost to Redis is measured, each way")
+	appSeconds  = flag.Int("app-seconds", 10, "seconds for which each application's cost to Redis is measured")
 )
 
 var sections = []struct {
