@@ -356,7 +356,8 @@ func crowdWithValues(t *testing.T, size int) *daemon {
 	neighbour := d.dial()
 	increment := counting(neighbour)
 	for i := range 30 {
-		_ = beginSet(d.dial(), size) // it may be closed half way
+		uploader := d.dial()
+		go func() { _ = beginSet(uploader, size) }() // it may have to wait, or be closed half way
 		d.dial().Send("GET large0", "GET large0")
 		if err := increment(i); err != nil {
 			t.Fatal(err)

@@ -42,7 +42,8 @@ type Driver struct {
 	collect func() // as SetCollector was told; may be nil
 	closed  bool
 
-	refusing atomic.Bool // as SetAccepting was told
+	refusing atomic.Bool  // as SetAccepting was told
+	rations  atomic.Int32 // how many calls of RationReads have begun, and not ended
 	priority prioritySet
 
 	ctx        context.Context // ends with Close

@@ -136,7 +136,7 @@ func (s *netSocket) readPlain(w *worker) error {
 			return true
 		}
 		buffer = readBuffers.Get().(*[readSize]byte)
-		n, err = readNow(int(fd), buffer[:])
+		n, err = readNow(int(fd), buffer[:c.readLimit(readSize)])
 		if n > 0 || err != nil {
 			return true
 		}

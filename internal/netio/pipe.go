@@ -125,7 +125,7 @@ func (p *pipe) Write(b []byte) (n int, err error) {
 	defer p.writer.Unlock()
 	w := &p.writer.worker
 	for n < len(b) {
-		piece := b[n:min(len(b), n+readSize)]
+		piece := b[n:min(len(b), n+p.endpoint.conn.readLimit(readSize))]
 		mustDeliver, err := p.offer(piece)
 		if err != nil {
 			return n, err

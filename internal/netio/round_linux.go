@@ -44,7 +44,7 @@ func (r *round) read(c *conn, fd int) {
 	if !claimed {
 		return
 	}
-	space := r.input[r.used:][:roundReadSize]
+	space := r.input[r.used:][:c.readLimit(roundReadSize)]
 	n, err := readNow(fd, space)
 	r.reads = append(r.reads, heldRead{conn: c, bytes: space[:n], err: err})
 	r.used += n

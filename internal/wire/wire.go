@@ -38,6 +38,13 @@ type Host interface {
 	Random() uint64
 }
 
+// Rationer is a Host that can read from clients in small pieces. A handler can then stop reading
+// from one before it has taken in much.
+type Rationer interface {
+	// RationReads begins that, or ends it. Reads are small until each beginning has had its end.
+	RationReads(on bool)
+}
+
 // Timer is a call that After has yet to make.
 type Timer interface {
 	// Stop cancels the call. It does nothing if the call has been made.

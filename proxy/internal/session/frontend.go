@@ -56,6 +56,7 @@ type Frontend struct {
 func NewFrontend(host wire.Host, cfg config.Config, log *zap.Logger) *Frontend {
 	b := backend.New(host, cfg, log)
 	f := &Frontend{backend: b, order: order.New(b)}
+	f.clients.memory = budget{backend: b, clients: &f.clients}
 	f.shared = shared.NewCommon(b, f.order)
 	b.OnRefused = f.closeProvisional
 	b.OnRefillable = f.shared.Refills.Refresh

@@ -57,6 +57,15 @@ func (r *requestReader) isFull() bool { return r.state == queueFull }
 // size returns the memory that the unparsed bytes hold.
 func (r *requestReader) size() int { return r.inbox.Size() }
 
+// room returns how much of that is free.
+func (r *requestReader) room() int { return max(r.size()-len(r.unparsed()), 0) }
+
+// missing returns how many bytes an incomplete request is known to lack.
+func (r *requestReader) missing() int { return max(r.parser.Need()-len(r.unparsed()), 0) }
+
+// awaitsRest reports whether a request is incomplete.
+func (r *requestReader) awaitsRest() bool { return r.state == needsBytes && !r.isEmpty() }
+
 // receive is add for bytes that have just been read.
 func (r *requestReader) receive(p []byte, access login.Access) {
 	if r.isEmpty() {
@@ -94,7 +103,14 @@ func (r *requestReader) finishLarge(p []byte, access login.Access) (rest []byte)
 	return p[added-left:]
 }
 
-func (r *requestReader) keep() { r.inbox.Keep() }
+// keep ends the loan of what was added. With makeRoom, that is kept where the rest of its request fits too.
+func (r *requestReader) keep(makeRoom bool) {
+	r.inbox.Expect(0)
+	if makeRoom {
+		r.inbox.Expect(r.missing())
+	}
+	r.inbox.Keep()
+}
 
 // peek parses the request at the start of p, without queueing it, and returns its size. That is
 // 0 for anything but a whole, well-formed array. The reader must be empty. The arguments are
@@ -141,7 +157,6 @@ func (r *requestReader) parse(how parsing) {
 			return
 		}
 		if size == 0 {
-			r.inbox.Expect(r.parser.Need() - len(r.inbox.Bytes()))
 			return
 		}
 		r.lenient = false
@@ -235,13 +250,12 @@ func (r *requestReader) answerMalformed(req *request.Request, access login.Acces
 	return req.Skip() // the bytes are parsed again
 }
 
-// throttle stops reading from a client that is far ahead of Redis. Two kinds have to be read
-// all the same. One that is not reading its replies may send its whole pipeline before it does.
-// And one that is blocked may leave, which only a read shows.
-func (r *requestReader) throttle(blocked bool) {
+// throttle stops reading from a client that is far ahead of Redis, unless it must be read, and from one
+// that is not allowed more memory.
+func (r *requestReader) throttle(allowed, mustBeRead bool) {
 	unparsed := len(r.inbox.Bytes())
 	ahead := r.state != needsBytes && unparsed > maxUnparsed
-	pause := ahead && !blocked && r.conn.Backlog() < maxBacklog/2
+	pause := !allowed || (ahead && !mustBeRead)
 	if pause != r.paused {
 		r.paused = pause
 		r.conn.SetReading(!pause)

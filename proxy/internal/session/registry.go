@@ -10,8 +10,8 @@ type registry struct {
 	all []*Session
 	// ticking is those that need a look on each tick, so that idle clients cost nothing.
 	ticking []*Session
-	leaving int           // those that have closed their side, and so count against no limit
-	memory  int           // the sum of what each held when it was last counted
+	leaving int // those that have closed their side, and so count against no limit
+	memory  budget
 	swept   time.Duration // when those that are leaving were last dropped
 	onEmpty func()        // is called once, when no session is left
 }
@@ -19,7 +19,6 @@ type registry struct {
 // registryEntry is what the registry keeps in each session.
 type registryEntry struct {
 	index   int // in all
-	memory  int
 	ticking bool
 }
 
@@ -39,7 +38,7 @@ func (r *registry) remove(s *Session) {
 	r.all[last] = nil
 	r.all = r.all[:last]
 
-	r.memory -= s.entry.memory
+	r.memory.remove(s)
 	if s.reader.eof {
 		r.leaving--
 	}
@@ -61,18 +60,13 @@ func (r *registry) update(s *Session) {
 		r.ticking = append(r.ticking, s)
 	}
 
-	held := s.memory()
-	growth := held - s.entry.memory
-	s.entry.memory = held
-	r.memory += growth
-	if growth > 0 {
-		r.limitMemory(int(s.backend.Config.ClientMemory()))
-	}
+	r.memory.update(s)
 }
 
 func needsTicks(s *Session) bool { return !s.hasEnded() && (s.reader.eof || !s.dedicated.IsEmpty()) }
 
 func (r *registry) tick() {
+	r.memory.tick()
 	for _, s := range r.ticking {
 		if !s.hasEnded() {
 			s.tick()
@@ -82,29 +76,6 @@ func (r *registry) tick() {
 		s.entry.ticking = needsTicks(s)
 		return !s.entry.ticking
 	})
-}
-
-// limitMemory closes the clients that hold most, while all together are past the limit.
-func (r *registry) limitMemory(limit int) {
-	for r.memory > limit {
-		largest := r.recountMemory() // backlogs shrink unseen
-		if r.memory > limit {
-			largest.abort("it held the most when all clients' buffers passed limits.max-client-memory")
-		}
-	}
-}
-
-func (r *registry) recountMemory() (largest *Session) {
-	largest = r.all[0]
-	r.memory = 0
-	for _, s := range r.all {
-		s.entry.memory = s.memory()
-		r.memory += s.entry.memory
-		if s.entry.memory > largest.entry.memory {
-			largest = s
-		}
-	}
-	return largest
 }
 
 // dropDeparted makes room for new clients while Redis holds up those that have closed their

@@ -61,6 +61,7 @@ type Session struct {
 	reviewer    reviewer
 
 	entry   registryEntry
+	account account
 	woken   bool   // a call of advance is due
 	onWoken func() // makes that call; it is kept, so that waking allocates nothing
 }
@@ -92,8 +93,9 @@ func (s *Session) Receive(p []byte) {
 	if !s.isOpen() {
 		return
 	}
+	s.frontend.clients.memory.noteReceived(s, len(p))
 	s.reader.receive(p, s.login.Access())
-	defer s.reader.keep()
+	defer s.reader.inbox.Keep() // in case it has not advanced as far as that
 	s.advance()
 }
 
@@ -150,7 +152,6 @@ func (s *Session) advance() {
 			break // no reply has left the queue, so there is no new room to parse into
 		}
 	}
-	s.reader.keep() // so that its memory is counted as it stays
 	s.shared.Hits.Forget()
 	s.writer.flush()
 	if s.queue.Head() == nil && s.reader.isEmpty() {
@@ -158,7 +159,10 @@ func (s *Session) advance() {
 	}
 
 	s.flushDedicated()
-	s.reader.throttle(s.dedicated.Blocked())
+	if s.hasEnded() {
+		return // one of its own commands has closed it
+	}
+	s.throttle()
 	if s.isFinished() {
 		s.end()
 		return
@@ -169,6 +173,24 @@ func (s *Session) advance() {
 // parse moves the requests that have arrived to the queue.
 func (s *Session) parse() {
 	s.reader.parse(parsing{access: s.login.Access(), unbounded: s.mustParseAll(), spans: s.takesSpans()})
+}
+
+// throttle stops reading from a client that is far ahead of Redis, or has to wait for memory.
+func (s *Session) throttle() {
+	allowed := s.frontend.clients.memory.tryAllow(s)
+	s.reader.keep(allowed)
+	s.reader.throttle(allowed, s.mustBeRead())
+}
+
+// mustBeRead reports whether the client has to be read however much it has sent. One that is not
+// reading its replies may send its whole pipeline before it does. And one that is blocked may
+// leave, which only a read shows.
+func (s *Session) mustBeRead() bool { return s.dedicated.Blocked() || s.conn.Backlog() >= maxBacklog/2 }
+
+// needsAllowance reports whether the client may be read further only if there is memory for that.
+func (s *Session) needsAllowance() bool {
+	requests := len(s.reader.unparsed()) + s.reader.missing() + s.queue.RequestBytes()
+	return requests > littleMemory && !s.reader.eof && !s.mustBeRead()
 }
 
 // followRedis passes on, from one part to the others, what Redis has done since the last advance.

@@ -147,7 +147,7 @@ func (f *Frontend) importSession(conn wire.Conn, state clientstate.Client) *Sess
 func (s *Session) resumeWith(unparsed []byte) {
 	if len(unparsed) > 0 {
 		s.reader.add(unparsed)
-		s.reader.keep()
+		s.reader.keep(false)
 		s.wake()
 	}
 }

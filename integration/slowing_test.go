@@ -1,0 +1,86 @@
+package integration
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/nearside/nearside/internal/redistest"
+	"github.com/nearside/nearside/internal/resp"
+)
+
+// Clients that together send more than limits.max-client-memory are read more slowly. The limit here
+// is the one that a container of 256 MiB gets.
+
+const tightLimit = 32 << 20
+
+// upload has each client send the requests at once. The function that it returns waits for that to end.
+func upload(t *testing.T, clients []*conn, requests []byte) (wait func()) {
+	ended := make(chan error, len(clients))
+	for _, c := range clients {
+		go func() { ended <- c.TrySend(requests) }()
+	}
+	return func() {
+		t.Helper()
+		var failures error
+		for range clients {
+			failures = errors.Join(failures, <-ended)
+		}
+		if failures != nil {
+			t.Fatal(failures)
+		}
+	}
+}
+
+func TestClientsThatSendTooMuchTogetherAreSlowedAndNotClosed(t *testing.T) {
+	set := func(size int) []byte { return resp.Command("SET", "k", strings.Repeat("v", size)) }
+	manyValues := append([]string{"MSET"}, slices.Repeat([]string{"k", strings.Repeat("v", 500)}, 1000)...)
+	for name, c := range map[string]struct {
+		clients, each int
+		request       []byte
+	}{
+		"one value each":                {100, 1, set(500_000)},
+		"values that come in one read":  {500, 1, set(100_000)},
+		"values of over half the limit": {3, 1, set(18_000_000)},
+		"requests of unknown length":    {100, 1, resp.Command(manyValues...)},
+		"pipelines":                     {30, 100, set(20_000)},
+	} {
+		t.Run(name, func(t *testing.T) {
+			server := redistest.Start(t)
+			p := startProxy(t, upstreamAt(server.Addr), cacheWith(), fmt.Sprintf("limits: {max-client-memory: %d}", tightLimit))
+			neighbour := p.dial("SET k v")
+			clients := p.dialMany(c.clients, "INCR n")
+			server.Do("CLIENT", "PAUSE", "60000", "WRITE") // so that nothing is given back
+			wait := upload(t, clients, slices.Repeat(c.request, c.each))
+			eventually(t, "the buffers fill", func() bool {
+				now := p.Status()
+				return now.ClientMemory >= tightLimit*2/5 || now.DroppedClients > 0
+			})
+			neighbour.Want("EXISTS none", "0")
+
+			server.Do("CLIENT", "UNPAUSE")
+			wait()
+			for _, client := range clients {
+				client.Expect(slices.Repeat([]string{"OK"}, c.each)...)
+			}
+			equal(t, "the number of dropped clients", p.Status().DroppedClients, 0)
+		})
+	}
+}
+
+func TestOnlyAClientThatMakesNoProgressIsClosedForThoseThatWait(t *testing.T) {
+	t.Parallel()
+	p := startProxy(t, upstreamAt(redistest.Start(t).Addr), cacheWith(), fmt.Sprintf("limits: {max-client-memory: %d}", tightLimit))
+	idle, stalled := p.dial("INCR n"), p.dial("INCR n")
+	stalled.SendBytes([]byte("*3\r\n$3\r\nSET\r\n$1\r\nk\r\n$30000000\r\nand no more"))
+	eventually(t, "the request is counted", func() bool { return p.Status().ClientMemory > 0 })
+
+	waiting := p.dial()
+	equal(t, "the reply", waiting.Do("SET", "k", strings.Repeat("v", 5_000_000)).Text(), "OK")
+	stalled.ExpectClosed()
+	idle.Want("INCR n", "3")
+	equal(t, "the number of dropped clients", p.Status().DroppedClients, 1)
+	contains(t, p.logText(), "no progress")
+}
