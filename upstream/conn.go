@@ -213,7 +213,9 @@ func (c *nodeConn) ended(cause error, was redisconn.Status) {
 
 	// The user may have been killed. A shared connection would show that too, so while there is one,
 	// the loss of a pooled connection does not count. A lent one may have been killed for its client alone.
-	lostToUser := user != nil && was != redisconn.Lent
+	// Nor does a pooled one count that has had a second reply for its last borrower.
+	hadSecondReply := was == redisconn.Idle && errors.Is(cause, redisconn.ErrUnasked)
+	lostToUser := user != nil && was != redisconn.Lent && !hadSecondReply
 	// safeguard: shared-lost
 	if lostToUser && (was == redisconn.Streaming || len(user.shared) == 0) {
 		user.voidGrants()
