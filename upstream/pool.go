@@ -32,7 +32,7 @@ func (p *connPool) keepOneReady() {
 	if p.hasQuiet() {
 		return
 	}
-	for _, conn := range p.All() {
+	for _, conn := range p.Recent() {
 		conn.prove()
 	}
 }
@@ -74,7 +74,7 @@ func (p *connPool) hasQuiet() bool { return p.Has((*nodeConn).isReady) }
 func (p *connPool) tick(keep int, keepAlive, now time.Duration) {
 	p.CloseUnused(now-surplusLife, max(keep, p.Len()-maxClosedAtOnce))
 	firstKept := p.Len() - keep
-	for i, conn := range p.All() {
+	for i, conn := range p.Recent() {
 		conn.prove()
 		switch {
 		case !conn.isQuiet():

@@ -6,6 +6,10 @@ import (
 	"time"
 )
 
+// searchDepth is how many of a pool's newest connections are looked at. A burst may leave thousands, and
+// to search them all for each borrower would take quadratic time.
+const searchDepth = 64
+
 // Poolable is a *Conn, or a type that embeds one.
 type Poolable interface {
 	comparable
@@ -26,20 +30,24 @@ type pooled[C Poolable] struct {
 // Len returns the number of connections.
 func (p *Pool[C]) Len() int { return len(p.idle) }
 
-// All yields the connections, oldest first, with their positions. The pool must not change meanwhile.
-func (p *Pool[C]) All() iter.Seq2[int, C] {
+// firstRecent returns the position of the oldest connection within searchDepth.
+func (p *Pool[C]) firstRecent() int { return max(0, len(p.idle)-searchDepth) }
+
+// Recent yields the connections within searchDepth, oldest first, with their positions. The pool must not
+// change meanwhile.
+func (p *Pool[C]) Recent() iter.Seq2[int, C] {
 	return func(yield func(int, C) bool) {
-		for i, entry := range p.idle {
-			if !yield(i, entry.conn) {
+		for i := p.firstRecent(); i < len(p.idle); i++ {
+			if !yield(i, p.idle[i].conn) {
 				return
 			}
 		}
 	}
 }
 
-// Has reports whether any connection matches.
+// Has reports whether any recent connection matches.
 func (p *Pool[C]) Has(matches func(C) bool) bool {
-	return slices.ContainsFunc(p.idle, func(entry pooled[C]) bool { return matches(entry.conn) })
+	return slices.ContainsFunc(p.idle[p.firstRecent():], func(entry pooled[C]) bool { return matches(entry.conn) })
 }
 
 // Put adds a connection.
@@ -47,10 +55,10 @@ func (p *Pool[C]) Put(conn C, now time.Duration) {
 	p.idle = append(p.idle, pooled[C]{conn: conn, since: now})
 }
 
-// TakeNewest removes and returns the newest connection that matches, or nil. Taking the newest lets
-// those that a burst has left over grow old, so that CloseUnused finds them.
+// TakeNewest removes and returns the newest recent connection that matches, or nil. Taking the newest
+// lets those that a burst has left over grow old, so that CloseUnused finds them.
 func (p *Pool[C]) TakeNewest(matches func(C) bool) (conn C) {
-	for i := len(p.idle) - 1; i >= 0; i-- {
+	for i := len(p.idle) - 1; i >= p.firstRecent(); i-- {
 		if matches(p.idle[i].conn) {
 			return p.takeAt(i)
 		}

@@ -53,3 +53,17 @@ func TestAPoolClosesOnlyOldConnectionsBeyondThoseThatItKeeps(t *testing.T) {
 	pool.CloseAll()
 	expectClosed(4)
 }
+
+func TestAPoolOfThousandsIsSearchedOnlyAtItsNewEnd(t *testing.T) {
+	pool, _ := poolOf(make([]int, 4000)...)
+	looks := 0
+	none := func(*redisconn.Conn) bool {
+		looks++
+		return false
+	}
+	pool.TakeNewest(none)
+	pool.Has(none)
+	if looks > 200 {
+		t.Errorf("two searches looked at %d connections", looks)
+	}
+}
