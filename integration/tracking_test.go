@@ -91,7 +91,13 @@ func TestAbsentKeysEvictNothingAndAHotKeyStillHits(t *testing.T) {
 			server := startSmallRedis(t, row.policy)
 			p := startProxy(t, upstreamAt(server.Addr), cacheWith())
 			c := p.dial("SET hot v")
-			readOnce(t, c, row.reads, randomNames(1, row.nameSize))
+			absent := randomNames(1, row.nameSize)
+			readOnce(t, c, row.reads, absent)
+			// The table grows by a little for each INFO, and a quick machine gets through the reads in too few of those.
+			eventually(t, "the log says that half of the budget is used", func() bool {
+				readOnce(t, c, 250, absent)
+				return p.logs.FilterMessageSnippet("half of the budget").Len() > 0
+			})
 			p.warm(c, "GET hot", "v")
 			server.Do("SET", "hot", "new")
 			becomes(t, c, "GET hot", "new")
