@@ -25,6 +25,24 @@
 // callback, without moving a byte. Both are safe because a loop closes a descriptor only after
 // a callback has closed or aborted the conn.
 //
+// # Hits
+//
+// AnswerHits runs under the shared side of Driver.mu, at which cores do not meet (stripedlock.go).
+// All that it reads of what clients share, the cache included, changes only in callbacks. So it
+// needs no other lock, and finds things just as one callback has left them. It follows that a hit
+// is never served:
+//
+//   - past an invalidation that has been read. The callback that reads one also applies it, and
+//     a hit that asked the kernel in between waits for that callback (priority.go).
+//   - past a write whose reply a client may have seen. A reply is mailed as a callback ends, and
+//     by then the write's invalidations have been applied.
+//   - past the lease or a deadline. AnswerHits reads the clock once it has the lock, however long
+//     it has waited for that.
+//
+// A forward keeps hits out only while its callbacks run, which is about a microsecond each, and
+// hits spin through that rather than sleep. Its sends are made outside the lock, and hold up no hit
+// unless a packet arrives during one.
+//
 // # Transports
 //
 // An endpoint moves its bytes through one of three transports.

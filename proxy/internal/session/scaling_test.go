@@ -1,6 +1,7 @@
 package session
 
 import (
+	"bytes"
 	"fmt"
 	"io"
 	"net"
@@ -11,6 +12,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/nearside/nearside/internal/config"
 	"github.com/nearside/nearside/internal/redistest"
 	"github.com/nearside/nearside/internal/wire"
 )
@@ -21,10 +23,15 @@ const (
 )
 
 // cachedBatches returns a rig that has so many keys cached, and pipelines that read each of them once.
-func cachedBatches(b *testing.B, keys int) (r *rig, batches [][]byte) {
+func cachedBatches(b *testing.B, keys int, rules ...config.Rule) (r *rig, batches [][]byte) {
 	server := redistest.Start(b)
 	server.Do("DEBUG", "POPULATE", fmt.Sprint(keys), "key", "100")
 	r = start(b, at(server), "")
+	r.driver.Do(func() {
+		cfg := *r.frontend.Config()
+		cfg.Cache.Rules = rules
+		r.frontend.Configure(cfg)
+	})
 	conn := r.pipe()
 	batches = make([][]byte, keys/benchDepth)
 	for i := range keys {
@@ -59,20 +66,20 @@ func exchange(t testing.TB, conn net.Conn, requests, replies []byte) {
 }
 
 // BenchmarkHitsOnAllCores has a client in the process for each core, which sends pipelines of 16 GETs through the
-// driver. Beside them so many SETs a second are forwarded, each by itself. Run it with -cpu 1,2.
+// driver. Beside them, 5,000 pipelines of so many SETs are forwarded in a second. Run it with -cpu 1,2.
 func BenchmarkHitsOnAllCores(b *testing.B) {
 	for _, keys := range []int{benchDepth, 100_000} {
 		r, batches := cachedBatches(b, keys)
-		for _, writesPerSecond := range []int{0, 5000} {
-			b.Run(fmt.Sprintf("keys=%d/writes=%d", keys, writesPerSecond), func(b *testing.B) {
-				hitOnAllCores(b, r, batches, writesPerSecond)
+		for _, writeDepth := range []int{0, 1, benchDepth} {
+			b.Run(fmt.Sprintf("keys=%d/sets=%d", keys, writeDepth), func(b *testing.B) {
+				hitOnAllCores(b, r, batches, writeDepth)
 			})
 		}
 	}
 }
 
-func hitOnAllCores(b *testing.B, r *rig, batches [][]byte, writesPerSecond int) {
-	writes := newWriteStream(b, r, writesPerSecond)
+func hitOnAllCores(b *testing.B, r *rig, batches [][]byte, writeDepth int) {
+	writes := newWriteStream(b, r, writeDepth)
 	before := r.hits()
 	cores := runtime.GOMAXPROCS(0)
 	var clients atomic.Int64
@@ -99,27 +106,28 @@ func hitOnAllCores(b *testing.B, r *rig, batches [][]byte, writesPerSecond int) 
 // writeStream is SETs at a steady rate. A goroutine of its own could not keep that while all cores are
 // busy, so one of the readers sends them.
 type writeStream struct {
-	t         testing.TB
-	conn      net.Conn
-	request   []byte
-	perSecond int
-	started   time.Time
-	sent      int
-	reading   sync.WaitGroup
+	t        testing.TB
+	conn     net.Conn
+	depth    int
+	pipeline []byte
+	started  time.Time
+	sent     int // pipelines
+	reading  sync.WaitGroup
 }
 
-func newWriteStream(t testing.TB, r *rig, perSecond int) *writeStream {
-	s := &writeStream{t: t, conn: r.pipe(), perSecond: perSecond}
-	s.request = redistest.Requests("SET written " + strings.Repeat("v", 100))
-	exchange(t, s.conn, s.request, make([]byte, len("+OK\r\n")))
+func newWriteStream(t testing.TB, r *rig, depth int) *writeStream {
+	set := redistest.Requests("SET written " + strings.Repeat("v", 100))
+	s := &writeStream{t: t, conn: r.pipe(), depth: depth, pipeline: bytes.Repeat(set, depth)}
+	exchange(t, s.conn, set, make([]byte, len("+OK\r\n")))
 	s.reading.Go(func() { _, _ = io.Copy(io.Discard, s.conn) })
 	s.started = time.Now()
 	return s
 }
 
 func (s *writeStream) sendIfDue() {
-	if s.perSecond > 0 && time.Since(s.started) > time.Duration(s.sent)*time.Second/time.Duration(s.perSecond) {
-		exchange(s.t, s.conn, s.request, nil)
+	const interval = time.Second / 5000
+	if s.depth > 0 && time.Since(s.started) > time.Duration(s.sent)*interval {
+		exchange(s.t, s.conn, s.pipeline, nil)
 		s.sent++
 	}
 }
@@ -128,5 +136,5 @@ func (s *writeStream) sendIfDue() {
 func (s *writeStream) finish() int {
 	exchange(s.t, s.conn, redistest.Requests("QUIT"), nil)
 	s.reading.Wait()
-	return s.sent
+	return s.sent * s.depth
 }

@@ -19,7 +19,8 @@ const prefetchDepth = 16
 // queue. They are all planned before any is tested, since most of a hit's cost is waiting for
 // memory, and those waits can overlap.
 //
-// Runs of different clients may be served at the same time, but never beside a callback.
+// Runs of different clients may be served at the same time, but never beside a callback. That lets
+// them read the cache without its locks.
 type Run struct {
 	reads   [prefetchDepth]plannedRead
 	count   int
