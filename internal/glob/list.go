@@ -1,40 +1,74 @@
 package glob
 
+import (
+	"math"
+	"slices"
+)
+
+// none is a position after those of all patterns.
+const none = math.MaxInt
+
+// fewPatterns is how many are quicker to try one by one than to file apart.
+const fewPatterns = 3
+
 // List finds the first of many patterns that matches a name, without trying them all.
 //
 // A pattern can match only a name that has each of its literals. So each pattern is filed under
 // one literal, which as few others have as can be, and a search tries only the patterns whose
-// literals it finds in the name. Those that have no literal are tried for every name.
+// literals it finds in the name. Where many are filed together, they make a List of their own, by
+// their other literals. Patterns that no literal tells apart are all tried.
 //
 // A List never changes, so it is safe for concurrent use.
 type List struct {
-	count int
 	tries [placeCount]*trie // nil where no pattern is filed
 }
 
-// candidate is a pattern in a List.
-type candidate struct {
-	position int
-	pattern  string
-	certain  bool // it matches every name that has the literal under which it is filed
+// unfiled is a pattern on its way into a List.
+type unfiled struct {
+	candidate
+	literals []literal // those under which it has not been filed yet
 }
 
 // NewList returns the list of the patterns, in their order.
 func NewList(patterns []string) *List {
+	all := make([]unfiled, len(patterns))
+	for position, pattern := range patterns {
+		all[position] = unfiled{newCandidate(position, pattern), literalsOf(pattern)}
+	}
+	return file(all)
+}
+
+func file(patterns []unfiled) *List {
 	sharers := map[literal]int{}
 	for _, pattern := range patterns {
-		for _, l := range literalsOf(pattern) {
+		for _, l := range pattern.literals {
 			sharers[l]++
 		}
 	}
-	list := &List{count: len(patterns)}
-	for position, pattern := range patterns {
-		l := rarest(literalsOf(pattern), sharers)
+	groups := map[literal][]unfiled{}
+	for _, pattern := range patterns {
+		chosen := rarest(pattern.literals, sharers)
+		pattern.literals = slices.DeleteFunc(pattern.literals, func(l literal) bool { return l == chosen })
+		groups[chosen] = append(groups[chosen], pattern)
+	}
+
+	list := new(List)
+	for l, group := range groups {
 		if list.tries[l.place] == nil {
-			list.tries[l.place] = new(trie)
+			list.tries[l.place] = newTrie("")
 		}
 		node := list.tries[l.place].add(l.inSearchOrder())
-		node.candidates = append(node.candidates, candidate{position, pattern, l.isAllOf(pattern)})
+		if len(group) > fewPatterns && len(groups) > 1 && l.text != "" {
+			node.crowd = file(group)
+			continue
+		}
+		for _, pattern := range group {
+			if l.isAllOf(pattern.pattern) {
+				node.certain = pattern.position
+				break // no later one can be the first to match
+			}
+			node.candidates = append(node.candidates, pattern.candidate)
+		}
 	}
 	return list
 }
@@ -60,7 +94,13 @@ func rarest(literals []literal, sharers map[literal]int) literal {
 
 // First returns the position of the first pattern that matches all of name.
 func (l *List) First(name []byte) (position int, found bool) {
-	first := l.count
+	position = l.search(name, none)
+	return position, position != none
+}
+
+// search returns the position of the first pattern that matches, or limit if none below that does.
+func (l *List) search(name []byte, limit int) int {
+	first := limit
 	if root := l.tries[atStart]; root != nil {
 		first = root.search(name, 0, forwards, first)
 	}
@@ -74,5 +114,5 @@ func (l *List) First(name []byte) (position int, found bool) {
 			}
 		}
 	}
-	return first, first < l.count
+	return first
 }

@@ -10,11 +10,17 @@ const (
 
 // trie is a node of a radix tree of literals. It stands for the bytes on the way to it.
 type trie struct {
-	label      string      // the bytes after the one that chose it among its parent's children
-	lowest     int         // the byte that leads to children[0]
-	children   []*trie     // by byte, from lowest on; some may be nil
-	candidates []candidate // the patterns that are filed here, in their order
+	label    string  // the bytes after the one that chose it among its parent's children
+	lowest   int     // the byte that leads to children[0]
+	children []*trie // by byte, from lowest on; some may be nil
+
+	// The patterns that are filed here.
+	certain    int         // the position of the first that matches every name with these bytes, or none
+	candidates []candidate // the others, in their order
+	crowd      *List       // has them all instead, if they are many
 }
+
+func newTrie(label string) *trie { return &trie{label: label, certain: none} }
 
 // child returns the child to which a byte leads, or nil.
 func (t *trie) child(c byte) *trie {
@@ -48,7 +54,7 @@ func (t *trie) add(text string) *trie {
 	rest := text[1:]
 	child := t.child(text[0])
 	if child == nil {
-		child = &trie{label: rest}
+		child = newTrie(rest)
 		t.setChild(text[0], child)
 	}
 	common := 0
@@ -66,7 +72,7 @@ func (t *trie) split(length int) {
 	label := t.label
 	tail := *t
 	tail.label = label[length+1:]
-	*t = trie{label: label[:length]}
+	*t = *newTrie(label[:length])
 	t.setChild(label[length], &tail)
 }
 
@@ -74,14 +80,18 @@ func (t *trie) split(length int) {
 // finds. It returns the position of the first that matches, or limit if none below that does.
 func (t *trie) search(name []byte, at, direction, limit int) int {
 	for {
+		limit = min(limit, t.certain)
 		for i := range t.candidates {
 			c := &t.candidates[i]
 			if c.position >= limit {
 				break
 			}
-			if c.certain || Match(c.pattern, name) {
+			if c.matches(name) {
 				limit = c.position
 			}
+		}
+		if t.crowd != nil {
+			limit = t.crowd.search(name, limit)
 		}
 		if uint(at) >= uint(len(name)) {
 			return limit

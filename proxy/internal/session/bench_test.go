@@ -18,10 +18,10 @@ func BenchmarkHit(b *testing.B) {
 	timeHits(b, r, batches)
 }
 
-// BenchmarkRules is BenchmarkHit under 1,000 rules of each form, beside none. Only under the last form do
+// BenchmarkRules is BenchmarkHit under 1,000 rules of each form, beside none. Only under the last two do
 // the keys match a rule.
 func BenchmarkRules(b *testing.B) {
-	for _, form := range []string{"none", "app%d:*", "*:kind%d", "*:kind%d:*", "key:*:kind%d", "key:%d*"} {
+	for _, form := range []string{"none", "app%d:*", "*:kind%d", "*:kind%d:*", "key:*:kind%d", "key:%d*", "key:*%d"} {
 		var rules []config.Rule
 		for i := 1000; i > 0 && form != "none"; i-- {
 			rules = append(rules, config.Rule{Match: fmt.Sprintf(form, i), MaxAge: time.Hour})
