@@ -133,3 +133,11 @@ func TestAShutdownDuringStartLeavesNoListener(t *testing.T) {
 		}
 	}
 }
+
+func TestAConfigWithRulesComesBackAsItWasGiven(t *testing.T) {
+	cfg := configFor(t, redistest.Start(t))
+	cfg.Cache.Rules = []proxy.Rule{{Match: "a:*", Mode: proxy.ModeBypass}}
+	srv := proxy.New(cfg, nil)
+	defer srv.Shutdown(t.Context())
+	equal(t, "whether it shows its config", reflect.DeepEqual(srv.Config(), cfg), true)
+}

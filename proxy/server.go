@@ -242,7 +242,7 @@ func (srv *Server) DialContext(ctx context.Context, _, _ string) (net.Conn, erro
 
 // Config returns the configuration in force. Its slices and maps are shared with the
 // proxy, so replace them and do not write into them.
-func (srv *Server) Config() Config { return *srv.config.Load() }
+func (srv *Server) Config() Config { return config.WithoutIndex(*srv.config.Load()) }
 
 // Status returns the proxy's counters and health. If New got a config that is not valid,
 // the proxy is not ready, and Trouble says why.

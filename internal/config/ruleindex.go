@@ -32,6 +32,12 @@ func IndexRules(c *Cache) {
 	c.index = index
 }
 
+// WithoutIndex returns the settings as they were before IndexRules.
+func WithoutIndex(c Config) Config {
+	c.Cache.index = nil
+	return c
+}
+
 // isIndexed reports whether there is an index, and it is that of the present rules.
 func (c *Cache) isIndexed() bool {
 	if c.index == nil || len(c.index.rules) != len(c.Rules) {
