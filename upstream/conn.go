@@ -42,6 +42,8 @@ type nodeConn struct {
 	// superseded says that the node's address has since come to lead to another process. It serves its
 	// borrower, and no other.
 	superseded bool
+	// leftBy is the client who has given it back, while nothing has been sent on it since; otherwise 0.
+	leftBy int64
 	// notified says that Redis may push notices of its maintenance on it.
 	notified bool
 }
@@ -81,6 +83,7 @@ func (c *nodeConn) isReady() bool { return c.isQuiet() && !c.Unproven() }
 // prove sends a token, if the connection has carried a client's request since the last. It must come
 // ahead of any other use.
 func (c *nodeConn) prove() {
+	c.leftBy = 0
 	// safeguard: proof
 	if c.Unproven() {
 		c.Prove(c.user.tokenForm())
@@ -107,6 +110,11 @@ func (c *nodeConn) follow(role command.Role, args [][]byte) {
 	case LogsIn(role, args):
 		c.setUser(c.node.admitUser(c.Login.Credentials))
 	}
+}
+
+// hasSettings reports whether applySettings would have nothing to send.
+func (c *nodeConn) hasSettings(want Login) bool {
+	return settingsRequests(c.Login, want, helloIfChanged).Count == 0
 }
 
 // applySettings gives the connection a login's protocol and names, and does not wait for the replies.

@@ -206,6 +206,12 @@ func (d *DedicatedConn) Release() {
 	}
 }
 
+// ReleaseFrom is Release for a client that may borrow the connection again. Its id is not 0.
+func (d *DedicatedConn) ReleaseFrom(client int64) {
+	d.conn.leftBy = client
+	d.Release()
+}
+
 // Replace closes a connection on which a client may have left something, and dials another for the pool,
 // so that the next borrower need not wait.
 func (d *DedicatedConn) Replace() {

@@ -46,6 +46,20 @@ func (p *connPool) handOut(conn *nodeConn) *nodeConn {
 	return conn
 }
 
+// takeLeftBy takes the connection that a client has given back, if it still suits the client's login, or
+// returns nil. That needs no token: a second reply to one of the client's requests goes to that client,
+// as it would on Redis. So a worker that pops job after job costs Redis nothing more.
+func (p *connPool) takeLeftBy(client int64, login *Login) *nodeConn {
+	conn := p.TakeNewest(func(conn *nodeConn) bool {
+		return conn.leftBy == client && conn.Login.DB == login.DB && conn.hasSettings(*login)
+	})
+	if conn != nil {
+		conn.leftBy = 0
+		p.keepOneReady()
+	}
+	return conn
+}
+
 // takeInDB takes a connection that is in a database, or returns nil. It leaves those that are ready, if it can.
 func (p *connPool) takeInDB(db int) *nodeConn {
 	conn := p.TakeNewest(func(conn *nodeConn) bool { return conn.Login.DB == db && conn.Unproven() })

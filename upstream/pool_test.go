@@ -38,3 +38,21 @@ func TestASecondReplyAheadOfThatTokenClosesOnlyItsConnection(t *testing.T) {
 		t.Error("the user's clients have to log in again")
 	}
 }
+
+func TestOnlyTheClientThatGaveAConnectionBackBorrowsItWithoutAToken(t *testing.T) {
+	const worker, other = 1, 2
+	s := newReturnedConnScript(t)
+	borrowAndReturn := func(client int64) (sent string) {
+		s.node.UserPoolOf(app).Take(client, &Login{Credentials: app}, false, s).ReleaseFrom(client)
+		s.host.Pass(0)
+		return s.host.Sockets[1].TakeWritten()
+	}
+	token := strings.TrimPrefix(borrowAndReturn(worker), "PING ")
+	s.host.Sockets[1].Receive("$" + token)
+	if sent := borrowAndReturn(worker); sent != "" {
+		t.Errorf("%q went ahead of the same client", sent)
+	}
+	if sent := borrowAndReturn(other); !strings.HasPrefix(sent, "PING ") {
+		t.Errorf("%q went ahead of another client", sent)
+	}
+}

@@ -114,14 +114,17 @@ func (u *UserPool) OpenShared(login Login, done func(error)) {
 }
 
 // Take lends a pooled connection that suits a login without a round trip, or returns nil. A brief loan
-// is for one command that leaves no state, and any database will do.
-func (u *UserPool) Take(login *Login, brief bool, borrower Borrower) *DedicatedConn {
+// is for one command that leaves no state, and any database will do. client is the borrower's id.
+func (u *UserPool) Take(client int64, login *Login, brief bool, borrower Borrower) *DedicatedConn {
 	var conn *nodeConn
 	switch {
 	case brief:
 		conn = u.pool.takePreferringDB(login.DB)
 	case u.node.hasSpareConn():
-		conn = u.pool.takeInDB(login.DB)
+		conn = u.pool.takeLeftBy(client, login)
+		if conn == nil {
+			conn = u.pool.takeInDB(login.DB)
+		}
 	}
 	if conn == nil {
 		return nil

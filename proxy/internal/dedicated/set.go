@@ -195,7 +195,7 @@ func (s *Set) Send(req *request.Request, node *upstream.Node) request.Outcome {
 		conn.purpose = forNotifications
 	}
 	if !s.login.NeedsPassword() {
-		if pooled := s.login.Grant(node).User().Take(&s.login.Login, anyDB, conn); pooled != nil {
+		if pooled := s.login.Grant(node).User().Take(s.login.ID, &s.login.Login, anyDB, conn); pooled != nil {
 			s.add(conn, pooled)
 			return conn.Send(req)
 		}

@@ -247,5 +247,5 @@ func (c *Conn) release() {
 	if c.paused {
 		c.up.Conn().SetReading(true)
 	}
-	c.up.Release()
+	c.up.ReleaseFrom(c.set.login.ID)
 }
