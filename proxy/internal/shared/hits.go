@@ -2,6 +2,7 @@ package shared
 
 import (
 	"math"
+	"sync"
 	"time"
 
 	"github.com/nearside/nearside/internal/advice"
@@ -46,6 +47,13 @@ type hit struct {
 	expiry time.Duration // of its key; 0 if that has no TTL
 	start  int           // of the reply in the buffer
 }
+
+// replyScratch has memory in which a queued hit's reply is put together. Only then is its size known,
+// so that it can move to a pooled buffer.
+var replyScratch = sync.Pool{New: func() any { return new([]byte) }}
+
+// maxScratch is the most bytes that replyScratch keeps in one piece.
+const maxScratch = 256 << 10
 
 func newHits(b *backend.Backend, refills *Refills, who *login.Client) Hits {
 	h := Hits{backend: b, refills: refills, login: who, tap: b.Advisor.NewTap()}
@@ -132,7 +140,9 @@ func (h *Hits) hit(req *request.Request, conn *upstream.SharedConn, read *cohere
 		return false
 	}
 	now := h.backend.Now
-	reply, life, ok := conn.Cache.Hit(req.Reply[:0], read, turn, now)
+	scratch := replyScratch.Get().(*[]byte)
+	defer replyScratch.Put(scratch)
+	reply, life, ok := conn.Cache.Hit((*scratch)[:0], read, turn, now)
 	if !ok {
 		return false
 	}
@@ -141,7 +151,13 @@ func (h *Hits) hit(req *request.Request, conn *upstream.SharedConn, read *cohere
 		conn.Cache.SampleHit(read, len(reply), now)
 	}
 	conn.NoteRead(now)
-	req.Reply = h.serve(reply, hit{conn: conn, read: read, expiry: life.Expiry}, h.wantsRESP3(req), now)
+	reply = h.serve(reply, hit{conn: conn, read: read, expiry: life.Expiry}, h.wantsRESP3(req), now)
+	if cap(reply) > maxScratch {
+		req.Reply = reply
+	} else {
+		req.Reply = req.ReplyBuffer.Append(req.Reply[:0], reply)
+		*scratch = reply
+	}
 	if h.nextCheck <= 0 {
 		h.ScheduleCheck()
 		h.refills.selfCheck(conn, &req.Command)
