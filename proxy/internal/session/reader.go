@@ -112,23 +112,6 @@ func (r *requestReader) keep(makeRoom bool) {
 	r.inbox.Keep()
 }
 
-// peek parses the request at the start of p, without queueing it, and returns its size. That is
-// 0 for anything but a whole, well-formed array. The reader must be empty. The arguments are
-// stored in args, and lie in p.
-func (r *requestReader) peek(p []byte, args *[][]byte) (cmd request.Command, size int) {
-	if p[0] != resp.Array {
-		return cmd, 0
-	}
-	parser := resp.Parser{MaxSize: r.backend.Config.Limits.MaxRequestSize}
-	parser.Args = *args
-	size, err := parser.Next(p)
-	*args = parser.Args
-	if size == 0 || err != nil || len(parser.Args) == 0 {
-		return cmd, 0
-	}
-	return request.Command{Spec: command.Lookup(parser.Args), Raw: parser.Raw, Args: parser.Args}, size
-}
-
 // parsing is how a client's state bears on the parsing of its requests.
 type parsing struct {
 	access    login.Access // until Redis has accepted the client, its limits for before AUTH apply
