@@ -48,14 +48,17 @@ func NewInbox(host Host) Inbox {
 // be moved again to make room for them.
 func (b *Inbox) Expect(missing int) { b.missing = max(missing, 0) }
 
-// Rest returns how many bytes to add so as to complete the expected value and the few that may
-// follow it, such as a SET's options. It is 0 unless the inbox has a block with room for the value.
-func (b *Inbox) Rest() int {
-	room := cap(b.buf) - len(b.buf)
-	if b.missing == 0 || room < b.missing || b.buffer.Size() == 0 {
+// Completing returns how many bytes at the start of p complete the large value that is expected, if
+// more follow them, and otherwise 0. A handler that adds and consumes those first keeps the value
+// from being moved to make room for the rest.
+func (b *Inbox) Completing(p []byte) int {
+	switch {
+	case b.buffer.Size() == 0 || b.missing >= len(p):
 		return 0
+	case b.buffer.Holds(p):
+		return 0 // it has been read into Room
 	}
-	return b.missing + min(room-b.missing, MinBuffer)
+	return b.missing
 }
 
 // Room returns the free memory after the unconsumed bytes, for a driver to read into. If there is

@@ -233,6 +233,17 @@ func (c *Conn) Receive(p []byte) {
 		c.waitingSince = now
 	}
 	c.observer.Heard()
+	if size := c.inbox.Completing(p); size > 0 && c.status == Lent {
+		c.consume(p[:size], now)
+		p = p[size:]
+	}
+	if c.status != Closed {
+		c.consume(p, now)
+	}
+}
+
+// consume offers bytes that have arrived to whoever reads the connection, and keeps what is left.
+func (c *Conn) consume(p []byte, now time.Duration) {
 	c.inbox.Add(p)
 	defer c.inbox.Keep()
 

@@ -14,6 +14,8 @@ const (
 	maxQueuedBytes = 4 << 20
 	// maxUnparsed is how much is read from a client whose queue is full.
 	maxUnparsed = 256 << 10
+	// maxOptions is how many bytes a request is expected to have after a large value, as a SET has its options.
+	maxOptions = 128
 	// maxKeptArgs is the most arguments for which the parser keeps room between requests.
 	maxKeptArgs = 32
 )
@@ -86,8 +88,9 @@ func (r *requestReader) add(p []byte) {
 // finishLarge queues a large request that the start of p completes, and returns the rest of p. If
 // that were added as well, the request would be moved to make room for it, and the next one after it.
 func (r *requestReader) finishLarge(p []byte, access login.Access) (rest []byte) {
-	added := r.inbox.Rest()
-	if added == 0 || added >= len(p) {
+	value := r.inbox.Completing(p)
+	added := value + maxOptions
+	if value == 0 || added >= len(p) {
 		return p
 	}
 	r.inbox.Add(p[:added])
