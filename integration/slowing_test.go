@@ -84,3 +84,33 @@ func TestOnlyAClientThatMakesNoProgressIsClosedForThoseThatWait(t *testing.T) {
 	equal(t, "the number of dropped clients", p.Status().DroppedClients, 1)
 	contains(t, p.logText(), "no progress")
 }
+
+func TestClientsThatAskForTooMuchTogetherAreSlowedAndNotClosed(t *testing.T) {
+	const clients, each, size = 20, 60, 250_000
+	server := redistest.Start(t)
+	storeLarge(server, clients*each, size)
+	p := startProxy(t, upstreamAt(server.Addr), cacheWith("maxmemory: 1gb"), fmt.Sprintf("limits: {max-client-memory: %d}", tightLimit))
+	readers := p.dialMany(clients, "INCR n")
+	for i, c := range readers {
+		c.Send(largeReads(i*each, each)...)
+	}
+	eventually(t, "the buffers fill", func() bool {
+		now := p.Status()
+		return now.ClientMemory >= tightLimit/4 || now.DroppedClients > 0
+	})
+	for _, c := range readers {
+		mustReadBulks(t, c, each, size)
+	}
+	equal(t, "the number of dropped clients", p.Status().DroppedClients, 0)
+}
+
+func TestAClientThatSendsItsWholePipelineBeforeItReadsIsServed(t *testing.T) {
+	const reads, size = 100_000, 200
+	server := redistest.Start(t)
+	key := strings.Repeat("k", size)
+	server.Do("SET", key, key)
+	p := startProxy(t, upstreamAt(server.Addr), "cache: {mode: bypass}", "limits: {max-output-buffer: 1mb}")
+	c := p.dial()
+	c.SendBytes(slices.Repeat(resp.Command("GET", key), reads))
+	mustReadBulks(t, c, reads, size)
+}

@@ -76,6 +76,7 @@ func (r *Request) Split() {
 		last = q.InsertAfter(last, write.Spec, write.Raw)
 		last.RoundTrip = r.RoundTrip
 		last.Sharing = r.Sharing
+		last.Diverted = r.Diverted
 	}
 	if r.state == Unsent {
 		return

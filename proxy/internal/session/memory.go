@@ -18,6 +18,9 @@ import (
 // Half-read requests could fill that half between them, and wait for each other for ever. So one
 // client at a time, the leader, may use the other half, until its request has been answered.
 //
+// Replies are held back sooner, since those that are on their way cannot be. Past a quarter of the
+// limit, a client gets more only when it has read nearly all that it has.
+//
 // If the queue stands still, the clients that make no progress are closed. Reading cannot hold back
 // the replies that have been asked for, or one request that is too large by itself. So the limit
 // itself is kept by closing the client that holds most.
@@ -60,6 +63,14 @@ type account struct {
 }
 
 func (b *budget) limit() int { return int(b.backend.Config.ClientMemory()) }
+
+// forReplies returns how many bytes of replies one client may have unread, given the usual number.
+func (b *budget) forReplies(usual int) int {
+	if b.held > b.limit()/4 {
+		return wire.Large
+	}
+	return usual
+}
 
 // noteReceived is told of the bytes that are read from a client.
 func (b *budget) noteReceived(s *Session, size int) {

@@ -76,7 +76,14 @@ func newSession(f *Frontend, conn wire.Conn, id int64, trusted bool) *Session {
 	s.queue = request.NewQueue(&f.requests, request.NewMeter(b), s.wake)
 	s.login = login.New(b, &s.queue, id, trusted)
 	s.reader = newRequestReader(b, &s.conn, &s.queue)
-	s.writer = replyWriter{backend: b, conn: &s.conn, queue: &s.queue, login: &s.login, pending: &f.pendingReplies}
+	s.writer = replyWriter{
+		backend: b,
+		conn:    &s.conn,
+		queue:   &s.queue,
+		login:   &s.login,
+		memory:  &f.clients.memory,
+		pending: &f.pendingReplies,
+	}
 
 	s.commands = local.Commands{Proxy: f, Backend: b, Queue: &s.queue, Login: &s.login}
 	s.sentinel = local.NewSentinel(b, &s.conn, &s.queue, &s.login)
@@ -185,7 +192,10 @@ func (s *Session) throttle() {
 // mustBeRead reports whether the client has to be read however much it has sent. One that is not
 // reading its replies may send its whole pipeline before it does. And one that is blocked may
 // leave, which only a read shows.
-func (s *Session) mustBeRead() bool { return s.dedicated.Blocked() || s.conn.Backlog() >= maxBacklog/2 }
+func (s *Session) mustBeRead() bool {
+	awaitsReader := s.waiter.reason == request.ForReader || s.writer.isSlow()
+	return awaitsReader || s.conn.Backlog() >= maxBacklog/2 || s.dedicated.Blocked()
+}
 
 // needsAllowance reports whether the client may be read further only if there is memory for that.
 func (s *Session) needsAllowance() bool {

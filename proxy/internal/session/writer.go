@@ -17,6 +17,7 @@ type replyWriter struct {
 	conn    wire.Conn
 	queue   *request.Queue
 	login   *login.Client
+	memory  *budget
 
 	// pending gathers small replies into one write. All sessions share it, and it is empty
 	// whenever none is advancing.
@@ -98,7 +99,7 @@ func (w *replyWriter) flush() {
 func (w *replyWriter) discard() { *w.pending = (*w.pending)[:0] }
 
 // isSlow reports whether the client has many replies to read.
-func (w *replyWriter) isSlow() bool { return !w.gone && w.conn.Backlog() > maxBacklog }
+func (w *replyWriter) isSlow() bool { return !w.gone && w.conn.Backlog() > w.memory.forReplies(maxBacklog) }
 
 // Room implements shared.Output.
 func (w *replyWriter) Room(req *request.Request, size, budget int) request.Outcome {
@@ -108,7 +109,7 @@ func (w *replyWriter) Room(req *request.Request, size, budget int) request.Outco
 		coming += w.queue.ReadyBytes()
 	}
 	switch {
-	case w.gone || coming+unread+size <= budget:
+	case w.gone || coming+unread+size <= w.memory.forReplies(budget):
 		return request.Proceed()
 	case coming+unread <= wire.Large:
 		return request.Proceed() // one reply may be larger than any budget
@@ -119,10 +120,11 @@ func (w *replyWriter) Room(req *request.Request, size, budget int) request.Outco
 	return request.WaitFor(request.ForReader)
 }
 
-// Unread implements shared.Output.
-func (w *replyWriter) Unread(req *request.Request) int {
-	if req == w.queue.Head() {
-		return w.conn.Backlog()
+// IsBehind implements shared.Output.
+func (w *replyWriter) IsBehind(req *request.Request, budget int) bool {
+	unread := w.conn.Backlog()
+	if req != w.queue.Head() {
+		unread += w.queue.ReadyBytes()
 	}
-	return w.conn.Backlog() + w.queue.ReadyBytes()
+	return unread > w.memory.forReplies(budget)
 }

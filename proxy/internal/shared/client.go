@@ -20,8 +20,8 @@ const maxUnreadHits = 1 << 20
 type Output interface {
 	// Room has a request wait unless a reply of that size keeps the client's unread replies within a budget.
 	Room(req *request.Request, size, budget int) request.Outcome
-	// Unread returns the bytes of the replies that the client has to read before that to a request.
-	Unread(req *request.Request) int
+	// IsBehind reports whether the replies that the client has to read before that to a request are over a budget.
+	IsBehind(req *request.Request, budget int) bool
 }
 
 // Client is one client's use of the cache and of the shared connections.

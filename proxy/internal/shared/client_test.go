@@ -13,7 +13,7 @@ import (
 type roomyOutput struct{}
 
 func (roomyOutput) Room(*request.Request, int, int) request.Outcome { return request.Proceed() }
-func (roomyOutput) Unread(*request.Request) int                     { return 0 }
+func (roomyOutput) IsBehind(*request.Request, int) bool             { return false }
 
 // start returns a client all of whose commands go to the cache or the shared connection.
 func start(t *testing.T, server *redistest.Server) (rig *parttest.Rig, hits func() uint64) {

@@ -72,7 +72,7 @@ func (l *inflightList) readDone(call *readCall, hold *upstream.Hold, err error) 
 		l.resend(req, request.DedicatedOnly)
 	case req.FollowsRedirect():
 		l.resend(req, request.Shareable)
-	case l.output.Unread(req) > l.common.limits.unread && l.hasOnlyPlainReads():
+	case l.output.IsBehind(req, l.common.limits.unread) && l.hasOnlyPlainReads():
 		// The connection has to be read whatever one client does. These are asked for again when it has caught up.
 		l.recall()
 	default:
