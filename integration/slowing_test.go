@@ -35,6 +35,12 @@ func upload(t *testing.T, clients []*conn, requests []byte) (wait func()) {
 }
 
 func TestClientsThatSendTooMuchTogetherAreSlowedAndNotClosed(t *testing.T) {
+	t.Run("with the usual driver", sendTooMuchTogether)
+	t.Setenv("NEARSIDE_DRIVER", "goroutines")
+	t.Run("with a goroutine for each client", sendTooMuchTogether)
+}
+
+func sendTooMuchTogether(t *testing.T) {
 	set := func(size int) []byte { return resp.Command("SET", "k", strings.Repeat("v", size)) }
 	manyValues := append([]string{"MSET"}, slices.Repeat([]string{"k", strings.Repeat("v", 500)}, 1000)...)
 	for name, c := range map[string]struct {

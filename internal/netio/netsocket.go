@@ -26,8 +26,30 @@ type netSocket struct {
 	paused atomic.Bool
 }
 
+// maxFullReads is how many plain sockets may each have a full read that waits for its callback. Any
+// more clients are read in small pieces, since no handler can refuse what has been read already.
+const maxFullReads = 16
+
 // readBuffers are shared, so that an idle plain socket has none.
 var readBuffers = sync.Pool{New: func() any { return new([readSize]byte) }}
+
+// buffersInUse counts the readBuffers that have been taken and not put back.
+var buffersInUse atomic.Int32
+
+// takeReadBuffer returns a buffer, and how much of it the conn's next read may fill.
+func takeReadBuffer(c *conn) (buffer *[readSize]byte, limit int) {
+	limit = c.readLimit(readSize)
+	inUse := buffersInUse.Add(1)
+	if inUse > maxFullReads && c.peer == clientPeer {
+		limit = rationedRead
+	}
+	return readBuffers.Get().(*[readSize]byte), limit
+}
+
+func putReadBuffer(buffer *[readSize]byte) {
+	buffersInUse.Add(-1)
+	readBuffers.Put(buffer)
+}
 
 // newNetEndpoint takes over a socket, and returns an endpoint for it. secure is the TLS connection
 // over the socket, or nil.
@@ -135,12 +157,13 @@ func (s *netSocket) readPlain(w *worker) error {
 		if !claimed {
 			return true
 		}
-		buffer = readBuffers.Get().(*[readSize]byte)
-		n, err = readNow(int(fd), buffer[:c.readLimit(readSize)])
+		var limit int
+		buffer, limit = takeReadBuffer(c)
+		n, err = readNow(int(fd), buffer[:limit])
 		if n > 0 || err != nil {
 			return true
 		}
-		readBuffers.Put(buffer)
+		putReadBuffer(buffer)
 		buffer = nil
 		c.gate.free()
 		return false
@@ -155,7 +178,7 @@ func (s *netSocket) readPlain(w *worker) error {
 	}
 	w.deliverRead(c, buffer[:n], err)
 	c.gate.free()
-	readBuffers.Put(buffer)
+	putReadBuffer(buffer)
 	return err
 }
 
