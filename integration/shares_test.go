@@ -280,3 +280,21 @@ func TestAClientThatReadsLateIsSlowedAndNotClosed(t *testing.T) {
 	atMost(t, "the clients' buffers", int(p.Status().ClientMemory), 4<<20)
 	mustReadBulks(t, c, count, size)
 }
+
+func TestABurstOfMidSizedMissesKeepsTheCache(t *testing.T) {
+	const clients, each, size = 60, 8, 100_000
+	server, network, p := setUpRelayed(t)
+	storeLarge(server, clients*each, size)
+	readers := p.dialMany(clients, "GET small")
+	shared := sharedConnOf(t, network)
+	shared.Requests.Hold()
+	for i, c := range readers {
+		c.Send(largeReads(i*each, each)...)
+	}
+	awaitHeld(t, shared.Requests, numbered("large", clients*each-1))
+	shared.Release()
+	for _, c := range readers {
+		mustReadBulks(t, c, each, size)
+	}
+	equal(t, "the number of closed shared connections", p.closedSharedConns(), 0)
+}

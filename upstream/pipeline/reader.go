@@ -85,13 +85,17 @@ type unproven struct {
 // excess is by how much the latest batches in a row have each been larger than expected.
 type excess struct {
 	earlier int // in bytes, of those that have ended
-	batch   int // the bytes of the replies to the one that is arriving
+	batch   int // the bytes of the large replies to the one that is arriving
 	largest int // of all their replies
 }
 
+// add counts a reply that is larger than a whole batch should be. Many smaller ones are ordinary
+// traffic, which is not worth the cache.
 func (e *excess) add(reply int) {
-	e.batch += reply
-	e.largest = max(e.largest, reply)
+	if reply > MaxBatchBytes {
+		e.batch += reply
+		e.largest = max(e.largest, reply)
+	}
 }
 
 // bytes returns the excess so far. It leaves out one large reply, which has to be buffered wherever it is read.

@@ -99,7 +99,9 @@ func (w *replyWriter) flush() {
 func (w *replyWriter) discard() { *w.pending = (*w.pending)[:0] }
 
 // isSlow reports whether the client has many replies to read.
-func (w *replyWriter) isSlow() bool { return !w.gone && w.conn.Backlog() > w.memory.forReplies(maxBacklog) }
+func (w *replyWriter) isSlow() bool {
+	return !w.gone && w.conn.Backlog() > w.memory.forReplies(maxBacklog)
+}
 
 // Room implements shared.Output.
 func (w *replyWriter) Room(req *request.Request, size, budget int) request.Outcome {
