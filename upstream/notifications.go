@@ -22,7 +22,8 @@ func (h Handshake) setsNotifications() bool { return command.Lookup(h.Args) == m
 // frame says that they are off.
 func (c *nodeConn) endNotifications() {
 	c.notified = false
-	c.Exchange(redisconn.Encoded(notificationsOff), c.node.env.exchangeTimeout(), func(replies []resp.Reply, err error) {
+	timeout := c.node.env.exchangeTimeout()
+	c.Exchange(redisconn.Encoded(notificationsOff), timeout, func(replies []resp.Reply, err error) {
 		if err == nil && string(replies[0]) == resp.OK {
 			c.release()
 		} else {

@@ -195,7 +195,7 @@ func (r *priorityReader) readOnce() int {
 func (r *priorityReader) room() []byte {
 	if r.streaming && r.tls == nil {
 		if streamer, ok := r.conn.handler.(wire.Streamer); ok {
-			return streamer.Room()
+			return streamer.ReadSpace()
 		}
 	}
 	return r.set.input[:]

@@ -8,9 +8,9 @@ import (
 // MinBuffer is the size, in bytes, up to which bytes are cheaper to copy than to keep in a Buffer.
 const MinBuffer = 2 << 10
 
-// Buffer is one owner's claim on a block of memory. A value lies in one block on its whole way
-// through the proxy. The inbox, the request and the connection that sends it each have a Buffer of
-// their own for that block, which returns to the pool when the last of them is released:
+// Buffer is one owner's claim on a block of memory. A value is copied into a block once at most,
+// and is sent from there. The inbox, the request and the connection that sends it may each have a
+// Buffer of their own for that block, which returns to the pool when the last of them is released:
 //
 //	inbox       ├─────┤
 //	request         ├──────────────────────────┤  its reply has gone out

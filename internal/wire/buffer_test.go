@@ -125,7 +125,7 @@ func TestAValueThatArrivesInPiecesIsCopiedOnce(t *testing.T) {
 
 func TestASmallValueDoesNotKeepALargeBlock(t *testing.T) {
 	var inbox Inbox
-	room := inbox.Room()
+	room := inbox.ReadSpace()
 	inbox.Add(room[:copy(room, pattern(10_010))])
 	var owner Buffer
 	inbox.Append(&owner, nil, inbox.Take(10_000))

@@ -61,9 +61,9 @@ func (b *Inbox) Completing(p []byte) int {
 	return b.missing
 }
 
-// Room returns the free memory after the unconsumed bytes, for a driver to read into. If there is
+// ReadSpace returns the free memory after the unconsumed bytes, for a driver to read into. If there is
 // less than a read is worth, it moves them to a block with room for several.
-func (b *Inbox) Room() []byte {
+func (b *Inbox) ReadSpace() []byte {
 	held := len(b.buf)
 	wanted := Large
 	if b.missing > 0 {
@@ -75,7 +75,7 @@ func (b *Inbox) Room() []byte {
 	return b.buf[held:cap(b.buf)]
 }
 
-// Add takes in bytes that are lent until Keep, or that have been read into the start of Room.
+// Add takes in bytes that are lent until Keep, or that have been read into the start of ReadSpace.
 func (b *Inbox) Add(p []byte) {
 	held := len(b.buf)
 	size := held + len(p)

@@ -108,9 +108,9 @@ type Handler interface {
 // consume at once. A driver need not use it.
 type Streamer interface {
 	Handler
-	// Room returns that memory. The driver then calls Receive in the same callback, with the start
+	// ReadSpace returns that memory. The driver then calls Receive in the same callback, with the start
 	// of it, unless it has found nothing to read.
-	Room() []byte
+	ReadSpace() []byte
 }
 
 // ErrPanic is what Ended gets after the driver has caught a panic of the handler's.

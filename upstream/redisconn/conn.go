@@ -222,8 +222,8 @@ func (c *Conn) Asked(now time.Duration) {
 // StopWaiting notes that no such reply is due.
 func (c *Conn) StopWaiting() { c.waitingSince = 0 }
 
-// Room implements wire.Streamer.
-func (c *Conn) Room() []byte { return c.inbox.Room() }
+// ReadSpace implements wire.Streamer.
+func (c *Conn) ReadSpace() []byte { return c.inbox.ReadSpace() }
 
 // Receive implements wire.Handler.
 func (c *Conn) Receive(p []byte) {

@@ -210,7 +210,8 @@ func (c *Client) toEachConn(req *request.Request, meets func(*dedicated.Conn) bo
 	var parts []part
 	for _, conn := range c.dedicated.All() {
 		if meets(conn) {
-			parts = append(parts, part{Target: topology.AtNode(conn.Node()), forNotifications: conn.IsForNotifications()})
+			target := topology.AtNode(conn.Node())
+			parts = append(parts, part{Target: target, forNotifications: conn.IsForNotifications()})
 		}
 	}
 	if len(parts) == 0 {

@@ -13,7 +13,7 @@ import (
 // transaction while that is in flight. The others are Bundled meanwhile, and belong to no
 // connection. They stand after the leader, so whatever holds its reply back holds theirs too.
 
-// bundle is what a Transaction has that the proxy has made.
+// bundle is the extra state of a Transaction that the proxy has made itself.
 type bundle struct {
 	members []*Request // the leader first
 	// multiRefused says that Redis has taken each command by itself.

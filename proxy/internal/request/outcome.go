@@ -50,9 +50,9 @@ const (
 
 	// These end when Start calls back.
 
-	ForNewMode // nothing: a step has changed the client's mode, which may give the request another path
-	ForPause   // a moment, after TRYAGAIN
-	ForTurn    // its turn among the bulk traffic of a shared connection
+	ForNewMode  // nothing: a step has changed the client's mode, which may give the request another path
+	ForPause    // a moment, after TRYAGAIN
+	ForBulkRoom // room among a shared connection's bulk traffic
 
 	// So do these, each of which counts as a wait for Redis.
 

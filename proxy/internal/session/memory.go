@@ -16,7 +16,7 @@ import (
 // in one queue, unread, and the others are read in small pieces, so that none takes much unasked.
 //
 // Half-read requests could fill that half between them, and wait for each other for ever. So one
-// client at a time, the leader, may use the other half, until its request has been answered.
+// client at a time is favoured, and may use the other half, until its request has been answered.
 //
 // Replies are held back sooner, since those that are on their way cannot be. Past a quarter of the
 // limit, a client gets more only when it has read nearly all that it has.
@@ -44,7 +44,7 @@ type budget struct {
 	promised int // the sum of their allowances, as far as those have no memory yet
 
 	waiters   list.List // of *Session, oldest first
-	leader    *Session  // or nil
+	favoured  *Session  // or nil
 	rationing bool      // the host has been told to read in small pieces
 
 	ticks   int
@@ -91,13 +91,14 @@ func (b *budget) tryAllow(s *Session) bool {
 		return true
 	}
 
-	isAnswered := s.queue.RequestBytes() <= littleMemory
+	// A request joins the queue only once it is whole, so this also holds while a first one is arriving.
+	nothingInFlight := s.queue.RequestBytes() <= littleMemory
 	switch {
 	case a.place != nil:
-		if b.leader == s && isAnswered {
-			b.leader = nil
+		if b.favoured == s && nothingInFlight {
+			b.favoured = nil
 		}
-	case b.leader == s && isAnswered: // it is still sending its one request
+	case b.favoured == s && nothingInFlight: // it needs more of the one request that it is favoured for
 		b.allow(s)
 	case b.waiters.Len() == 0 && b.fits(s, b.limit()/2):
 		b.allow(s)
@@ -125,10 +126,10 @@ func (b *budget) enqueue(s *Session) {
 	s.account.place = b.waiters.PushBack(s)
 }
 
-// dismiss ends a client's wait and its lead, if it has either.
+// dismiss ends a client's wait and its favour, if it has either.
 func (b *budget) dismiss(s *Session) {
-	if b.leader == s {
-		b.leader = nil
+	if b.favoured == s {
+		b.favoured = nil
 	}
 	if s.account.place != nil {
 		b.waiters.Remove(s.account.place)
@@ -173,15 +174,15 @@ func (b *budget) serveWaiters() {
 		switch {
 		case b.fits(first, limit/2):
 			b.serve(first)
-		case b.leader == nil && (b.fits(first, limit) || b.held+b.promised <= limit/8):
-			b.leader = first
+		case b.favoured == nil && (b.fits(first, limit) || b.held+b.promised <= limit/8):
+			b.favoured = first
 			b.serve(first)
 		default:
 			b.ration(true)
 			return
 		}
 	}
-	b.ration(b.leader != nil)
+	b.ration(b.favoured != nil)
 }
 
 func (b *budget) serve(waiter *Session) {
@@ -244,7 +245,7 @@ func (b *budget) endStandstill() {
 		s.abort("it made no progress while others waited for limits.max-client-memory")
 	}
 	if len(stalled) == 0 {
-		b.forceLeader()
+		b.forceFavour()
 	}
 }
 
@@ -267,12 +268,12 @@ func (b *budget) isHarmless(s *Session) bool {
 	return b.ticks-a.activeAt < patience || a.held+a.promised <= leastAllowance
 }
 
-// forceLeader is for a queue that stands still through no client's fault. The first waiter is too
+// forceFavour is for a queue that stands still through no client's fault. The first waiter is too
 // large to fit beside what the others hold, and waiting longer would not change that.
-func (b *budget) forceLeader() {
+func (b *budget) forceFavour() {
 	awaitsRedis := func(s *Session) bool { return s.queue.RequestBytes() > littleMemory && !s.dedicated.Blocked() }
-	if b.leader == nil && !slices.ContainsFunc(b.clients.all, awaitsRedis) {
-		b.leader = b.waiters.Front().Value.(*Session)
-		b.serve(b.leader)
+	if b.favoured == nil && !slices.ContainsFunc(b.clients.all, awaitsRedis) {
+		b.favoured = b.waiters.Front().Value.(*Session)
+		b.serve(b.favoured)
 	}
 }

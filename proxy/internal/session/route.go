@@ -211,7 +211,7 @@ func (s *Session) sendShared(
 		return outcome
 	}
 	if m.settled && s.pipelineNeedsDedicated(req, conn, m) {
-		if outcome = s.shared.Divert(req); outcome.Stops() {
+		if outcome := s.shared.Divert(req); outcome.Stops() {
 			return outcome
 		}
 	}
@@ -227,7 +227,7 @@ func (s *Session) sendShared(
 // change connections, which costs a round trip. Then they all go on the dedicated one, in one trip.
 func (s *Session) pipelineNeedsDedicated(first *request.Request, conn *upstream.SharedConn, m *mode) bool {
 	switch {
-	case shared.IsBulk(first) && !s.reader.isEmpty():
+	case shared.IsLarge(first) && !s.reader.isEmpty():
 		return true // it begins an upload, whose end cannot be seen yet
 	case first.Next() == nil || m.inCluster:
 		return false

@@ -103,8 +103,8 @@ func (w *replyWriter) isSlow() bool {
 	return !w.gone && w.conn.Backlog() > w.memory.forReplies(maxBacklog)
 }
 
-// Room implements shared.Output.
-func (w *replyWriter) Room(req *request.Request, size, budget int) request.Outcome {
+// Pace implements shared.Output.
+func (w *replyWriter) Pace(req *request.Request, size, budget int) request.Outcome {
 	unread := w.conn.Backlog() + len(*w.pending)
 	coming := w.queue.OwedBytes()
 	if req != w.queue.Head() { // or it is being sent again, and the replies after it wait for its own

@@ -18,8 +18,8 @@ const maxUnreadHits = 1 << 20
 
 // Output is where a client's replies go.
 type Output interface {
-	// Room has a request wait unless a reply of that size keeps the client's unread replies within a budget.
-	Room(req *request.Request, size, budget int) request.Outcome
+	// Pace has a request wait unless a reply of that size keeps the client's unread replies within a budget.
+	Pace(req *request.Request, size, budget int) request.Outcome
 	// IsBehind reports whether the replies that the client has to read before that to a request are over a budget.
 	IsBehind(req *request.Request, budget int) bool
 }
@@ -175,7 +175,7 @@ func (c *Client) TryCache(req *request.Request, conn *upstream.SharedConn) reque
 	// safeguard: in-turn
 	if l.isEmpty() && !req.Retry.Asking && !c.followsLock(l) {
 		if !req.SmallReply && !c.queue.AwaitsShared() {
-			if outcome := c.output.Room(req, 0, maxUnreadHits); outcome.Stops() {
+			if outcome := c.output.Pace(req, 0, maxUnreadHits); outcome.Stops() {
 				return outcome
 			}
 		}
@@ -212,8 +212,8 @@ func (c *Client) Send(req *request.Request, conn *upstream.SharedConn) request.O
 		read = l.plan(req)
 		way = l.chooseWay(req, read, c.followsLock(l))
 	}
-	stays := way != toRedis && read.Mode == config.ModeCache
-	if outcome := c.admit(req, l, stays); outcome.Stops() {
+	fromCache := way != toRedis && read.Mode == config.ModeCache
+	if outcome := c.admit(req, l, fromCache); outcome.Stops() {
 		return outcome
 	}
 	// safeguard: provisional-write

@@ -12,7 +12,7 @@ import (
 
 type roomyOutput struct{}
 
-func (roomyOutput) Room(*request.Request, int, int) request.Outcome { return request.Proceed() }
+func (roomyOutput) Pace(*request.Request, int, int) request.Outcome { return request.Proceed() }
 func (roomyOutput) IsBehind(*request.Request, int) bool             { return false }
 
 // start returns a client all of whose commands go to the cache or the shared connection.

@@ -10,8 +10,8 @@ import (
 // This file diverts requests that could use the shared connection to a dedicated one. That is
 // only for the sake of speed or of the neighbours, so no request fails for want of one.
 
-// stayFor is how long nothing is diverted after no dedicated connection could be had.
-const stayFor = time.Minute
+// noDivertFor is how long nothing is diverted after no dedicated connection could be had.
+const noDivertFor = 10 * time.Second
 
 // Divert has a request and those that have arrived after it take a dedicated connection. They go
 // together because each change of connection costs a round trip. While there are no connections
@@ -33,7 +33,7 @@ func (c *Client) TakeBack(req *request.Request) bool {
 	if !req.Diverted {
 		return false
 	}
-	c.common.stayUntil = c.common.backend.Now + stayFor
+	c.common.noDivertUntil = c.common.backend.Now + noDivertFor
 	setDiverted(req, false)
 	return true
 }

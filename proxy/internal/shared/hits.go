@@ -243,11 +243,12 @@ func (h *Hits) answerTransaction(req *request.Request, conn *upstream.SharedConn
 	for i := range req.Tx.Commands {
 		read := h.plan(conn, &req.Tx.Commands[i], req.Context)
 		out, life, ok := conn.Cache.Hit(replies, read, coherence.AtOnce, now)
-		if !ok || len(out) > maxOwed {
+		if !ok || len(out) > maxPending {
 			h.count = countBefore
 			return nil
 		}
-		replies = h.serve(out, hit{conn: conn, read: read, expiry: life.Expiry, start: len(replies)}, h.login.RESP3, now)
+		found := hit{conn: conn, read: read, expiry: life.Expiry, start: len(replies)}
+		replies = h.serve(out, found, h.login.RESP3, now)
 	}
 	return replies
 }

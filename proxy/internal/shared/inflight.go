@@ -276,7 +276,7 @@ func (l *inflightList) decide(req *request.Request) {
 	case size > max(req.ReplySize, smallShare):
 		l.recall() // the fill that it waited for has shown its reply to be large
 		return
-	case l.common.mayDivert() && !l.common.output.allows(l.conn, l.waitingUsage, b.Now):
+	case l.common.mayDivert() && !l.common.redisLimit.allows(l.conn, l.waitingUsage, b.Now):
 		req.Diverted = true
 		l.recall()
 		return

@@ -17,17 +17,18 @@ import (
 const (
 	// assumedReply is what an unmeasured reply counts for.
 	assumedReply = 1 << 20
-	// maxOwed bounds memoryLimits.owed.
-	maxOwed = 8 << 20
+	// maxPending bounds memoryLimits.pending.
+	maxPending = 8 << 20
 )
 
 // memoryLimits are one client's parts of limits.max-client-memory.
 type memoryLimits struct {
-	// owed is how many bytes of its replies may be expected or unread before its next read waits.
-	owed int
+	// pending is how many bytes of its replies may be expected or unread before its next read waits.
+	pending int
 	// unread is how many may be unread before the replies to its reads are dropped, to be asked for again.
 	unread int
-	// unrepeatable is how many unmeasured replies it may be owed up to a write, none of which can be dropped.
+	// unrepeatable is how many unmeasured replies it may have in flight when it sends a write. None
+	// of those can be dropped, since a read that was sent again would see the write.
 	unrepeatable int
 	// batchPart is how much of a batch an unmeasured reply takes up, since a batch is buffered whole.
 	batchPart int
@@ -41,7 +42,7 @@ func newMemoryLimits(cfg *config.Config) memoryLimits {
 	memory := int(cfg.ClientMemory())
 	unread := min(memory, int(cfg.Limits.MaxOutputBuffer)) / 2
 	return memoryLimits{
-		owed:         min(unread/2, maxOwed),
+		pending:      min(unread/2, maxPending),
 		unread:       unread,
 		unrepeatable: max(memory/4/assumedReply, leastUnrepeatable),
 		batchPart:    pipeline.MaxBatchBytes / max(memory/16/assumedReply, leastPerBatch),
@@ -59,7 +60,7 @@ const (
 	mostAssumed = 64 << 20
 )
 
-// outputLimit is how many bytes of replies a shared connection may be owed before it is closed.
+// outputLimit is how many bytes of replies a shared connection may have coming before it is closed.
 // Where Redis does not say, a limit is assumed once large replies have closed one.
 type outputLimit struct {
 	closedAt time.Duration // when a connection last closed under reads
@@ -81,13 +82,14 @@ func (o *outputLimit) noteClosed(node *upstream.Node, cause error, now time.Dura
 	}
 }
 
-// blame is told the size of such a read's reply.
+// blame is told the size of the reply to a read that was sent again after its connection had closed.
 func (o *outputLimit) blame(size int, now time.Duration) {
 	if o.closedAt == 0 || now-o.closedAt > blameFor {
 		return // Redis was away, so it was no limit that closed the connection
 	}
 	o.blamed += size
 	if o.blamed >= leastBlamed {
+		// The limit lies somewhere below their sum. A low guess costs only some dedicated connections.
 		o.assume(min(o.blamed/4, mostAssumed), now)
 	}
 }
@@ -105,10 +107,10 @@ func (o *outputLimit) allows(conn *upstream.SharedConn, more usage, now time.Dur
 		limit = min(cmp.Or(limit, o.assumed), o.assumed)
 	}
 	switch {
-	case limit == 0 || more.output() == 0:
+	case limit == 0 || more.inRedis() == 0:
 		return true
 	case conn.Room.Output() == 0 && more.unmeasured == 1:
 		return more.replies <= limit/2 // one has to be tried, or no read could be cached at once
 	}
-	return conn.Room.Output()+more.output() <= limit/2
+	return conn.Room.Output()+more.inRedis() <= limit/2
 }

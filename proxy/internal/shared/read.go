@@ -54,7 +54,7 @@ func (l *inflightList) newCall(req *request.Request, kind callKind) *readCall {
 func (l *inflightList) readDone(call *readCall, hold *upstream.Hold, err error) {
 	req := call.req
 	if err != nil {
-		l.common.output.noteClosed(l.node, err, l.common.backend.Host.Now())
+		l.common.redisLimit.noteClosed(l.node, err, l.common.backend.Host.Now())
 	}
 	if !call.isCurrent() || l.queue.Status() == request.Ended {
 		return

@@ -135,7 +135,7 @@ func (r *Refills) plan(conn *upstream.SharedConn, spec *command.Spec, args [][]b
 	if r.usage.replies == 0 {
 		r.usage = usage{replies: r.bounds.limits.batchPart, unmeasured: 1}
 	}
-	return r.usage.replies <= maxOwnReply && r.bounds.output.allows(conn, r.usage, now)
+	return r.usage.replies <= maxOwnReply && r.bounds.redisLimit.allows(conn, r.usage, now)
 }
 
 // planRefill is plan for the read of an entry that takes only its key, such as GET or HGETALL.
@@ -162,7 +162,7 @@ func (r *Refills) sendRefill(conn *upstream.SharedConn, entry localcache.Info) {
 
 func (r *Refills) send(call *readCall, replies int, raw []byte) {
 	r.inFlight++
-	call.claim = room.Claim{Bulk: r.usage.replies, Output: r.usage.output()}
+	call.claim = room.Claim{Bulk: r.usage.replies, Output: r.usage.inRedis()}
 	call.conn.Room.Take(call.claim)
 	// What is stored will be shown, so it orders later reads as a client's own miss would.
 	// safeguard: refill-orders

@@ -72,8 +72,8 @@ func costOf(req *request.Request) int {
 
 func (u *usage) bytes() int { return u.requests + u.replies }
 
-// output returns the most that Redis is taken to buffer for the replies.
-func (u *usage) output() int { return u.replies + u.unmeasured*assumedReply }
+// inRedis returns the most that Redis is taken to buffer for the replies.
+func (u *usage) inRedis() int { return u.replies + u.unmeasured*assumedReply }
 
 // Pipeline is the usage of a client's requests that are about to be sent together. The zero
 // Pipeline has none.
@@ -84,11 +84,11 @@ type Pipeline struct{ usage usage }
 func (c *Client) Extend(p *Pipeline, req *request.Request, conn *upstream.SharedConn) bool {
 	c.estimate(req, p.usage.unmeasured)
 	p.usage.add(req, 1)
-	return c.withinShare(&p.usage, req) && c.common.output.allows(conn, p.usage, c.common.backend.Now)
+	return c.withinShare(&p.usage, req) && c.common.redisLimit.allows(conn, p.usage, c.common.backend.Now)
 }
 
-// IsBulk reports whether a request is over a small share by itself.
-func IsBulk(req *request.Request) bool { return len(req.Raw) > smallShare }
+// IsLarge reports whether a request is over a small share by itself.
+func IsLarge(req *request.Request) bool { return len(req.Raw) > smallShare }
 
 // IsUploading reports whether the client's unanswered requests are over a full share.
 func (c *Client) IsUploading() bool { return c.queue.RequestBytes() > fullShare }
@@ -101,10 +101,10 @@ func (c *Client) Measure(req *request.Request) {
 	common := c.common
 	expected, _ := common.Sizes.of(req)
 	if expected >= suspectSize {
-		common.output.blame(len(req.Reply), common.backend.Host.Now())
+		common.redisLimit.blame(len(req.Reply), common.backend.Host.Now())
 	}
 	if expected <= smallShare || expected >= suspectSize {
-		c.gauge.measure(req)
+		c.gauge.observe(req)
 	}
 	common.Sizes.measure(req)
 }
@@ -155,8 +155,9 @@ func (c *Client) withinShare(all *usage, last *request.Request) bool {
 }
 
 // admit lets a request proceed to its place in a list, if it need neither wait nor be diverted.
-// Its reply must have been estimated. With stays it is a read that is not being sent.
-func (c *Client) admit(req *request.Request, l *inflightList, stays bool) request.Outcome {
+// Its reply must have been estimated. fromCache says that it is a read which will wait for the cache,
+// and so put nothing on the connection.
+func (c *Client) admit(req *request.Request, l *inflightList, fromCache bool) request.Outcome {
 	all := l.usage
 	all.add(req, 1)
 	if !c.withinShare(&all, req) || (l.isEmpty() && avoidsStuck(req, l.conn)) {
@@ -166,11 +167,11 @@ func (c *Client) admit(req *request.Request, l *inflightList, stays bool) reques
 	}
 	// A client that never reads its replies can go on writing, as it could to Redis.
 	if req.ReplySize > smallShare || (req.IsRead() && !req.SmallReply) {
-		if outcome := c.output.Room(req, req.ReplySize, c.common.limits.owed); outcome.Stops() {
+		if outcome := c.output.Pace(req, req.ReplySize, c.common.limits.pending); outcome.Stops() {
 			return outcome
 		}
 	}
-	if stays {
+	if fromCache {
 		return request.Proceed()
 	}
 
@@ -179,19 +180,19 @@ func (c *Client) admit(req *request.Request, l *inflightList, stays bool) reques
 		sent = l.waitingUsage // which a write forces out
 	}
 	sent.add(req, 1)
-	if !c.common.output.allows(l.conn, sent, c.common.backend.Now) {
+	if !c.common.redisLimit.allows(l.conn, sent, c.common.backend.Now) {
 		if outcome := c.Divert(req); outcome.Stops() {
 			return outcome
 		}
 	}
 	if all.bytes() > smallShare && !l.conn.Room.IsFree() {
-		return awaitTurn(l.conn)
+		return awaitBulkRoom(l.conn)
 	}
 	return request.Proceed()
 }
 
-func awaitTurn(conn *upstream.SharedConn) request.Outcome {
-	return request.Await(request.ForTurn, nil, func(done func(error)) {
+func awaitBulkRoom(conn *upstream.SharedConn) request.Outcome {
+	return request.Await(request.ForBulkRoom, nil, func(done func(error)) {
 		conn.Room.Await(func() { done(nil) })
 	})
 }
@@ -200,7 +201,7 @@ func awaitTurn(conn *upstream.SharedConn) request.Outcome {
 func (l *inflightList) claim(req *request.Request) room.Claim {
 	var own usage
 	own.add(req, 1)
-	claim := room.Claim{Output: own.output()}
+	claim := room.Claim{Output: own.inRedis()}
 	if l.usage.bytes() > smallShare {
 		claim.Bulk = own.bytes()
 	}

@@ -34,14 +34,14 @@ type Common struct {
 	keys    [][]byte   // scratch
 	spans   request.SpanParser
 
-	stayUntil time.Duration // see stayFor
+	noDivertUntil time.Duration // see noDivertFor
 }
 
 // bounds is what decides whether a reply may be asked for, by a client or by the proxy itself.
 type bounds struct {
-	Sizes  Sizes
-	limits memoryLimits
-	output outputLimit
+	Sizes      Sizes
+	limits     memoryLimits
+	redisLimit outputLimit
 }
 
 // NewCommon returns the common part for a backend.
@@ -61,4 +61,4 @@ func NewCommon(b *backend.Backend, policy *order.Policy) *Common {
 // Configure follows a change of the backend's settings.
 func (c *Common) Configure() { c.limits = newMemoryLimits(c.backend.Config) }
 
-func (c *Common) mayDivert() bool { return c.backend.Now >= c.stayUntil }
+func (c *Common) mayDivert() bool { return c.backend.Now >= c.noDivertUntil }

@@ -84,7 +84,7 @@ func (s *Sizes) largeOf(spec *command.Spec, args [][]byte) int {
 // measure takes in the Reply that Redis has given a request.
 func (s *Sizes) measure(req *request.Request) {
 	size := len(req.Reply)
-	if req.Diverted || req.Sharing != request.Shareable {
+	if req.Diverted || req.Sharing != request.Shareable || s.wasDiverted(req) {
 		s.diverted.set(hashOfRequest(req), size)
 	}
 	if req.Tx == nil {
@@ -96,6 +96,14 @@ func (s *Sizes) measure(req *request.Request) {
 			s.record(cmd.Spec, cmd.Args, size/req.Tx.LargeReplies)
 		}
 	}
+}
+
+func (s *Sizes) wasDiverted(req *request.Request) bool {
+	if s.diverted.isEmpty() {
+		return false
+	}
+	_, found := s.diverted.get(hashOfRequest(req))
+	return found
 }
 
 // NoteStored learns from a write that is being sent, if it stores a large string.
@@ -123,8 +131,8 @@ func (s *Sizes) record(spec *command.Spec, args [][]byte, size int) {
 	}
 }
 
-// gauge measures one client's replies, other than those that were known to be large. The zero
-// gauge expects them to be empty.
+// gauge follows the sizes of one client's replies, other than those that were known to be large. It
+// stands in for the size of a reply that has not been measured itself. The zero gauge expects none.
 type gauge struct {
 	// peak is the largest recent reply. It fades with each smaller one.
 	peak int
@@ -147,7 +155,7 @@ func (g *gauge) expect(ahead int) int {
 	return g.usual
 }
 
-func (g *gauge) measure(req *request.Request) {
+func (g *gauge) observe(req *request.Request) {
 	size := len(req.Reply)
 	g.peak = max(size, g.peak-g.peak/4)
 	if req.RoundTrip != g.roundTrip {

@@ -22,7 +22,8 @@ func isProxyError(reply resp.Reply) bool { return bytes.HasPrefix(reply, []byte(
 
 // isBusyDiscovery reports whether an error says that a proxy has yet to find a primary, since Redis is BUSY.
 func isBusyDiscovery(reply resp.Reply) bool {
-	return bytes.HasPrefix(reply, []byte("-ERR nearside: no primary is known")) && bytes.Contains(reply, []byte(": BUSY "))
+	lacksPrimary := bytes.HasPrefix(reply, []byte("-ERR nearside: no primary is known"))
+	return lacksPrimary && bytes.Contains(reply, []byte(": BUSY "))
 }
 
 // isFaultError reports whether a reply is an error that only a fault can cause.
