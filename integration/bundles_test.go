@@ -181,3 +181,11 @@ func TestABundleThatAFailoverRefusesRunsOnceOnTheNewPrimary(t *testing.T) {
 		c.Expect(numbered("", i+1), numbered("", i+1))
 	}
 }
+
+func TestAReadWithoutKeysSeesTheWritesOfABundleThatIsSentAgain(t *testing.T) {
+	t.Parallel()
+	cluster := redistest.StartCluster(t, false, "user default on nopass ~* &* +@all -setex")
+	c := startProxy(t, upstreamAt(cluster.Primaries[0].Addr), cacheWith()).dial("SET {a}0 v")
+	c.Send("SET {a}1 v", "SET {a}2 v", "SETEX {a}3 99 v", "DBSIZE")
+	c.Expect("OK", "OK", "-NOPERM…", "3")
+}

@@ -171,24 +171,26 @@ func TestAPipelineUnderRedisOutputLimitIsCachedOnceItHasBeenMeasured(t *testing.
 	t.Parallel()
 	server := redistest.Start(t, "client-output-buffer-limit normal 1mb 0 0")
 	p := startProxy(t, upstreamAt(server.Addr), cacheWith())
-	c := p.dial("INCR n")
+	c := p.dial(strings.Split(repeated(10, "SET k# value", ";"), ";")...)
 	reads := strings.Split(repeated(10, "GET k#", ";"), ";")
 	for range 2 {
 		c.Send(reads...)
-		c.Expect(slices.Repeat([]string{"nil"}, len(reads))...)
+		c.Expect(slices.Repeat([]string{"value"}, len(reads))...)
 	}
-	p.hit(c, reads[len(reads)-1], "nil")
+	p.hit(c, reads[len(reads)-1], "value")
 }
 
 func TestReadsGoOnWhileWritesArePaused(t *testing.T) {
 	server, p := setUp(t, "max-staleness: 200ms")
-	reader, writer := p.dial("SET k v"), p.dial("INCR n")
+	reader, writer, transaction := p.dial("SET k v"), p.dial("INCR n"), p.dial("DEL set")
 	p.warm(reader, "GET k", "v")
 	server.Do("CLIENT", "PAUSE", "600000", "WRITE")
 	writer.Send("INCR n", "GET n")
 	eventually(t, "the write is held up", func() bool { return server.Do("INFO").Info("blocked_clients") == "1" })
 
-	reader.Want("GET missing", "nil") // it has queued behind the write
+	transaction.Send("MULTI", "SRANDMEMBER set", "GET n", "EXEC")
+	reader.Want("GET missing", "nil") // they have queued behind the write
+	transaction.Expect("OK", "QUEUED", "QUEUED", "[nil 1]")
 	reader.Want("GET k", "v")
 	reader.Send("MULTI", "GET n", "EXEC")
 	reader.Expect("OK", "QUEUED", "[1]")
@@ -198,6 +200,7 @@ func TestReadsGoOnWhileWritesArePaused(t *testing.T) {
 	server.Do("CLIENT", "UNPAUSE")
 	writer.Expect("2", "2")
 	reader.Want("GET n", "2")
+	transaction.Want("GET n", "2")
 	p.warm(reader, "GET k", "v")
 }
 
@@ -281,20 +284,58 @@ func TestAClientThatReadsLateIsSlowedAndNotClosed(t *testing.T) {
 	mustReadBulks(t, c, count, size)
 }
 
-func TestABurstOfMidSizedMissesKeepsTheCache(t *testing.T) {
-	const clients, each, size = 60, 8, 100_000
-	server, network, p := setUpRelayed(t)
-	storeLarge(server, clients*each, size)
-	readers := p.dialMany(clients, "GET small")
-	shared := sharedConnOf(t, network)
-	shared.Requests.Hold()
-	for i, c := range readers {
-		c.Send(largeReads(i*each, each)...)
+func TestABurstOfLargeMissesFromManyClientsKeepsTheCache(t *testing.T) {
+	for _, c := range []struct{ clients, each, size int }{{60, 8, 100_000}, {100, 1, 500_000}} {
+		server := redistest.Start(t)
+		network := startRelay(t, server.Addr)
+		p := startProxy(t, upstreamAt(network.Addr), cacheWith())
+		storeLarge(server, c.clients*c.each, c.size)
+		readers := p.dialMany(c.clients, "GET small")
+		shared := sharedConnOf(t, network)
+		shared.Requests.Hold()
+		for i, reader := range readers {
+			reader.Send(largeReads(i*c.each, c.each)...)
+		}
+		awaitHeld(t, shared.Requests, numbered("large", c.clients*c.each-1))
+		shared.Release()
+		for _, reader := range readers {
+			mustReadBulks(t, reader, c.each, c.size)
+		}
+		equal(t, "the number of closed shared connections", p.closedSharedConns(), 0)
 	}
-	awaitHeld(t, shared.Requests, numbered("large", clients*each-1))
-	shared.Release()
+}
+
+func TestReadsStayWithinRedisOutputLimitWhileRedisIsFull(t *testing.T) {
+	const clients, size = 40, 100_000
+	t.Parallel()
+	server := redistest.Start(t, "client-output-buffer-limit normal 1mb 0 0", "maxclients 8")
+	storeLarge(server, clients, size)
+	p := startProxy(t, upstreamAt(server.Addr), cacheWith())
+	readers := p.dialMany(clients, "INCR n")
+	contains(t, exhaust(t, p.dialMany(10, "INCR n")), "max number of clients")
+	for i, c := range readers {
+		c.Send(numbered("GET large", i))
+	}
 	for _, c := range readers {
-		mustReadBulks(t, c, each, size)
+		mustReadBulks(t, c, 1, size)
+	}
+	equal(t, "the number of closed shared connections", p.closedSharedConns(), 0)
+}
+
+func TestKeysThatWereAbsentDoNotPassRedisOutputLimitWhenTheyAreFilled(t *testing.T) {
+	const clients, size = 40, 100_000
+	server := redistest.Start(t, "client-output-buffer-limit normal 1mb 0 0")
+	p := startProxy(t, upstreamAt(server.Addr), cacheWith())
+	readers := p.dialMany(clients, "INCR n")
+	readers[0].Send(largeReads(0, clients)...)
+	readers[0].Expect(slices.Repeat([]string{"nil"}, clients)...)
+	storeLarge(server, clients, size)
+	server.Do("CLIENT", "PAUSE", "200") // so that Redis gets the reads at once
+	for i, c := range readers {
+		c.Send(numbered("GET large", i))
+	}
+	for _, c := range readers {
+		mustReadBulks(t, c, 1, size)
 	}
 	equal(t, "the number of closed shared connections", p.closedSharedConns(), 0)
 }

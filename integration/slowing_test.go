@@ -120,3 +120,25 @@ func TestAClientThatSendsItsWholePipelineBeforeItReadsIsServed(t *testing.T) {
 	c.SendBytes(slices.Repeat(resp.Command("GET", key), reads))
 	mustReadBulks(t, c, reads, size)
 }
+
+func TestSlowUploadsHoldUpNoModestRequest(t *testing.T) {
+	for name, c := range map[string]struct{ clients, size, bystander int }{
+		"one of over half the limit": {1, 17_000_000, 1_000_000},
+		"a queue of them":            {6, 5_000_000, 10_000},
+	} {
+		t.Run(name, func(t *testing.T) {
+			p := startProxy(t, upstreamAt(redistest.Start(t).Addr), cacheWith(), fmt.Sprintf("limits: {max-client-memory: %d}", tightLimit))
+			bystander := p.dial("INCR n")
+			for _, uploader := range p.dialMany(c.clients, "INCR n") {
+				uploader.SendBytes(fmt.Appendf(nil, "*3\r\n$3\r\nSET\r\n$1\r\nk\r\n$%d\r\nso far", c.size))
+			}
+			bystander.Run("INCR n") // which is read after them
+			set := resp.Command("SET", "k", strings.Repeat("v", c.bystander))
+			bystander.SendBytes(set[:100])
+			p.dial("INCR n")
+			bystander.SendBytes(set[100:])
+			bystander.Expect("OK")
+			equal(t, "the number of clients that were closed to let it through", p.Status().DroppedClients, 0)
+		})
+	}
+}

@@ -21,6 +21,7 @@ const (
 // stuckState is what the probes have shown.
 type stuckState struct {
 	probing bool
+	busy    bool          // the latest probe was answered BUSY
 	since   time.Duration // the start of the latest silence in which the connection was found stuck
 }
 
@@ -29,8 +30,8 @@ func (c *SharedConn) Stuck() bool {
 	return c.stuck.since != 0 && c.stuck.since == c.conn.WaitingSince()
 }
 
-// HasScript reports whether a script is in flight on the connection.
-func (c *SharedConn) HasScript() bool { return c.queue.HasScript() }
+// Busy reports whether a connection that is Stuck is so because Redis is running a script.
+func (c *SharedConn) Busy() bool { return c.stuck.busy }
 
 // checkStuck probes a connection that has fallen silent, and calls onStuck if it turns out to be stuck.
 func (c *SharedConn) checkStuck(now time.Duration, onStuck func()) {
@@ -54,6 +55,7 @@ func (c *SharedConn) probeStuck(silentSince time.Duration, probesLeft int, onStu
 		c.stuck.probing = false
 		if overtook {
 			c.stuck.since = silentSince
+			c.stuck.busy = answer.Replies[0].HasCode("BUSY")
 			c.Room.WakeAll()
 			onStuck()
 		}

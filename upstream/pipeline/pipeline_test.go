@@ -236,7 +236,7 @@ func TestFarLargerRepliesThanExpectedEndAConnectionUnlessItCarriesAWrite(t *test
 	for _, writes := range []bool{false, true} {
 		s := newScript(t)
 		s.send("A", pipeline.Load{})
-		s.send("B", pipeline.Load{})
+		s.send("B", pipeline.Load{Traits: pipeline.Traits{Unbounded: true}})
 		s.send("C", pipeline.Load{Traits: pipeline.Traits{Writes: writes}})
 		s.expectSent("A; B; C; PING <1>")
 		s.socket.Receive(large, large)

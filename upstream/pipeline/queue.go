@@ -45,7 +45,9 @@ type Load struct {
 type Traits struct {
 	Writes bool
 	Script bool
-	Orders bool // the caches of other connections must catch up with its replies before their next hit
+	// Unbounded says that its reply is of unknown size, and that its client has more of those in flight.
+	Unbounded bool
+	Orders    bool // the caches of other connections must catch up with its replies before their next hit
 }
 
 // Tracking says whether Redis is to track a request's keys.
@@ -66,7 +68,7 @@ type totals struct {
 	expected int // in bytes
 
 	// How many of the calls have these flags.
-	writes, scripts, orders int
+	writes, scripts, orders, unbounded int
 }
 
 // add counts a load in, or with a sign of -1 out. It is the only place where a sum changes.
@@ -79,6 +81,9 @@ func (t *totals) add(load *Load, sign int) {
 	}
 	if load.Script {
 		t.scripts += sign
+	}
+	if load.Unbounded {
+		t.unbounded += sign
 	}
 	if load.Orders {
 		t.orders += sign

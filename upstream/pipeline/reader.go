@@ -185,7 +185,9 @@ func (r *Reader) countReply(reply resp.Reply, now time.Duration) {
 	b := r.queue.sealed.At(r.queue.arrived)
 	r.replies++
 	if r.replies < b.allReplies() {
-		r.excess.add(len(reply))
+		if b.unbounded > 0 { // one reply for each client would take no less memory on other connections
+			r.excess.add(len(reply))
+		}
 		if r.isWorthGivingUp(b) {
 			r.conn.Abort(ErrTooLarge)
 		}

@@ -34,6 +34,8 @@ type Room struct {
 	waiters waitlist.List[func()]
 	turning bool // a call of nextTurn is due
 	turnEnd int  // the Bulk at which the turn in progress ends; 0 if there is none
+
+	forNoOutput waitlist.List[func()]
 }
 
 // New returns an empty room.
@@ -60,6 +62,9 @@ func (r *Room) Take(claim Claim) {
 func (r *Room) GiveBack(claim Claim) {
 	r.claimed.Bulk -= claim.Bulk
 	r.claimed.Output -= claim.Output
+	if r.claimed.Output == 0 {
+		wakeAll(&r.forNoOutput)
+	}
 	if !r.waiters.Empty() && !r.turning {
 		r.turning = true
 		r.host.Soon(r.nextTurn)
@@ -70,9 +75,17 @@ func (r *Room) GiveBack(claim Claim) {
 // turn lasts until whatever that has asked the host to call Soon has run.
 func (r *Room) Await(wake func()) { r.waiters.Add(wake) }
 
+// AwaitNoOutput has wake called when Output, which must not be 0, has become so.
+func (r *Room) AwaitNoOutput(wake func()) { r.forNoOutput.Add(wake) }
+
 // WakeAll wakes every waiter without giving it a turn, so that it can look for another way.
 func (r *Room) WakeAll() {
-	for _, wake := range r.waiters.Take() {
+	wakeAll(&r.waiters)
+	wakeAll(&r.forNoOutput)
+}
+
+func wakeAll(waiters *waitlist.List[func()]) {
+	for _, wake := range waiters.Take() {
 		wake()
 	}
 }

@@ -51,6 +51,8 @@ func (q *Queue) maySendInCluster(req *Request, node *upstream.Node) bool {
 		return false
 	case q.slots.mayBeDivided(req):
 		return false
+	case req.IsRead() && req.Target.Slot == hashslot.None:
+		return req.Spec.Stateless || len(q.slots) == 0 // a DBSIZE or a SCAN must see a write that is sent again
 	case req.IsRead():
 		return true
 	case req.Target.Slot != hashslot.None:

@@ -49,7 +49,7 @@ type Request struct {
 	Order config.Order
 	// SmallReply says that its reply is sure to be small, such as a status or a number.
 	SmallReply bool
-	// Diverted says that it would take its client over its share of a shared connection.
+	// Diverted says that it is to take a dedicated connection, if one can be had, although it could share.
 	Diverted bool
 	// Estimate says what ReplySize rests on. It changes only while the request is unsent.
 	Estimate Estimate
@@ -157,7 +157,7 @@ type Estimate struct {
 // SharedState is what package shared keeps of a request.
 type SharedState struct {
 	Conn *upstream.SharedConn
-	// Call is the one call whose reply counts for a read. A read that is sent again gets a new
+	// Call is the one call whose reply counts. A read that is sent again gets a new
 	// one. It is nil for a read that waits its turn with no barrier outstanding.
 	Call upstream.Call
 	// Barrier is the sequence number that has to return before a waiting read may hit.
@@ -181,6 +181,8 @@ type Retry struct {
 	Attempts int
 	Pause    time.Duration // before the next attempt
 	Paused   time.Duration // in all, between redirects
+	// Lost says that it was in flight when a shared connection closed.
+	Lost bool
 	// Asking says that ASKING has to go ahead of it, since its slot is on the way to its node.
 	Asking bool
 	// Isolated says that Redis has refused it in a bundle, so that it goes by itself.
@@ -223,6 +225,9 @@ func (r *Request) TakeReply() []byte {
 func (r *Request) IsData() bool {
 	return r.IsRead() || r.Spec.Route == command.Write || r.Tx != nil
 }
+
+// OnlyReads reports whether it is a read, or a whole transaction of reads.
+func (r *Request) OnlyReads() bool { return r.IsRead() || (r.Tx != nil && !r.Tx.hasWrite) }
 
 // IsScript reports whether it runs a script or a function.
 func (r *Request) IsScript() bool {

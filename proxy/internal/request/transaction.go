@@ -30,6 +30,7 @@ type Transaction struct {
 	SlowCommands  int  // how many may take long
 	HasScript     bool // one runs a script
 	HasNullArrays bool // one is a write that may get a null array in RESP2
+	hasWrite      bool // one is not a read
 	uncacheable   bool // one is not a read that can be cached
 	sharing       Sharing
 
@@ -58,6 +59,9 @@ func (tx *Transaction) Add(req *Request) {
 	}
 	if req.Spec.Flags&command.Slow != 0 {
 		tx.SlowCommands++
+	}
+	if !req.IsRead() {
+		tx.hasWrite = true
 	}
 	if req.IsScript() {
 		tx.HasScript = true

@@ -104,7 +104,7 @@ func mayShare(req *request.Request, m *mode) bool {
 	case req.Sharing != request.Shareable:
 		return false // it leaves state, blocks, is large or unknown, or was in flight when that connection failed
 	case req.Diverted:
-		return false // its client has had its share of that connection
+		return false // it is over its client's share, or the shared connection is stuck or has failed
 	case req.Placement == request.PlacedAlone || req.Prefix != nil || m.needsDedicated:
 		return false // it depends on a WATCH, or on the client's own tracking
 	case req.Retry.Asking && req.IsScript():

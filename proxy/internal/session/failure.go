@@ -29,8 +29,9 @@ func (s *Session) failureOf(req *request.Request, wait request.Outcome) error {
 // fail answers a request whose wait has failed, or closes its client, unless it has another way.
 func (s *Session) fail(req *request.Request, reason request.Wait, err error) {
 	if reason == request.ForDedicated {
-		takenBack := s.shared.TakeBack(req)
+		takenBack := s.shared.TakeBack(req, err)
 		if takenBack {
+			s.waiter.forgetFailure() // it says nothing of the shared connection
 			return
 		}
 	}

@@ -17,6 +17,7 @@ import (
 //
 // Half-read requests could fill that half between them, and wait for each other for ever. So one
 // client at a time is favoured, and may use the other half, until its request has been answered.
+// An upload can be slow, so modest requests do not queue behind large ones while they hold little.
 //
 // Replies are held back sooner, since those that are on their way cannot be. Past a quarter of the
 // limit, a client gets more only when it has read nearly all that it has.
@@ -33,6 +34,11 @@ const (
 	// patience is after how many ticks the queue, or a client, counts as standing still. Unlike a
 	// time, a count does not run out while the process itself is stopped.
 	patience = 20
+	// readerPatience is that for a client with unread replies. The system's buffers hide a slow
+	// reader's progress until it has read a megabyte or so.
+	readerPatience = 150
+	// modestPart is how many times a client's memory has to fit in the limit, for it to be modest.
+	modestPart = 64
 )
 
 // budget is the memory of a frontend's clients. All amounts are in bytes.
@@ -42,6 +48,7 @@ type budget struct {
 
 	held     int // the sum of what each client held when it was last counted
 	promised int // the sum of their allowances, as far as those have no memory yet
+	passed   int // the part of both that belongs to clients which have passed the waiters
 
 	waiters   list.List // of *Session, oldest first
 	favoured  *Session  // or nil
@@ -55,6 +62,8 @@ type budget struct {
 type account struct {
 	held      int
 	promised  int
+	passed    int           // its part of budget.passed
+	hasPassed bool          // it has passed the waiters since it last needed no allowance
 	allowance int           // how much more may be read from the client
 	place     *list.Element // among the waiters, or nil
 
@@ -84,6 +93,7 @@ func (b *budget) tryAllow(s *Session) bool {
 	a := &s.account
 	if !s.needsAllowance() {
 		a.allowance = 0
+		a.hasPassed = false
 		b.dismiss(s)
 		return true
 	}
@@ -100,7 +110,10 @@ func (b *budget) tryAllow(s *Session) bool {
 		}
 	case b.favoured == s && nothingInFlight: // it needs more of the one request that it is favoured for
 		b.allow(s)
-	case b.waiters.Len() == 0 && b.fits(s, b.limit()/2):
+	case b.waiters.Len() == 0 && b.fitsInHalf(s):
+		b.allow(s)
+	case b.mayPass(s):
+		a.hasPassed = true
 		b.allow(s)
 	default:
 		b.enqueue(s)
@@ -111,6 +124,25 @@ func (b *budget) tryAllow(s *Session) bool {
 func allowanceFor(s *Session) int { return max(s.reader.missing(), leastAllowance) }
 
 func (b *budget) fits(s *Session, room int) bool { return b.held+b.promised+allowanceFor(s) <= room }
+
+// fitsInHalf reports whether a client's allowance fits beside all but the favoured one, and leaves
+// some of the limit for replies.
+func (b *budget) fitsInHalf(s *Session) bool {
+	limit := b.limit()
+	room := limit / 2
+	if b.favoured != nil {
+		room += b.favoured.account.held + b.favoured.account.promised
+	}
+	return b.fits(s, min(room, limit/8*7))
+}
+
+// mayPass reports whether a client may have its allowance ahead of the waiters.
+func (b *budget) mayPass(s *Session) bool {
+	limit := b.limit()
+	wanted := allowanceFor(s)
+	isModest := s.memory()+wanted <= limit/modestPart
+	return isModest && b.passed+wanted <= limit/8 && b.fits(s, limit)
+}
 
 func (b *budget) allow(s *Session) {
 	s.account.allowance = allowanceFor(s)
@@ -146,6 +178,13 @@ func (b *budget) count(s *Session) {
 	b.promised += promised - a.promised
 	a.held = held
 	a.promised = promised
+
+	b.passed -= a.passed
+	a.passed = 0
+	if a.hasPassed {
+		a.passed = held + promised
+	}
+	b.passed += a.passed
 }
 
 // update takes note of a client that has advanced.
@@ -162,6 +201,7 @@ func (b *budget) update(s *Session) {
 func (b *budget) remove(s *Session) {
 	b.held -= s.account.held
 	b.promised -= s.account.promised
+	b.passed -= s.account.passed
 	b.dismiss(s)
 	b.serveWaiters()
 }
@@ -172,7 +212,7 @@ func (b *budget) serveWaiters() {
 		first := b.waiters.Front().Value.(*Session)
 		limit := b.limit()
 		switch {
-		case b.fits(first, limit/2):
+		case b.fitsInHalf(first):
 			b.serve(first)
 		case b.favoured == nil && (b.fits(first, limit) || b.held+b.promised <= limit/8):
 			b.favoured = first
@@ -185,10 +225,26 @@ func (b *budget) serveWaiters() {
 	b.ration(b.favoured != nil)
 }
 
-func (b *budget) serve(waiter *Session) {
+// serveModest lets the modest waiters pass that could not when they came. The queue has not moved by that.
+func (b *budget) serveModest() {
+	for place := b.waiters.Front(); place != nil; {
+		waiter := place.Value.(*Session)
+		place = place.Next()
+		if b.mayPass(waiter) {
+			waiter.account.hasPassed = true
+			b.release(waiter)
+		}
+	}
+}
+
+func (b *budget) serve(first *Session) {
+	b.movedAt = b.ticks
+	b.release(first)
+}
+
+func (b *budget) release(waiter *Session) {
 	b.waiters.Remove(waiter.account.place)
 	waiter.account.place = nil
-	b.movedAt = b.ticks
 	b.allow(waiter)
 	waiter.wake()
 }
@@ -233,6 +289,7 @@ func (b *budget) tick() {
 	}
 	b.recount()
 	b.serveWaiters()
+	b.serveModest()
 	if b.waiters.Len() > 0 && b.ticks-b.movedAt >= patience {
 		b.endStandstill()
 	}
@@ -265,7 +322,11 @@ func (b *budget) noteProgress(s *Session) {
 // isHarmless reports whether a client has made progress lately, or holds too little to matter.
 func (b *budget) isHarmless(s *Session) bool {
 	a := &s.account
-	return b.ticks-a.activeAt < patience || a.held+a.promised <= leastAllowance
+	longest := patience
+	if a.backlog > 0 {
+		longest = readerPatience
+	}
+	return b.ticks-a.activeAt < longest || a.held+a.promised <= leastAllowance
 }
 
 // forceFavour is for a queue that stands still through no client's fault. The first waiter is too

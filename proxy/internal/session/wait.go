@@ -42,6 +42,8 @@ func (w *waiter) begin(queue *request.Queue, req *request.Request, wait request.
 	})
 }
 
+func (w *waiter) forgetFailure() { w.failure = nil }
+
 // failureAt returns why a request cannot reach a node, if that has just been found.
 func (w *waiter) failureAt(node *upstream.Node, req *request.Request) error {
 	if w.node == node && req.RoundTrip <= w.roundTrip {

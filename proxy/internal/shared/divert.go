@@ -1,6 +1,7 @@
 package shared
 
 import (
+	"errors"
 	"time"
 
 	"github.com/nearside/nearside/proxy/internal/request"
@@ -29,8 +30,8 @@ func (c *Client) Divert(first *request.Request) request.Outcome {
 
 // TakeBack is for a request that has got no dedicated connection. It reports whether that was
 // only diverted, and is now to be routed again.
-func (c *Client) TakeBack(req *request.Request) bool {
-	if !req.Diverted {
+func (c *Client) TakeBack(req *request.Request, cause error) bool {
+	if !req.Diverted || errors.Is(cause, upstream.ErrUnreachable) {
 		return false
 	}
 	c.common.noDivertUntil = c.common.backend.Now + noDivertFor
@@ -52,13 +53,13 @@ func avoidsStuck(req *request.Request, conn *upstream.SharedConn) bool {
 	if !conn.Stuck() {
 		return false
 	}
-	return req.IsRead() || conn.HasScript() || (req.Tx != nil && req.Tx.Cacheable())
+	return req.OnlyReads() || conn.Busy()
 }
 
 // LeaveStuckConns has the client's reads routed anew if they wait on a connection that is stuck.
 func (c *Client) LeaveStuckConns() {
 	for _, l := range c.inflight {
-		if !l.isEmpty() && l.conn.Stuck() && l.hasOnlyPlainReads() {
+		if !l.isEmpty() && l.conn.Stuck() && l.mayRecall() {
 			l.recall()
 		}
 	}

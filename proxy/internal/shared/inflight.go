@@ -256,7 +256,7 @@ func (l *inflightList) firstHasItsTurn() bool {
 func (l *inflightList) decide(req *request.Request) {
 	switch {
 	case !l.conn.Open():
-		l.resend(req, request.DedicatedOnly)
+		l.resendLost(req)
 		return
 	case req.FollowsRedirect():
 		l.resend(req, request.Shareable)
@@ -310,12 +310,27 @@ func (l *inflightList) sendAnew(req *request.Request) {
 
 // resend takes a read out, to be routed anew. Any reply to it that is on its way is ignored.
 func (l *inflightList) resend(read *request.Request, sharing request.Sharing) {
+	if transaction, ok := read.Shared.Call.(*writeCall); ok {
+		transaction.req = nil
+	}
 	l.leave(read)
 	read.Resend()
 	read.Sharing = sharing
 }
 
-// recall is resend for every request, all of which must be reads.
+// resendLost is resend for a read whose connection has closed, perhaps because of it. So it is kept
+// from the next one, and after a second loss even if no other can be had.
+func (l *inflightList) resendLost(read *request.Request) {
+	if read.Retry.Lost {
+		l.resend(read, request.DedicatedOnly)
+		return
+	}
+	l.resend(read, request.Shareable)
+	read.Retry.Lost = true
+	read.Diverted = true
+}
+
+// recall is resend for every request, none of which may write.
 func (l *inflightList) recall() {
 	for !l.isEmpty() {
 		l.resend(l.first, request.Shareable)
@@ -323,11 +338,12 @@ func (l *inflightList) recall() {
 	l.queue.Wake()
 }
 
-// hasOnlyPlainReads reports whether all its requests can be recalled. A write cannot be, nor a
-// script, which may be the very one that is running.
-func (l *inflightList) hasOnlyPlainReads() bool {
+// mayRecall reports whether all its requests can be recalled. A write cannot be, nor a script that
+// may be the very one that is running.
+func (l *inflightList) mayRecall() bool {
+	mayBeRunning := !l.conn.Stuck() || l.conn.Busy()
 	for req := range l.all() {
-		if !req.IsRead() || req.IsScript() {
+		if !req.OnlyReads() || (req.IsScript() && mayBeRunning) {
 			return false
 		}
 	}

@@ -20,6 +20,7 @@ func (l *inflightList) loadOf(req *request.Request) (load upstream.Load, prefix 
 	}
 	if req.Estimate.Unmeasured {
 		load.Expected = max(load.Expected, l.common.limits.batchPart)
+		load.Unbounded = l.usage.unmeasured > 1
 	}
 	if !mayBeTracked(req) {
 		load.Tracking = upstream.Indifferent

@@ -69,10 +69,10 @@ func (l *inflightList) readDone(call *readCall, hold *upstream.Hold, err error) 
 		l.resend(req, request.Suspect)
 	case err != nil:
 		l.common.Sizes.suspect(req)
-		l.resend(req, request.DedicatedOnly)
+		l.resendLost(req)
 	case req.FollowsRedirect():
 		l.resend(req, request.Shareable)
-	case l.output.IsBehind(req, l.common.limits.unread) && l.hasOnlyPlainReads():
+	case l.output.IsBehind(req, l.common.limits.unread) && l.mayRecall():
 		// The connection has to be read whatever one client does. These are asked for again when it has caught up.
 		l.recall()
 	default:

@@ -1,6 +1,7 @@
 package shared
 
 import (
+	"cmp"
 	"time"
 
 	"golang.org/x/time/rate"
@@ -131,10 +132,9 @@ func (r *Refills) plan(conn *upstream.SharedConn, spec *command.Spec, args [][]b
 	}
 	now := r.backend.Host.Now()
 	entry, _ := conn.Cache.Inspect(r.read.Keys[0], now)
-	r.usage = usage{replies: max(entry.Size, size, r.bounds.Sizes.largeOf(spec, args))}
-	if r.usage.replies == 0 {
-		r.usage = usage{replies: r.bounds.limits.batchPart, unmeasured: 1}
-	}
+	size = max(size, entry.Size, r.bounds.Sizes.largeOf(spec, args))
+	// The key has usually just changed, so its old size is no measure.
+	r.usage = usage{replies: cmp.Or(size, r.bounds.limits.batchPart), unmeasured: 1}
 	return r.usage.replies <= maxOwnReply && r.bounds.redisLimit.allows(conn, r.usage, now)
 }
 

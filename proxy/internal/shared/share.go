@@ -184,16 +184,19 @@ func (c *Client) admit(req *request.Request, l *inflightList, fromCache bool) re
 		if outcome := c.Divert(req); outcome.Stops() {
 			return outcome
 		}
+		if l.conn.Room.Output() > 0 {
+			return awaitRoom(l.conn.Room.AwaitNoOutput)
+		}
 	}
 	if all.bytes() > smallShare && !l.conn.Room.IsFree() {
-		return awaitBulkRoom(l.conn)
+		return awaitRoom(l.conn.Room.Await)
 	}
 	return request.Proceed()
 }
 
-func awaitBulkRoom(conn *upstream.SharedConn) request.Outcome {
+func awaitRoom(await func(wake func())) request.Outcome {
 	return request.Await(request.ForBulkRoom, nil, func(done func(error)) {
-		conn.Room.Await(func() { done(nil) })
+		await(func() { done(nil) })
 	})
 }
 

@@ -10,8 +10,12 @@ import (
 // its way, so a client's share is charged with what the same request, or else the same client,
 // has brought before.
 
-// suspectSize stands for a reply that may have closed a connection. It fits no share.
-const suspectSize = 1 << 40
+const (
+	// suspectSize stands for a reply that may have closed a connection. It fits no share.
+	suspectSize = 1 << 40
+	// longestNull is the size of the longest reply for an absent key.
+	longestNull = len("$-1\r\n")
+)
 
 // sizeTable has sizes in bytes by hash. A collision only forgets one. The zero sizeTable is empty.
 type sizeTable struct {
@@ -41,6 +45,12 @@ func (t *sizeTable) get(hash uint64) (size int, found bool) {
 }
 
 func (t *sizeTable) set(hash uint64, size int) { *t.cell(hash) = sizeCell{hash: hash, size: size} }
+
+func (t *sizeTable) forget(hash uint64) {
+	if cell := t.cell(hash); cell.hash == hash {
+		*cell = sizeCell{}
+	}
+}
 
 // Sizes is the replies that are worth remembering, whichever client they were for. The zero Sizes is ready.
 type Sizes struct {
@@ -84,7 +94,11 @@ func (s *Sizes) largeOf(spec *command.Spec, args [][]byte) int {
 // measure takes in the Reply that Redis has given a request.
 func (s *Sizes) measure(req *request.Request) {
 	size := len(req.Reply)
-	if req.Diverted || req.Sharing != request.Shareable || s.wasDiverted(req) {
+	switch {
+	case !req.Diverted && req.Sharing == request.Shareable && !s.wasDiverted(req):
+	case size <= longestNull:
+		s.diverted.forget(hashOfRequest(req)) // an absent key is often about to be filled
+	default:
 		s.diverted.set(hashOfRequest(req), size)
 	}
 	if req.Tx == nil {
@@ -127,7 +141,7 @@ func (s *Sizes) record(spec *command.Spec, args [][]byte, size int) {
 	case size > smallShare:
 		s.large.set(hashOfKey(spec, args[1]), size)
 	case s.largeOf(spec, args) > 0:
-		s.large.set(hashOfKey(spec, args[1]), 0)
+		s.large.forget(hashOfKey(spec, args[1]))
 	}
 }
 

@@ -33,7 +33,9 @@ func (l *inflightList) write(req *request.Request) {
 	call := l.common.writes.Get()
 	call.inflight = l
 	call.req = req
+	call.conn = l.conn
 	call.claim = l.claim(req)
+	req.Shared.Call = call
 	if req.Tx != nil || req.Spec.Flags&command.Unannounced != 0 || l.node.InvalidatesLocally() {
 		l.beginEffects(call)
 	}
@@ -140,8 +142,9 @@ func (l *inflightList) writeDone(req *request.Request, hold *upstream.Hold, err 
 // writeCall is one write on a shared connection. It implements upstream.Call.
 type writeCall struct {
 	inflight *inflightList
-	req      *request.Request
-	claim    room.Claim // given back when it is done
+	conn     *upstream.SharedConn
+	req      *request.Request // nil once a transaction of reads has been recalled
+	claim    room.Claim       // given back when it is done
 
 	effects     *coherence.Effects          // nil if Redis announces all that it changes
 	unannounced *coherence.UnannouncedWrite // keeps those from hitting while it is in flight
@@ -152,6 +155,9 @@ type writeCall struct {
 // Reply implements upstream.Call.
 func (c *writeCall) Reply(reply resp.Reply) {
 	req := c.req
+	if req == nil {
+		return
+	}
 	if req.Retry.Asking {
 		req.Retry.Asking = false // that was ASKING's reply
 		return
@@ -167,7 +173,11 @@ func (c *writeCall) Done(hold *upstream.Hold, err error) {
 	l := c.inflight
 	req := c.req
 	b := l.common.backend
-	req.Shared.Conn.Room.GiveBack(c.claim)
+	c.conn.Room.GiveBack(c.claim)
+	if req == nil {
+		c.unannounced.End()
+		return
+	}
 	if err != nil && b.AnyStale {
 		effects := req.Effects(coherence.AllWrites)
 		l.node.Coherence.NoteAttempt(&effects, b.Host.Now())

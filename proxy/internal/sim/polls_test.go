@@ -112,6 +112,18 @@ func TestWithoutGetUserARevokedPatternEndsItsHits(t *testing.T) {
 	}
 }
 
+func TestWithoutGetUserARevokedPatternEndsItsHitsAfterAPauseInTheReadsAlone(t *testing.T) {
+	f, c := newRestrictedFixture(t, "acl|getuser")
+	c.warm("GET b:1", "v")
+	for range 12 { // the writes keep the node from resting, which would end the hits by itself
+		f.sleep(time.Second)
+		c.want("SET a:1 v", "OK")
+	}
+	f.runCommand("ACL SETUSER bob resetkeys ~a:*")
+	f.sleep(1500 * time.Millisecond)
+	c.want("GET b:1", "-NOPERM…")
+}
+
 func TestSamplingStopsWhileNobodyReads(t *testing.T) {
 	f, c := newRestrictedFixture(t, "acl|getuser -info") // so that no hit waits for a poll, which rests too
 	c.warm("GET a:1", "v")

@@ -40,7 +40,7 @@ var mutants = []mutant{
 		caughtBy("TestHashesAreNotCachedWhereFieldsExpireUnseen", newRedis),
 
 	remove("writes: the reply waits for its invalidation",
-		precede("batch-end", "case b.orders > 0 && b.writes > 0 && !b.timed && w.queue.sealed.Len() == 0:\nb.ending = noToken"),
+		precede("batch-end", "case b.orders > 0 && b.writes > 0 && !b.hasTimestamp && w.queue.sealed.Len() == 0:\nb.ending = noToken"),
 		precede("batch-frames", "if b.ending == noToken && b.replies > 0 {\nreturn b.replies\n}")),
 	remove("writes: SWAPDB drops what it touches", skip("own-swap")),
 	remove("writes: nothing that it touches hits while it is in flight", never("silent-in-flight")),
