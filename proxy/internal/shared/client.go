@@ -116,7 +116,7 @@ func (c *Client) ConnFor(
 	if conn == nil {
 		return nil, c.Open(node, grant)
 	}
-	if !req.Spec.Stateless { // a pool's health checks do not count
+	if req.Tx != nil || !req.Spec.Stateless { // a pool's health checks do not count
 		node.NoteUse(c.common.backend.Now)
 	}
 	if !givesExactReply(conn, req, c.login.RESP3) {

@@ -41,6 +41,21 @@ func TestEntriesOutliveARestAndHitAgainAfterOneTrip(t *testing.T) {
 	}
 }
 
+func TestTransactionsAloneKeepANodeFromResting(t *testing.T) {
+	f := newFixture(t)
+	c := f.dial("SET k v")
+	c.warm("GET k", "v")
+	for second := range 15 {
+		f.sleep(time.Second)
+		before := f.hits()
+		c.send("MULTI", "GET k", "EXEC")
+		c.expect("OK", "QUEUED", "[v]")
+		if f.hits() == before {
+			f.fatalf("the transaction after %d seconds was no hit", second+1)
+		}
+	}
+}
+
 func TestTheReadThatEndsARestSeesWhatRedisDidNotAnnounce(t *testing.T) {
 	changes := map[string]string{"SWAPDB 0 1": "nil", "ACL SETUSER bob resetkeys ~other": "-NOPERM…"}
 	for change, want := range changes {
