@@ -71,6 +71,9 @@ type account struct {
 	backlog  int // of its connection, at the last tick that looked
 }
 
+// taken returns the memory that the client holds or has been promised.
+func (a *account) taken() int { return a.held + a.promised }
+
 func (b *budget) limit() int { return int(b.backend.Config.ClientMemory()) }
 
 // forReplies returns how many bytes of replies one client may have unread, given the usual number.
@@ -131,7 +134,7 @@ func (b *budget) fitsInHalf(s *Session) bool {
 	limit := b.limit()
 	room := limit / 2
 	if b.favoured != nil {
-		room += b.favoured.account.held + b.favoured.account.promised
+		room += b.favoured.account.taken()
 	}
 	return b.fits(s, min(room, limit/8*7))
 }
@@ -295,11 +298,15 @@ func (b *budget) tick() {
 	}
 }
 
-// endStandstill closes the clients that hold memory and make no progress.
+// endStandstill closes the clients that hold memory and make no progress, the largest first, until the queue moves.
 func (b *budget) endStandstill() {
 	stalled := slices.DeleteFunc(slices.Clone(b.clients.all), b.isHarmless)
+	slices.SortStableFunc(stalled, func(x, y *Session) int { return y.account.taken() - x.account.taken() })
 	for _, s := range stalled {
 		s.abort("it made no progress while others waited for limits.max-client-memory")
+		if b.movedAt == b.ticks {
+			return
+		}
 	}
 	if len(stalled) == 0 {
 		b.forceFavour()
@@ -326,7 +333,7 @@ func (b *budget) isHarmless(s *Session) bool {
 	if a.backlog > 0 {
 		longest = readerPatience
 	}
-	return b.ticks-a.activeAt < longest || a.held+a.promised <= leastAllowance
+	return b.ticks-a.activeAt < longest || a.taken() <= leastAllowance
 }
 
 // forceFavour is for a queue that stands still through no client's fault. The first waiter is too
