@@ -55,7 +55,7 @@ type budget struct {
 	rationing bool      // the host has been told to read in small pieces
 
 	ticks   int
-	movedAt int // the tick at which the queue last moved, or began
+	movedAt int // the tick at which the queue last moved or began, or the favoured client last sent
 }
 
 // account is what the budget keeps in each session.
@@ -88,6 +88,9 @@ func (b *budget) forReplies(usual int) int {
 func (b *budget) noteReceived(s *Session, size int) {
 	s.account.allowance = max(s.account.allowance-size, 0)
 	s.account.activeAt = b.ticks
+	if s == b.favoured {
+		b.movedAt = b.ticks // the queue will move when it is done, so nobody need be closed
+	}
 }
 
 // tryAllow reports whether a client that has just advanced may be read further. If not, it is a
