@@ -16,10 +16,14 @@ build:
 run: build
 	@scripts/run.sh
 
+# Each run of these is on one goroutine, so the race detector would only make them ten times as slow.
+REPLAYS := ./proxy/internal/sim ./internal/advice/replay
+
 # The tests mostly wait for servers, so more of them run at once than there are cores.
 test:
 	@scripts/need.sh redis-server
-	CGO_ENABLED=1 go test -race -count=1 -parallel 4 ./...
+	CGO_ENABLED=1 go test -race -count=1 -parallel 4 $$(go list ./... | grep -vxF "$$(go list $(REPLAYS))")
+	go test -count=1 $(REPLAYS)
 	go test -count=1 -run 'HitAllocatesNothing' ./proxy/internal/session ./proxy
 
 test-compat:
