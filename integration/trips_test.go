@@ -45,6 +45,7 @@ func TestNoRequestWaitsForMoreTripsThanOnRedis(t *testing.T) {
 		{"INFO", "connect | AUTH ann pw | PING", "INFO server", 1, 1},
 		{"NUMSUB", "connect | AUTH secret | PING", "PUBSUB NUMSUB news", 1, 1},
 		{"a handshake", "", "connect | AUTH secret; CLIENT SETINFO lib-name a; CLIENT SETINFO lib-ver 1; SELECT 2; CLIENT SETNAME a", 2, 1},
+		{"a login after RESET", "connect | AUTH ann pw", "RESET | AUTH ann pw | RESET | AUTH ann pw", 4, 4},
 		{"writes and WAIT", "", "SET k v | WAIT 0 0 | SET k v; WAIT 0 0", 3, 3},
 		{"a Celery task", "", celeryTask, 8, 8},
 	}

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/nearside/nearside/internal/command"
 	"github.com/nearside/nearside/internal/resp"
 	"github.com/nearside/nearside/upstream/redisconn"
 )
@@ -30,6 +31,7 @@ func newHandshakeRun(login Login, handshakes []Handshake) *handshakeRun {
 	for _, h := range run.carried {
 		run.request.batch.Append(redisconn.Encoded(h.Raw))
 	}
+	run.request.endsWithReset = handshakes[len(handshakes)-1].Role == command.Reset
 	return run
 }
 

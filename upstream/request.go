@@ -70,6 +70,8 @@ type connRequest struct {
 	batch redisconn.Batch
 	// fromClient says that a client wrote the batch, so the connection has to prove that it is in step.
 	fromClient bool
+	// endsWithReset says that the batch leaves the connection logged out.
+	endsWithReset bool
 	// mayBePaused says that CLIENT PAUSE may hold the batch up, so it has no timeout.
 	mayBePaused bool
 }
