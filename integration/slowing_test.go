@@ -102,7 +102,7 @@ func TestClientsThatAskForTooMuchTogetherAreSlowedAndNotClosed(t *testing.T) {
 	}
 	eventually(t, "the buffers fill", func() bool {
 		now := p.Status()
-		return now.ClientMemory >= tightLimit/4 || now.DroppedClients > 0
+		return now.ClientMemory >= tightLimit/8 || now.DroppedClients > 0
 	})
 	for _, c := range readers {
 		mustReadBulks(t, c, each, size)
@@ -141,4 +141,29 @@ func TestSlowUploadsHoldUpNoModestRequest(t *testing.T) {
 			equal(t, "the number of clients that were closed to let it through", p.Status().DroppedClients, 0)
 		})
 	}
+}
+
+// Such reads wait for the cache, and nothing shows their size until the fills have come.
+func TestClientsThatWaitForTheSameLargeFillsAreSlowedAndNotClosed(t *testing.T) {
+	const clients, each, size = 20, 60, 250_000
+	t.Parallel()
+	server := redistest.Start(t)
+	storeLarge(server, each, size)
+	network := startRelay(t, server.Addr)
+	p := startProxy(t, upstreamAt(network.Addr), cacheWith("maxmemory: 1gb"), fmt.Sprintf("limits: {max-client-memory: %d}", tightLimit))
+	readers := p.dialMany(clients, "INCR n")
+	shared := sharedConnOf(t, network)
+
+	shared.Requests.Hold()
+	for _, c := range readers {
+		c.Send(largeReads(0, each)...)
+	}
+	pipeline := int64(each * len(resp.Command("GET", "large0")))
+	eventually(t, "the pipelines have been read", func() bool { return p.Status().ClientMemory >= clients*pipeline })
+	shared.Release()
+	for _, c := range readers {
+		mustReadBulks(t, c, each, size)
+	}
+	equal(t, "the number of dropped clients", p.Status().DroppedClients, 0)
+	atMost(t, "the number of GETs that Redis ran", server.Calls("get"), 2*each)
 }

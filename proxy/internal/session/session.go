@@ -82,6 +82,7 @@ func newSession(f *Frontend, conn wire.Conn, id int64, trusted bool) *Session {
 		queue:   &s.queue,
 		login:   &s.login,
 		memory:  &f.clients.memory,
+		session: s,
 		pending: &f.pendingReplies,
 	}
 

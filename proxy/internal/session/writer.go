@@ -18,6 +18,7 @@ type replyWriter struct {
 	queue   *request.Queue
 	login   *login.Client
 	memory  *budget
+	session *Session // whose account it keeps up to date
 
 	// pending gathers small replies into one write. All sessions share it, and it is empty
 	// whenever none is advancing.
@@ -127,6 +128,9 @@ func (w *replyWriter) IsBehind(req *request.Request, budget int) bool {
 	unread := w.conn.Backlog()
 	if req != w.queue.Head() {
 		unread += w.queue.ReadyBytes()
+	}
+	if unread > wire.Large {
+		w.memory.count(w.session) // one event can bring many clients their replies, before any of them advances
 	}
 	return unread > w.memory.forReplies(budget)
 }

@@ -261,6 +261,9 @@ func (l *inflightList) decide(req *request.Request) {
 	case req.FollowsRedirect():
 		l.resend(req, request.Shareable)
 		return
+	case l.output.IsBehind(req, l.common.limits.unread) && l.mayRecall():
+		l.recall() // one that waited for a fill was let in before its size was known
+		return
 	}
 
 	read := l.hits.plan(l.conn, &req.Command, req.Context)
