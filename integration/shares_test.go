@@ -44,7 +44,7 @@ func TestUploadsPutLittleAheadOfANeighbour(t *testing.T) {
 		"many single calls": {clients: 90, each: 1, mostAhead: 2_400_000},
 	} {
 		t.Run(name, func(t *testing.T) {
-			_, network, p := setUpRelayed(t)
+			server, network, p := setUpRelayed(t)
 			neighbour := p.dial("INCR n")
 			uploaders := p.dialMany(c.clients, "INCR n")
 			shared := sharedConnOf(t, network)
@@ -53,8 +53,8 @@ func TestUploadsPutLittleAheadOfANeighbour(t *testing.T) {
 				uploader.SendBytes(slices.Repeat(set, c.each))
 			}
 			eventually(t, "the uploads have been read", func() bool {
-				now := p.Status()
-				return now.ClientMemory >= 9_000_000 || now.RoundTrips >= uint64(2*c.clients+1)
+				diverted := server.Calls("set")
+				return int(p.Status().ClientMemory)/len(set)+diverted >= c.clients*c.each
 			})
 			neighbour.Send("INCR neighbour")
 			atMost(t, "the bytes ahead of the neighbour", awaitHeld(t, shared.Requests, "neighbour"), c.mostAhead)
