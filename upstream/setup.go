@@ -269,7 +269,7 @@ func (s *setup) buildHandshake(conn *nodeConn) *handshake {
 	if request.fromClient {
 		form := user.tokenForm()
 		if request.endsWithReset && !s.isAnonymous() {
-			form = redisconn.AsUnknownCommand // a refused PING would take a second token, and the next login wait for it
+			form = redisconn.AsHelloOption // a refused PING would take a second token, and the next login wait for it
 		}
 		h.token = redisconn.NewToken(node.env.Host)
 		h.add(stepToken, redisconn.Encoded(h.token.Append(nil, form)))

@@ -37,14 +37,19 @@ const (
 	AsPing TokenForm = iota
 	// AsUnknownCommand is the token as a command's name, which Redis quotes in any state and to any user.
 	AsUnknownCommand
+	// AsHelloOption is for a connection that is not logged in, to which Valkey quotes no unknown command.
+	AsHelloOption
 )
 
 // Append appends the request that has Redis send the token back.
 func (t *Token) Append(dst []byte, form TokenForm) []byte {
-	if form == AsPing {
+	switch form {
+	case AsPing:
 		dst = append(dst, "*2\r\n$4\r\nPING\r\n$16\r\n"...)
-	} else {
+	case AsUnknownCommand:
 		dst = append(dst, "*1\r\n$25\r\nnearside:"...)
+	case AsHelloOption:
+		dst = append(dst, "*3\r\n$5\r\nHELLO\r\n$1\r\n2\r\n$16\r\n"...)
 	}
 	dst = append(dst, t[:]...)
 	return append(dst, '\r', '\n')
@@ -60,14 +65,23 @@ func (t *Token) IsIn(reply resp.Reply) bool {
 //
 //	noProofNeeded ── it carries a client's request ──▶ proofNeeded
 //	any need ── a token is sent ──▶ noProofNeeded
-//	any need ── an error comes in the token's place ──▶ proofNeededWithoutPing
+//	any need ── an error comes in the token's place ──▶ proofNeededWithoutPing, or for NOAUTH proofNeededWithoutLogin
 type proofNeed uint8
 
 const (
 	noProofNeeded proofNeed = iota
 	proofNeeded
 	proofNeededWithoutPing
+	proofNeededWithoutLogin
 )
+
+// needAfter returns the need of a connection whose token has been refused.
+func needAfter(refusal resp.Reply) proofNeed {
+	if refusal.HasCode("NOAUTH") {
+		return proofNeededWithoutLogin
+	}
+	return proofNeededWithoutPing
+}
 
 // proof is what a connection knows of being in step.
 type proof struct {
@@ -76,6 +90,7 @@ type proof struct {
 	// While a token is awaited, it counts as one of the connection's discards.
 	awaited bool
 	token   Token
+	form    TokenForm
 	ahead   int // replies to discard that were due before the token was sent
 }
 
@@ -94,10 +109,14 @@ func (c *Conn) Prove(form TokenForm) {
 	if c.proof.awaited {
 		return // it has been lent, and given back with nothing answered
 	}
-	if c.proof.need == proofNeededWithoutPing {
+	switch c.proof.need {
+	case proofNeededWithoutPing:
 		form = AsUnknownCommand
+	case proofNeededWithoutLogin:
+		form = AsHelloOption
+	case noProofNeeded, proofNeeded:
 	}
-	c.proof = proof{awaited: true, token: NewToken(c.host), ahead: c.discards}
+	c.proof = proof{awaited: true, token: NewToken(c.host), form: form, ahead: c.discards}
 	c.discards = 0
 	c.SendAndDiscard(Encoded(c.proof.token.Append(nil, form)))
 }
@@ -110,9 +129,9 @@ func (c *Conn) takeWhileProving(frame resp.Reply) {
 		c.discards--
 	case frame[0] != resp.Push && c.proof.ahead > 0:
 		c.proof.ahead--
-	case refusesAnyPing(frame):
+	case refusesAnyPing(frame) && c.proof.form != AsHelloOption: // after that one, no form is left to try
 		c.proof.awaited = false
-		c.proof.need = proofNeededWithoutPing
+		c.proof.need = needAfter(frame)
 		c.discard(frame)
 		if c.status == Idle {
 			c.Prove(AsUnknownCommand)
@@ -132,7 +151,7 @@ func (c *Conn) CheckToken(token *Token, reply resp.Reply) (outOfStep bool) {
 		c.proof.need = noProofNeeded
 		return false
 	case refusesAnyPing(reply):
-		c.proof.need = proofNeededWithoutPing
+		c.proof.need = needAfter(reply)
 		return false
 	}
 	c.proof.need = proofNeeded
