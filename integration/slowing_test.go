@@ -69,7 +69,10 @@ func sendTooMuchTogether(t *testing.T) {
 			server.Do("CLIENT", "UNPAUSE")
 			wait()
 			for _, client := range clients {
-				client.Expect(slices.Repeat([]string{"OK"}, c.each)...)
+				client.Send("SET k v") // after a pause, Valkey 9.1 leaves a pipeline unrun until more arrives
+			}
+			for _, client := range clients {
+				client.Expect(slices.Repeat([]string{"OK"}, c.each+1)...)
 			}
 			equal(t, "the number of dropped clients", p.Status().DroppedClients, 0)
 		})
