@@ -68,11 +68,16 @@ func sendTooMuchTogether(t *testing.T) {
 
 			server.Do("CLIENT", "UNPAUSE")
 			wait()
-			for _, client := range clients {
-				client.Send("SET k v") // after a pause, Valkey 9.1 leaves a pipeline unrun until more arrives
+			replies := c.each
+			// After a pause, Valkey 9.1 leaves a pipeline unrun until more arrives.
+			if server.Do("INFO", "server").Info("server_name") == "valkey" {
+				replies++
+				for _, client := range clients {
+					client.Send("SET k v")
+				}
 			}
 			for _, client := range clients {
-				client.Expect(slices.Repeat([]string{"OK"}, c.each+1)...)
+				client.Expect(slices.Repeat([]string{"OK"}, replies)...)
 			}
 			equal(t, "the number of dropped clients", p.Status().DroppedClients, 0)
 		})
@@ -105,7 +110,7 @@ func TestClientsThatAskForTooMuchTogetherAreSlowedAndNotClosed(t *testing.T) {
 	}
 	eventually(t, "the buffers fill", func() bool {
 		now := p.Status()
-		return now.ClientMemory >= tightLimit/8 || now.DroppedClients > 0
+		return now.ClientMemory >= tightLimit/4 || now.DroppedClients > 0
 	})
 	for _, c := range readers {
 		mustReadBulks(t, c, each, size)
