@@ -51,7 +51,8 @@ cache:                          # NEARSIDE CONFIG SET changes these too
   max-staleness: 1s             # hits stop this long after Redis was last heard; from 10ms
   max-age: 5m                   # the longest any entry lives
   stale-if-error: 0s            # how long entries are served while Redis cannot be reached
-  answer-locally: [handshakes, transactions]  # add ping; [] forwards them all
+  answer-locally: [handshakes, transactions]  # add ping or info; [] forwards them all
+  read-ahead: true              # fetch the keys that are likely to be read next
   max-reply-size: 1mb           # larger replies are forwarded and not kept
   tracking-share: 0.05          # of Redis's maxmemory, which all proxies together let its tracking table take
   self-check: 0.001             # the share of hits compared with Redis, 0 to 1
@@ -63,6 +64,7 @@ cache:                          # NEARSIDE CONFIG SET changes these too
   #   - {match: "balance:*", consistency: strict, max-age: 10s}
   #   - {match: "page:*", stale-if-error: 1m}
   #   - {match: "rate:*", order: node}
+  #   - {match: "sess:*", ttl-slack: 1m}
 
 limits:
   max-clients: 20000            # more are refused, with Redis's error

@@ -80,6 +80,7 @@ const (
 	LocalHandshakes   = config.LocalHandshakes
 	LocalTransactions = config.LocalTransactions
 	LocalPing         = config.LocalPing
+	LocalInfo         = config.LocalInfo
 )
 
 // Policy is a value of cache.maxmemory-policy.

@@ -21,6 +21,9 @@ type Spec struct {
 	// leaves state on its connection.
 	Stateless bool
 
+	// TTLArgument says what the argument after the key is, if that is the key's new TTL.
+	TTLArgument TTLForm
+
 	keys      keySpec      // nil if it has none
 	shape     resp.Shape   // of its RESP2 reply
 	shapeFrom int          // the fewest arguments, with the name, that give that shape

@@ -23,6 +23,7 @@ type Cache struct {
 	Advice        bool          // advice
 	StaleIfError  time.Duration // stale-if-error; 0 is off
 	AnswerLocally Local         // answer-locally
+	ReadAhead     bool          // read-ahead
 	Rules         []Rule        // rules: the first that matches a key applies
 
 	index *ruleIndex // nil until IndexRules
@@ -37,6 +38,7 @@ type Rule struct {
 	Order        Order
 	MaxAge       time.Duration
 	StaleIfError time.Duration // Off for the file's 0s
+	TTLSlack     time.Duration // how much early a key may expire, to spare its EXPIREs a trip; 0 is off
 }
 
 // Off is a Rule's StaleIfError when the rule switches it off, since zero inherits.
@@ -121,6 +123,11 @@ func (c *Cache) AnyTracked() bool {
 	return slices.ContainsFunc(c.kindsOfRule(), func(r Rule) bool {
 		return r.Consistency == Tracked || r.Consistency == Strict
 	})
+}
+
+// AnySlack reports whether any rule has ttl-slack.
+func (c *Cache) AnySlack() bool {
+	return slices.ContainsFunc(c.kindsOfRule(), func(r Rule) bool { return r.TTLSlack > 0 })
 }
 
 // AnyStale reports whether any key has stale-if-error.

@@ -26,6 +26,7 @@ func (c *Cache) keys(d *decoder) []key {
 		d.scalar("max-age", maxAge(&c.MaxAge)),
 		d.scalar("stale-if-error", duration(&c.StaleIfError, 0)),
 		c.AnswerLocally.key(d),
+		d.scalar("read-ahead", boolean(&c.ReadAhead)),
 		d.scalar("max-reply-size", size(&c.MaxReplySize, 1)),
 		d.scalar("tracking-share", positiveShare(&c.TrackingShare)),
 		d.scalar("self-check", share(&c.SelfCheck)),
@@ -80,6 +81,7 @@ func (r *Rule) keys(d *decoder, cached *bool) []key {
 			r.StaleIfError = cmp.Or(r.StaleIfError, Off)
 			return nil
 		}),
+		d.scalar("ttl-slack", duration(&r.TTLSlack, 0)),
 	}
 }
 
@@ -133,6 +135,9 @@ func formatRules(rules []Rule) string {
 		}
 		if rule.StaleIfError != 0 {
 			text += ", stale-if-error: " + max(rule.StaleIfError, 0).String()
+		}
+		if rule.TTLSlack != 0 {
+			text += ", ttl-slack: " + rule.TTLSlack.String()
 		}
 		texts[i] = text + "}"
 	}

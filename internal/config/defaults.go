@@ -29,6 +29,7 @@ func Default() Config {
 			TrackingShare: 0.05,
 			Advice:        true,
 			AnswerLocally: LocalHandshakes | LocalTransactions,
+			ReadAhead:     true,
 		},
 		Limits: Limits{
 			MaxClients:      20000,

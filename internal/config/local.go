@@ -16,10 +16,11 @@ const (
 	LocalHandshakes Local = 1 << iota
 	LocalTransactions
 	LocalPing
+	LocalInfo
 )
 
 // localNames are in the order of Local's bits.
-var localNames = []string{"handshakes", "transactions", "ping"}
+var localNames = []string{"handshakes", "transactions", "ping", "info"}
 
 // String returns the set as a YAML list.
 func (l Local) String() string {

@@ -22,7 +22,12 @@ func IndexRules(c *Cache) {
 	seen := map[Rule]bool{}
 	for i, rule := range c.Rules {
 		patterns[i] = rule.Match
-		kind := Rule{Consistency: rule.Consistency, Order: rule.Order, StaleIfError: min(rule.StaleIfError, 1)}
+		kind := Rule{
+			Consistency:  rule.Consistency,
+			Order:        rule.Order,
+			StaleIfError: min(rule.StaleIfError, 1),
+			TTLSlack:     min(rule.TTLSlack, 1),
+		}
 		if !seen[kind] {
 			seen[kind] = true
 			index.kinds = append(index.kinds, rule)
@@ -47,7 +52,7 @@ func (c *Cache) isIndexed() bool {
 }
 
 // kindsOfRule returns the rules, less any number of those that are like an earlier one in their
-// consistency, their order and whether they have stale-if-error.
+// consistency, their order and whether they have stale-if-error and ttl-slack.
 func (c *Cache) kindsOfRule() []Rule {
 	if c.isIndexed() {
 		return c.index.kinds

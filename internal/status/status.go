@@ -23,6 +23,10 @@ type Snapshot struct {
 	StaleHits     uint64 // reads answered under stale-if-error, which are not among Hits
 	Refills       uint64 // keys read again ahead of need: after a write or an invalidation, or before max-age
 
+	ReadAhead     uint64 // keys fetched before any client asked for them, refills included
+	ReadAheadUsed uint64 // those of them that a client has then read
+	SlackHits     uint64 // changes of a TTL that were answered under ttl-slack and not sent, which are not among Hits
+
 	Uncached [Reasons]uint64 // reads that were not cached, by Reason
 	Flushes  [Causes]uint64  // the times that a cache partition was emptied, by Cause
 
