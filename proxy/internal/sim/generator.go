@@ -1,11 +1,20 @@
 package sim
 
 import (
+	"crypto/sha256"
+	"encoding/hex"
 	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/nearside/nearside/internal/resp"
+)
+
+// How many there are of each kind of key.
+const (
+	posts     = 300
+	sequences = 4
+	rareKeys  = 2 // for each key
 )
 
 var (
@@ -23,7 +32,12 @@ var (
 //	K  a key
 //	J  a key in the same slot as the last one, so that a transaction may use both
 //	H  the key of a hash
+//	P  the key of one of many posts
+//	M  the key that has the same id as the last post
+//	S  the first key of one of a few fixed sequences, whose names are hashes
+//	s  the next key of that sequence
 //	k  the last of those keys again
+//	C  a key that is seldom read, and belongs to the last key and its slot
 //	X  a key that is used only once, in the slot of the word before it
 //	F  a field of a hash
 //	f  the last field again
@@ -39,6 +53,7 @@ type generator struct {
 	*workload
 	lastKey   string
 	lastField string
+	lastPost  string // its id
 	request   []byte // kept to save allocations
 }
 
@@ -82,6 +97,21 @@ func (g *generator) fill(word, previous string) string {
 	case 'H':
 		g.lastKey = oneOf(g.rng, hashKeys...)
 		return g.lastKey
+	case 'P':
+		g.lastPost = strconv.Itoa(g.rng.IntN(posts))
+		g.lastKey = "post:" + g.lastPost
+		return g.lastKey
+	case 'M':
+		g.lastKey = "meta:" + g.lastPost
+		return g.lastKey
+	case 'S':
+		g.lastKey = hashedKey(strconv.Itoa(g.rng.IntN(sequences)))
+		return g.lastKey
+	case 's':
+		g.lastKey = hashedKey(g.lastKey)
+		return g.lastKey
+	case 'C':
+		return "{" + hashTag(g.lastKey) + "}rare" + strconv.Itoa(g.rng.IntN(rareKeys))
 	case 'k':
 		return g.lastKey
 	case 'X':
@@ -103,6 +133,12 @@ func (g *generator) fill(word, previous string) string {
 		return g.randomUser()
 	}
 	return word
+}
+
+// hashedKey returns a name that shows nothing of the text that it was made from.
+func hashedKey(text string) string {
+	sum := sha256.Sum256([]byte(text))
+	return "page:" + hex.EncodeToString(sum[:16])
 }
 
 // padding makes a quarter of the values up to a megabyte long, if the scenario has large values.

@@ -49,6 +49,12 @@ var shortPrograms = map[string]Program{
 			{Proxy: noProxy, Requests: "MSET a new b new"},
 		},
 	},
+	"half a transaction": {
+		Clients: []ProgramClient{
+			{Proxy: 1, Before: "GET a | GET a", Requests: "MULTI; GET a; GET b; EXEC"},
+			{Proxy: noProxy, Requests: "MSET a new b new"},
+		},
+	},
 	"strict reads": {
 		Clients: []ProgramClient{
 			{Proxy: 1, Before: warm, Requests: "GET a | GET a"},
@@ -84,6 +90,19 @@ var longPrograms = map[string]Program{
 			{Proxy: 1, Before: warm, Requests: "MULTI; GET a; GET b; EXEC | GET a"},
 			{Proxy: 1, Requests: "MULTI; SET a new; SET b new; EXEC | GET b"},
 		},
+	},
+	"half a transaction, and a write through its proxy": {
+		Clients: []ProgramClient{
+			{Proxy: 1, Before: "GET a | GET a", Requests: "MULTI; GET b; PTTL a; GET a; EXEC; GET b"},
+			{Proxy: 1, Requests: "MSET a new b new"},
+		},
+	},
+	"half a transaction, and an outside TTL": {
+		Clients: []ProgramClient{
+			{Proxy: 1, Before: "GET a | GET a", Requests: "MULTI; PTTL a; GET b; EXEC"},
+			{Proxy: noProxy, Requests: "SET a new PX 1"},
+		},
+		Ticks: 1,
 	},
 	"WATCH": {
 		Clients: []ProgramClient{

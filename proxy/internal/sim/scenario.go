@@ -124,6 +124,9 @@ func randomCacheSettings(rng *rand.Rand) []string {
 			settings = append(settings, rare)
 		}
 	}
+	if oneIn(rng, 8) {
+		settings = append(settings, "read-ahead: false")
+	}
 	if oneIn(rng, 6) {
 		settings = append(settings, "order: "+oneOf(rng, "node", "none"))
 	}

@@ -39,6 +39,7 @@ const (
 	swaps       // SWAPDB
 	hashes
 	fieldTTLs // the servers then have them too
+	habits    // requests that follow each other in ways that a proxy can learn, and so read ahead of
 	oneServer // requests that a Cluster would refuse
 
 	featureCount = iota
@@ -56,12 +57,18 @@ var readTemplates = parseTemplates([]*template{
 	{text: "GET K; TTL k; PTTL k", weight: 6, needs: expiry},
 	{text: "PTTL K", weight: 2, needs: expiry},
 	{text: "MULTI; GET K; MGET J J; EXEC", weight: 4, needs: transactions},
+	{text: "MULTI; GET K; PTTL k; EXEC", weight: 2, needs: transactions},
+	{text: "MULTI; GET K; PTTL k; GET C; GET J; EXEC", weight: 4, needs: transactions},
+	{text: "GET K | MULTI; GET C; EXISTS k; MGET k X; EXEC; GET k", weight: 3, needs: transactions},
 	{text: "MULTI | GET K | GET J | EXEC", weight: 1, needs: transactions},
 	{text: "WATCH K; GET k; GET K | UNWATCH; GET K", weight: 1, needs: transactions},
 	{text: "LLEN q; GET K", weight: 3, needs: queues},
 	{text: "GET q; LLEN K", weight: 1, needs: queues},
 	{text: "HGET H F; HGET k F; GET K", weight: 15, needs: hashes},
 	{text: "HGETALL H; GET K", weight: 15, needs: hashes},
+	{text: "GET P | GET M", weight: 15, needs: habits},
+	{text: "GET P | GET K | MGET M K", weight: 3, needs: habits},
+	{text: "GET S | GET s | GET s | GET s", weight: 6, needs: habits},
 	{text: "AUTH U pw; GET K", weight: 1, needs: logins},
 	{text: "AUTH alice wrong; GET K", weight: 1, needs: logins},
 	{text: "GET K; SELECT D; GET k", weight: 1, needs: logins},
@@ -88,6 +95,8 @@ var writeTemplates = parseTemplates([]*template{
 	{text: "MULTI; SET K V; GET k; INCRBY n N; EXEC; GET K", weight: 10, needs: transactions | oneServer},
 	{text: "MULTI; SET K V; GET J; EXEC; GET K", weight: 5, needs: transactions},
 	{text: "MULTI | SET K V | SET J V | EXEC | GET k", weight: 5, needs: transactions},
+	{text: "MSET K V C V | GET k", weight: 20, needs: transactions},
+	{text: "MULTI; SET K V PX T; SET C V; EXEC | GET k", weight: 5, needs: transactions | expiry},
 	{text: "MULTI; SET K V; DISCARD; GET k", weight: 2, needs: transactions},
 	{text: "WATCH K | GET k | MULTI; SET k V; EXEC | GET k", weight: 15, needs: transactions},
 	{text: "WATCH K; GET k | MULTI | SET k V | EXEC; GET K", weight: 5, needs: transactions},
@@ -100,6 +109,14 @@ var writeTemplates = parseTemplates([]*template{
 	{text: "DEL H", weight: 2, needs: hashes},
 	{text: "HSET H F V; HPEXPIRE k T FIELDS 1 f | HGETALL k", weight: 20, needs: hashes | fieldTTLs},
 	{text: "HGET H F; HEXPIRE k 1 FIELDS 2 f F", weight: 5, needs: hashes | fieldTTLs},
+	{text: "MSET P V M V", weight: 20, needs: habits},
+	{text: "GET P | SET M V | GET k", weight: 10, needs: habits},
+	{text: "GET P | SETEX k 1 V | GET k", weight: 10, needs: habits | expiry},
+	{text: "MSET S V s V s V s V", weight: 15, needs: habits},
+	{text: "GET S | DEL s | GET k | GET s", weight: 5, needs: habits},
+	{text: "HGETALL H | HSET k F V", weight: 15, needs: habits | hashes},
+	{text: "GET K | SET k V | EXPIRE k 2", weight: 10, needs: habits | expiry},
+	{text: "EXISTS K | GET k | SET k V", weight: 10, needs: habits},
 	{text: "SET K V; PUBLISH news V", weight: 30, needs: messages},
 	{text: "SUBSCRIBE news | listen | UNSUBSCRIBE news; GET K", weight: 3, needs: messages},
 	{text: "SELECT D; SET K V; SELECT D; GET k", weight: 3, needs: logins},

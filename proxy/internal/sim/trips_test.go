@@ -189,7 +189,7 @@ func TestNoKindOfRequestWaitsForASecondTrip(t *testing.T) {
 		sc.Databases = databases
 		sc.Users = databases
 		sc.WriteShare = 0.3
-		sc.Features = expiry | transactions | queues | messages | logins | scripts | oneServer
+		sc.Features = expiry | transactions | queues | messages | logins | scripts | habits | oneServer
 		waits := measureWaits(t, sc)
 		for _, kind := range slices.Sorted(maps.Keys(waits)) {
 			sorted := slices.Sorted(slices.Values(waits[kind]))
