@@ -39,6 +39,10 @@ type MigratedConn struct {
 	Ignored int     // replies that nobody waits for
 	Unread  []byte  // the start of a frame
 	Process Process // that it leads to; zero from release 0.2.0, which does not say
+
+	// The borrower sets these two. Older releases say neither.
+	Redirects    bool // Redis has accepted CLIENT CAPA redirect on it
+	HearsNoWrite bool // none of its subscriptions can bring a keyspace notification
 }
 
 func lend(conn *nodeConn, borrower Borrower) *DedicatedConn {

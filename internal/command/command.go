@@ -79,6 +79,7 @@ const (
 	SUnsubscribe
 	Tracking // CLIENT TRACKING
 	Caching  // CLIENT CACHING
+	Capa     // CLIENT CAPA
 	// Sticky sets connection state that only RESET ends: CLIENT NO-TOUCH, say.
 	Sticky
 	// Stream ends the pairing of one reply with one command: MONITOR, CLIENT

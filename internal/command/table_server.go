@@ -35,7 +35,7 @@ func connectionCommands() []Spec {
 		dedicated("CLIENT TRACKINGINFO", 2),
 		dedicated("CLIENT NO-EVICT", 3).role(Sticky),
 		dedicated("CLIENT NO-TOUCH", 3).role(Sticky),
-		dedicated("CLIENT CAPA", -3).role(Sticky),
+		dedicated("CLIENT CAPA", -3).role(Capa),
 		dedicated("CLIENT IMPORT-SOURCE", 3).role(Sticky),
 		dedicated("CLIENT REPLY", 3).role(Stream),
 		dedicated("MONITOR", 1).role(Stream),

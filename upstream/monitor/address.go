@@ -34,6 +34,9 @@ type Addressed interface {
 // address has come to lead to another process while the old connections stay open, as when hosted Redis
 // fails over.
 type AddressWatch struct {
+	// Primary ends with each sign of such a failover.
+	Primary RoleLease
+
 	env    *Env
 	target Addressed
 	server *identity.Server
@@ -46,13 +49,20 @@ type AddressWatch struct {
 
 // NewAddressWatch returns the watch over a server's address.
 func NewAddressWatch(env *Env, target Addressed, server *identity.Server, reach *Reach) *AddressWatch {
-	return &AddressWatch{env: env, target: target, server: server, reach: reach}
+	return &AddressWatch{
+		Primary: RoleLease{env: env, target: target},
+		env:     env,
+		target:  target,
+		server:  server,
+		reach:   reach,
+	}
 }
 
 // Met starts afresh, for a process that has just been met.
 func (w *AddressWatch) Met(now time.Duration) {
 	w.lastTrial = now
 	w.askingRole = false
+	w.Primary.End()
 }
 
 // Tick makes a trial dial if one is due. A Cluster announces its own changes.
@@ -81,8 +91,11 @@ func (w *AddressWatch) dialIfDue(interval, now time.Duration) {
 // NoteError takes note of an error that the server has given a client. READONLY is only a reason to ask
 // for the role, since a script can return any error.
 func (w *AddressWatch) NoteError(reply resp.Reply) {
+	if !saysReadOnly(reply) {
+		return
+	}
+	w.Primary.End()
 	switch {
-	case !saysReadOnly(reply):
 	case w.server.Role() == identity.Demoted:
 		w.dialIfDue(trialAfterReadOnly, w.env.Host.Now())
 	case w.server.Role() == identity.Primary && !w.askingRole:
@@ -90,10 +103,14 @@ func (w *AddressWatch) NoteError(reply resp.Reply) {
 	}
 }
 
-// saysReadOnly reports whether an error is READONLY, or a script's error that quotes it.
+// saysReadOnly reports whether an error is READONLY, a script's error that quotes it, or the REDIRECT that
+// Valkey gives in its place after CLIENT CAPA.
 func saysReadOnly(reply resp.Reply) bool {
 	const searched = 256 // bytes
-	return reply.HasCode("READONLY") || bytes.Contains(reply[:min(len(reply), searched)], []byte("READONLY You"))
+	if reply.HasCode("READONLY") || reply.HasCode("REDIRECT") {
+		return true
+	}
+	return bytes.Contains(reply[:min(len(reply), searched)], []byte("READONLY You"))
 }
 
 func (w *AddressWatch) askRole() {

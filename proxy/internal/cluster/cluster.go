@@ -131,6 +131,10 @@ func (c *Client) placeByRole(req *request.Request, slot int) request.Outcome {
 		return req.Answer([]byte(resp.OK)) // the proxy follows redirects itself, and reads from primaries
 	case command.Tracking, command.Sticky:
 		return c.setEverywhere(req)
+	case command.Capa:
+		if !dedicated.AsksOnlyForRedirects(req.Args) { // which changes nothing on a Cluster
+			return c.setEverywhere(req)
+		}
 	case command.Caching:
 		if c.isTracking() {
 			c.caching = bytes.Clone(req.Raw) // the next command's node is not known yet

@@ -1,9 +1,7 @@
 package cluster
 
 import (
-	"bytes"
 	"slices"
-	"strings"
 
 	"github.com/nearside/nearside/internal/command"
 	"github.com/nearside/nearside/internal/resp"
@@ -54,7 +52,7 @@ func (c *Client) copiesOfUnsubscribe() (copies []part) {
 func (c *Client) copiesOfSubscribe(req *request.Request, main *upstream.Node) (copies []part) {
 	args := [][]byte{req.Args[0]}
 	for _, name := range req.Args[1:] {
-		if mayNameKeyspace(name, req.Spec.Role) {
+		if dedicated.MayNameKeyspace(name, req.Spec.Role) {
 			args = append(args, name)
 		}
 	}
@@ -75,16 +73,6 @@ func (c *Client) copiesOfSubscribe(req *request.Request, main *upstream.Node) (c
 
 func copyTo(node *upstream.Node, raw []byte) part {
 	return part{Target: topology.AtNode(node), Request: raw, forNotifications: true, origin: request.FromProxy}
-}
-
-// mayNameKeyspace reports whether a channel, or a pattern, may bring keyspace notifications.
-func mayNameKeyspace(name []byte, role command.Role) bool {
-	const prefix = "__key"
-	if bytes.HasPrefix(name, []byte(prefix)) {
-		return true
-	}
-	wildcard := bytes.IndexAny(name, `*?[\`)
-	return role == command.PSubscribe && wildcard >= 0 && strings.HasPrefix(prefix, string(name[:wildcard]))
 }
 
 // FollowPrimaries closes a subscriber to keyspace notifications once there is a primary that it

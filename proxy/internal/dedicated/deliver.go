@@ -57,9 +57,9 @@ func (c *Conn) relay(frame resp.Reply) {
 			// The client gets the confirmation of its subscription from its main connection.
 			c.latest = request.Later(c.latest, c.set.confirmed)
 		}
-		arrived.messages = c.set.queue.InsertMessage(c.latest)
+		arrived.messages = c.set.queue.InsertMessage(request.Later(c.latest, c.latestMessage))
 		arrived.requests = append(arrived.requests, arrived.messages)
-		c.latest = arrived.messages.Ref()
+		c.latestMessage = arrived.messages.Ref()
 	}
 	arrived.messages.Reply = c.up.Append(&arrived.messages.ReplyBuffer, arrived.messages.Reply, frame)
 	arrived.unprompted = true

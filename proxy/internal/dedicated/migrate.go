@@ -44,6 +44,8 @@ func (c *Conn) Describe() (described *clientstate.Connection, unsent *request.Re
 		}
 	}
 	described.Conn = c.up.Describe(c.set.queue.Topology.IsCluster())
+	described.Conn.Redirects = c.redirects
+	described.Conn.HearsNoWrite = !c.redis.hearsKeyspace
 	return described, next
 }
 
@@ -104,6 +106,8 @@ func (s *Set) Adopt(socket wire.Conn, node *upstream.Node, described *clientstat
 	conn.redis.subscriptions = described.Subscriptions
 	conn.redis.set(tracking, described.Tracking)
 	conn.redis.set(sticky, described.Sticky)
+	conn.redis.hearsKeyspace = !described.Conn.HearsNoWrite
+	conn.redirects = described.Conn.Redirects
 	conn.ranScript = described.RanScript
 	conn.sent.needsTime = false
 	if described.Irreplaceable {

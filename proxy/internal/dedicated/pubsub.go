@@ -61,6 +61,20 @@ func (c *Conn) HasChannels() bool {
 // HasShardChannels reports whether the connection is subscribed to shard channels.
 func (c *Conn) HasShardChannels() bool { return c.redis.subscriptions[shardChannels] > 0 }
 
+// MayNameKeyspace reports whether an argument of SUBSCRIBE or PSUBSCRIBE may bring keyspace notifications.
+func MayNameKeyspace(name []byte, role command.Role) bool {
+	return mayNameKeyspace(name, confirmations[role].family)
+}
+
+func mayNameKeyspace(name []byte, kind family) bool {
+	const prefix = "__key"
+	if bytes.HasPrefix(name, []byte(prefix)) {
+		return true
+	}
+	wildcard := bytes.IndexAny(name, `*?[\`)
+	return kind == patterns && wildcard >= 0 && strings.HasPrefix(prefix, string(name[:wildcard]))
+}
+
 // takePubSub takes a frame if it is a message or a confirmation, and reports whether it was. In
 // RESP2 those are plain arrays, but they come only where no other array of their shape can.
 func (c *Conn) takePubSub(frame resp.Reply) bool {
@@ -113,6 +127,9 @@ func (c *Conn) takeConfirmation(frame resp.Reply, kind, awaited confirmation) {
 	case shardChannels:
 		counts[shardChannels] = total
 		frame = c.set.withShardTotal(frame)
+	}
+	if kind.family != shardChannels && mayNameKeyspace(frame.At(1).Text(), kind.family) {
+		c.redis.hearsKeyspace = true
 	}
 	if kind != awaited {
 		c.relay(frame) // a Cluster has moved a shard channel away

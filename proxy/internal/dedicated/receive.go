@@ -106,6 +106,9 @@ func (c *Conn) noteQueued(queued *call) {
 	if isWait && queued.miscount == "" {
 		queued.miscount = c.takeMiscount(queued.role) // its marker may have been refused since it was sent
 	}
+	if queued.role == command.Capa {
+		c.followCapabilities(queued.args)
+	}
 	state := &c.redis
 	state.unapplied.Add(queued.effects)
 	if queued.miscount != "" {
@@ -185,6 +188,8 @@ func (c *Conn) applyRole(accepted *call) {
 		c.redis.set(watching, false)
 	case command.Tracking:
 		c.redis.set(tracking, upstream.Is(accepted.args[2], "on"))
+	case command.Capa:
+		c.followCapabilities(accepted.args)
 	case command.Sticky, command.ClusterMode:
 		c.redis.set(sticky, true)
 	case command.Identity:

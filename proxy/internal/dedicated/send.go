@@ -275,6 +275,8 @@ func (c *Conn) noteSent(next *call, cmd *request.Command) {
 		c.sent.last = lastPrefix
 	case command.Reset:
 		c.sent.last = lastReset
+	case command.Capa:
+		c.Node().CheckRole(c.set.backend.Now) // side by side, so that the client's first read may hit
 	default:
 	}
 	if !cmd.Spec.Known() {
@@ -316,16 +318,19 @@ func (c *Conn) skip(skipped call) {
 	if skipped.role == command.Reset {
 		c.redis.resetsOwed++
 	}
+	if skipped.role == command.Capa {
+		c.followCapabilities(skipped.args)
+	}
 	if skipped.use == completesRequest {
 		skipped.req.Move(request.Done)
 		c.noteAnswered(skipped.req)
 	}
 }
 
-// throttle stops reading while the client reads too slowly. A small reply is still read, since other
+// throttle stops reading while the client's output is full. A small reply is still read, since other
 // things may wait for it.
-func (c *Conn) throttle(clientIsSlow bool) {
-	pause := clientIsSlow && (c.isIdle() || !c.calls.oldest().smallReply)
+func (c *Conn) throttle(outputIsFull bool) {
+	pause := outputIsFull && (c.isIdle() || !c.calls.oldest().smallReply)
 	if pause != c.paused {
 		c.paused = pause
 		c.up.Conn().SetReading(!pause)

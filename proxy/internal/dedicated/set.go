@@ -7,7 +7,7 @@
 // nothing, and that a client whose state or write is lost is disconnected.
 //
 //	set.go      a client's connections: borrowing them, and giving them back
-//	state.go    the states of one
+//	state.go    the states of one; claim.go, the commands that those keep on it
 //	send.go     commands on their way out; receive.go, replies on their way in
 //	pubsub.go, pops.go, writes.go, marker.go    subscriptions, blocking pops, and WAIT
 package dedicated
@@ -140,7 +140,7 @@ func (s *Set) Pinned(req *request.Request) *Conn {
 		return s.pinnedInCluster(req)
 	}
 	conn := s.conns[0]
-	if conn.holdsState() || conn.calls.changing > 0 || conn.isBlocked() {
+	if s.Claim().Covers(req) || conn.calls.changing > 0 || conn.isBlocked() {
 		return conn
 	}
 	// The rest of a pipeline stays, to keep it one round trip. The next waits for it instead, so
@@ -251,13 +251,13 @@ func (s *Set) remove(conn *Conn) {
 	s.conns = slices.DeleteFunc(s.conns, func(other *Conn) bool { return other == conn })
 }
 
-// Flush must follow each run of Sends. With clientIsSlow it stops reading from Redis, which
+// Flush must follow each run of Sends. With outputIsFull it stops reading from Redis, which
 // then keeps the rest, and reports whether it has.
-func (s *Set) Flush(clientIsSlow bool) (paused bool) {
+func (s *Set) Flush(outputIsFull bool) (paused bool) {
 	s.active = s.backend.Now
 	for _, conn := range s.conns {
 		conn.sendTime()
-		conn.throttle(clientIsSlow)
+		conn.throttle(outputIsFull)
 		paused = paused || conn.paused
 	}
 	if s.backend.EndingPops {
@@ -293,6 +293,9 @@ func (s *Set) Tick() {
 	now := s.backend.Now
 	s.releaseUnusedSince(now - nameLinger)
 	for _, conn := range s.conns {
+		if conn.redirects && now-s.active < roleWantedFor {
+			conn.Node().CheckRole(now)
+		}
 		if conn.isIdle() && conn.takesOwnCommands() {
 			// Redis's timeout is for idle clients, and this one may be busy on other connections.
 			busyElsewhere := s.active > conn.up.LastHeard()+time.Millisecond && s.active > conn.used

@@ -26,7 +26,8 @@ import (
 //	redis     what Redis holds for it: a transaction, a WATCH, tracking, subscriptions
 //
 // It goes back to its pool when it owes no reply, is open and paired, is not irreplaceable,
-// and Redis holds nothing for it. That is isDispensable.
+// and Redis holds nothing for it. That is isDispensable. Until then, claim.go says which of
+// its client's commands it has to carry.
 type Conn struct {
 	set     *Set
 	up      *upstream.DedicatedConn
@@ -46,10 +47,14 @@ type Conn struct {
 	// ranScript says that it has run a script on a server whose scripts' errors may read as
 	// several replies.
 	ranScript bool
+	// redirects says that Redis has accepted CLIENT CAPA redirect, which not even RESET ends.
+	redirects      bool
+	takenOverUntil time.Duration // see Set.TakeOver
 
 	arrived arrivals
-	// latest is the last request to have been answered. Messages go right after it.
-	latest request.Ref
+	// latest is the last request to have been answered. Messages go after it, and after latestMessage.
+	latest        request.Ref
+	latestMessage request.Ref
 }
 
 // purpose is what a connection was borrowed for.
@@ -93,6 +98,7 @@ func (c *Conn) limitReuse(to reuse) { c.reuse = max(c.reuse, to) }
 type redisState struct {
 	states        stateSet
 	subscriptions subscriptions
+	hearsKeyspace bool  // one of its subscriptions, past or present, may bring keyspace notifications
 	watch         Watch // if it is watching
 
 	// These describe the open transaction.
@@ -178,7 +184,7 @@ func (c *Conn) isBlocked() bool { return c.calls.blocking > 0 }
 
 // holdsState reports whether the client's further commands depend on the connection.
 func (c *Conn) holdsState() bool {
-	return c.redis.states != 0 || c.redis.subscriptions.any() || c.framing != paired
+	return c.redis.states != 0 || c.redis.subscriptions.any() || c.framing != paired || c.redirects
 }
 
 // isNeeded reports whether the client would miss the connection, even when it is idle.
@@ -219,7 +225,7 @@ func (c *Conn) takesOwnCommands() bool {
 // ChangesState reports whether a command of that role leaves state that lasts beyond a transaction.
 func ChangesState(role command.Role) bool {
 	switch role {
-	case command.Tracking, command.Sticky, command.ClusterMode:
+	case command.Tracking, command.Capa, command.Sticky, command.ClusterMode:
 		return true
 	default:
 		return IsSubscription(role) || upstream.IsHandshake(role)

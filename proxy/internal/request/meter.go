@@ -186,7 +186,9 @@ func needOf(req *Request, cache *config.Cache) status.Need {
 		return status.NeedHandshake
 	case spec.Route == command.Write:
 		return status.NeedWrite
-	case req.Context.HoldsState, spec.Role != command.Plain, spec.Known() && spec.MayBlock(req.Args):
+	case req.Context.HoldsState && req.Shared.Conn == nil:
+		return status.NeedBlocking
+	case spec.Role != command.Plain, spec.Known() && spec.MayBlock(req.Args):
 		return status.NeedBlocking
 	case spec.Cache == command.Never || len(req.Args) < 2:
 		return status.NeedCommand

@@ -128,15 +128,6 @@ func (q *Queue) InsertAfter(earlier *Request, spec *command.Spec, raw []byte) *R
 	return req
 }
 
-// InsertMessage makes a place for frames that nothing has asked for. It is right after a
-// request, or at the head if that one's reply has gone out.
-func (q *Queue) InsertMessage(earlier Ref) *Request {
-	req := q.Blank()
-	req.state = Message
-	q.insertAfter(req, earlier.request())
-	return req
-}
-
 // describe works out what routing needs to know of a request's bytes.
 func describe(req *Request, spec *command.Spec) {
 	req.Spec = spec

@@ -116,7 +116,7 @@ func TestOnlyAWholeTransactionOfShareableCommandsIsJoined(t *testing.T) {
 	}
 }
 
-func TestAMessageGoesBehindItsConnectionsLastReplyOrElseFirst(t *testing.T) {
+func TestAMessageGoesBehindItsConnectionsLastReplyOrElseAheadOfAllThatIsUnsent(t *testing.T) {
 	q, all := newQueue("SUBSCRIBE c", "PING")
 	subscribe := all[0].Ref()
 	message := q.InsertMessage(subscribe)
@@ -128,7 +128,7 @@ func TestAMessageGoesBehindItsConnectionsLastReplyOrElseFirst(t *testing.T) {
 	if push(q, "PING") != all[0] {
 		t.Fatal("the subscription's request has not been reused")
 	}
-	if q.InsertMessage(subscribe) != q.Head() {
+	if second := q.InsertMessage(subscribe); second != message.Next() {
 		t.Error("it is after the request that has taken the subscription's memory")
 	}
 }

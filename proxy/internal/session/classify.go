@@ -2,6 +2,7 @@ package session
 
 import (
 	"github.com/nearside/nearside/internal/command"
+	"github.com/nearside/nearside/proxy/internal/dedicated"
 	"github.com/nearside/nearside/proxy/internal/local"
 	"github.com/nearside/nearside/proxy/internal/request"
 )
@@ -47,7 +48,8 @@ type mode struct {
 
 	// These are for mayShare.
 	usesWait       bool
-	needsDedicated bool // on a Cluster, state that all its commands depend on
+	needsDedicated bool            // on a Cluster, state that all its commands depend on
+	claim          dedicated.Claim // on a single server, the commands that depend on its state
 
 	// context goes with the request, for the parts that take it.
 	context request.Context
@@ -107,6 +109,8 @@ func mayShare(req *request.Request, m *mode) bool {
 		return false // it is over its client's share, or the shared connection is stuck or has failed
 	case req.Placement == request.PlacedAlone || req.Prefix != nil || m.needsDedicated:
 		return false // it depends on a WATCH, or on the client's own tracking
+	case m.claim.Covers(req):
+		return false // it may send its client a message, or be redirected
 	case req.Retry.Asking && req.IsScript():
 		return false // both it and its redirect probe need an ASKING
 	case m.usesWait && !req.IsRead():

@@ -35,6 +35,13 @@ func (s *Session) fail(req *request.Request, reason request.Wait, err error) {
 			return
 		}
 	}
+	if reason == request.ForLogin || reason == request.ForShared {
+		takenOver := s.dedicated.TakeOver()
+		if takenOver {
+			s.waiter.forgetFailure() // it says nothing of the connection that the client has
+			return
+		}
+	}
 	if reason == request.ForLogin && s.login.IsBarred() {
 		// Nothing shows whether Redis wants a password, and it may come back without one.
 		defer s.login.Reject()

@@ -23,6 +23,12 @@ func (s *Session) AnswerHits(p, out []byte) (taken int, replies []byte) {
 		return 0, out
 	}
 	now := s.backend.Host.Now()
+	if !s.dedicated.IsEmpty() {
+		if s.dedicated.ClaimsReads(now) {
+			return 0, out
+		}
+		s.dedicated.NoteActive(now) // or Redis's timeout would close a connection whose client is busy
+	}
 	var m mode
 	s.readMode(&m)
 	run := shared.NewRun()
@@ -43,14 +49,14 @@ func (s *Session) AnswerHits(p, out []byte) (taken int, replies []byte) {
 	return taken, out
 }
 
-// isAtRest reports whether a request that arrives now has nothing to wait for, and no state to meet.
+// isAtRest reports whether a request that arrives now has nothing to wait for, and no settings to follow.
 func (s *Session) isAtRest() bool {
 	switch {
 	case s.queue.Head() != nil || !s.reader.isEmpty() || s.conn.Backlog() > 0:
 		return false
 	case !s.isOpen() || s.frontend.draining || s.login.Access() != login.Admitted:
 		return false
-	case !s.dedicated.IsEmpty() || s.cluster.HasSettings():
+	case s.cluster.HasSettings():
 		return false
 	}
 	return s.queue.Topology != nil && s.queue.Topology == s.backend.Router.Topology()

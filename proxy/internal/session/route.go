@@ -109,6 +109,7 @@ func (s *Session) readMode(m *mode) {
 		watching = s.dedicated.Watching() != nil
 		m.inMulti = s.inTransaction()
 		m.modal = s.dedicated.Modal() != nil
+		m.claim = s.dedicated.Claim()
 		m.context.HoldsState = s.dedicated.HoldsState()
 	}
 	m.context.InTransaction = watching || m.inMulti
@@ -184,12 +185,17 @@ func (s *Session) sendToNode(req *request.Request, m *mode) request.Outcome {
 
 // send takes a request that its node would let in to the cache, or to a connection of either kind.
 func (s *Session) send(req *request.Request, node *upstream.Node, grant *upstream.AuthGrant, m *mode) request.Outcome {
-	if mayShare(req, m) {
-		if outcome := s.sendShared(req, node, grant, m); outcome.Stops() {
-			return outcome
-		}
+	outcome := request.Proceed()
+	if mayShare(req, m) && s.queue.MayPassHeldMessages(req) {
+		outcome = s.sendShared(req, node, grant, m)
 	}
-	return s.noteStored(req, s.dedicated.Send(req, node))
+	switch {
+	case !outcome.Stops():
+		return s.noteStored(req, s.dedicated.Send(req, node))
+	case !outcome.Waits():
+		s.queue.PassHeldMessages(req)
+	}
+	return outcome
 }
 
 // sendShared answers a request from the cache, or sends it on the shared connection. It lets one

@@ -227,8 +227,10 @@ func (s *Session) flushDedicated() {
 	if s.dedicated.IsEmpty() {
 		return
 	}
-	paused := s.dedicated.Flush(s.writer.isSlow())
-	if paused {
+	isSlow := s.writer.isSlow()
+	messagesPileUp := s.queue.AwaitsShared() && s.queue.ReadyBytes() > maxBacklog // behind a reply that is late
+	paused := s.dedicated.Flush(isSlow || messagesPileUp)
+	if paused && isSlow {
 		s.conn.AwaitDrain()
 	}
 	if s.waiter.reason != request.ForDedicated { // or the one that has just come would go back unused
