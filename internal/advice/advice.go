@@ -11,7 +11,7 @@
 //  1. A Tap picks the reads of both samples, and a study plays them and scores the models.
 //  2. The hit ratios choose a policy and a size (verdict.go).
 //  3. The round trips that the proxy has saved decide whether it is worth running at all
-//     (gain.go and worth.go), and what keeping a Cluster in order costs (order*.go).
+//     (gain.go and worth.go), and which other settings would remove waits (remedies.go).
 //
 // It only advises, and changes no setting. It leaves the counting of round trips to the proxy.
 //
@@ -60,9 +60,12 @@ type Advisor struct {
 	now    time.Duration // the latest moment seen
 	stride stride        // of the random sample
 	hot    hotKeys
-	window window // the recent round trips
-	order  orderSample
-	study  *study // nil while advice is off
+	window window    // the recent round trips
+	order  reservoir // the replies that made reads on other nodes wait
+	slides reservoir // the commands that ttl-slack would have spared
+	study  *study    // nil while advice is off
+
+	moduleReads moduleCounts // forwarded since the start
 }
 
 // New returns an Advisor for a cache with the given settings.
@@ -81,6 +84,7 @@ func (a *Advisor) Configure(cfg config.Cache) {
 	defer a.mu.Unlock()
 	if cfg.Order != a.cfg.Order || !slices.Equal(cfg.Rules, a.cfg.Rules) {
 		a.order.forget() // under the new settings those replies may make no read wait
+		a.slides.forget()
 	}
 	a.cfg = cfg
 	terms := termsOf(cfg)

@@ -17,19 +17,26 @@ type Gain struct {
 	Trips, Saved, Shadow, Added uint64
 	Unsaved                     [status.Needs]uint64
 
-	crossNode uint64 // cached reads that waited because of another node's reply
+	tallies
+}
+
+// tallies are the counts that the Advisor keeps itself.
+type tallies struct {
+	crossNode   uint64       // cached reads that waited because of another node's reply
+	slides      uint64       // changes of a TTL that ttl-slack would have spared
+	moduleReads moduleCounts // those that were forwarded
 }
 
 // gainOf returns the gain since the start of the process.
-func gainOf(s *status.Snapshot, crossNode uint64) Gain {
+func gainOf(s *status.Snapshot, own tallies) Gain {
 	return Gain{
-		Span:      s.Uptime,
-		Trips:     s.RoundTrips,
-		Saved:     s.SavedRoundTrips,
-		Shadow:    s.ShadowRoundTrips,
-		Added:     s.AddedRoundTrips,
-		Unsaved:   s.Unsaved,
-		crossNode: crossNode,
+		Span:    s.Uptime,
+		Trips:   s.RoundTrips,
+		Saved:   s.SavedRoundTrips,
+		Shadow:  s.ShadowRoundTrips,
+		Added:   s.AddedRoundTrips,
+		Unsaved: s.Unsaved,
+		tallies: own,
 	}
 }
 
@@ -43,6 +50,10 @@ func (g Gain) since(base Gain) Gain {
 	g.Shadow -= base.Shadow
 	g.Added -= base.Added
 	g.crossNode -= base.crossNode
+	g.slides -= base.slides
+	for i := range g.moduleReads {
+		g.moduleReads[i] -= base.moduleReads[i]
+	}
 	return g
 }
 

@@ -143,7 +143,7 @@ func TestOldCausesAreForgotten(t *testing.T) {
 	waitInTurn(a, start, "old:#")
 	waitInTurn(a, start+5*time.Minute, "new:#")
 	text := a.ReportWith(snapshot(costlyOrder)).Text()
-	if strings.Contains(text, "old:") || len(a.order.replies) > orderSampleSize {
+	if strings.Contains(text, "old:") || len(a.order.replies) > reservoirSize {
 		t.Errorf("from %d replies:\n%s", len(a.order.replies), text)
 	}
 	cfg.Rules = []config.Rule{{Match: "new:*", Order: config.OrderNode}}

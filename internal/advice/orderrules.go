@@ -17,27 +17,32 @@ const (
 		"a rate limiter's do not, but a lock's or a queue's do."
 )
 
-// orderAdvice says which replies make cached reads wait, and how to avoid that.
-type orderAdvice struct {
+// ruleAdvice says which commands cause one kind of wait, for rules to be proposed.
+type ruleAdvice struct {
 	lost     float64 // the share of all round trips
-	sample   []orderReply
-	causes   []orderCause
-	rules    []config.Rule // those in force
-	withheld bool          // the reader may not see what the rules would name
+	sample   []sampledCommand
+	causes   []cause
+	withheld bool // the reader may not see what the rules would name
 }
 
-// addTo appends the advice to a report's recommendation and YAML.
-func (o orderAdvice) addTo(r *Report) {
+func (a ruleAdvice) describeCauses() (causes []string) {
+	for _, c := range a.causes {
+		causes = append(causes, fmt.Sprintf("%s (%s)", c.describe(), Percent(c.share)))
+	}
+	return causes
+}
+
+// orderAdvice says which replies make cached reads wait, and how to avoid that.
+type orderAdvice struct{ ruleAdvice }
+
+// addTo appends the advice to a report's recommendation, and changes its YAML or the rules.
+func (o orderAdvice) addTo(r *Report, rules *proposedRules) {
 	if len(o.causes) == 0 {
 		return
 	}
-	var causes []string
-	for _, cause := range o.causes {
-		causes = append(causes, fmt.Sprintf("%s (%s)", cause.describe(), Percent(cause.share)))
-	}
 	r.Recommendation += fmt.Sprintf(
 		" Keeping the Cluster's nodes in order costs %s of round trips, which wait after replies to %s.",
-		Percent(o.lost), strings.Join(causes, ", "))
+		Percent(o.lost), strings.Join(o.describeCauses(), ", "))
 	r.Verdict = VerdictChange
 	if o.withheld && !o.causes[0].needsTopLevel() {
 		r.Recommendation += " NEARSIDE ADVISE gives the rule with order: node that would avoid those waits. " +
@@ -45,10 +50,18 @@ func (o orderAdvice) addTo(r *Report) {
 		return
 	}
 	r.Recommendation += " The setting below, with order: node, would avoid those waits. " + orderCaveat
-	r.YAML = cmp.Or(r.YAML, "cache:\n") + o.yaml()
+	if o.causes[0].needsTopLevel() {
+		r.addSetting("order: node  # for all keys, since no rule can single out those replies")
+		return
+	}
+	for _, c := range o.causes {
+		if !c.needsTopLevel() {
+			rules.ruleFor(printableGlob(c.pattern)).Order = config.OrderNode
+		}
+	}
 }
 
-func (c orderCause) describe() string {
+func (c cause) describe() string {
 	var commands []string
 	for _, command := range c.commands[:min(len(c.commands), shownCommands)] {
 		commands = append(commands, quoteIfOdd(cmp.Or(command, "MESSAGE")))
@@ -60,37 +73,34 @@ func (c orderCause) describe() string {
 	return text + " " + quoteIfOdd(c.shown)
 }
 
-// yaml returns the lines to go under cache. They list the rules in force too, since
-// they replace that list.
-func (o orderAdvice) yaml() string {
-	if o.causes[0].needsTopLevel() {
-		return "  order: node  # for all keys, since no rule can single out those replies\n"
-	}
-	rules := slices.Clone(o.rules)
-	for _, cause := range o.causes {
-		if !cause.needsTopLevel() {
-			rules = withNodeOrder(rules, printableGlob(cause.pattern))
-		}
-	}
-	text := "  rules:\n"
-	for _, rule := range rules {
-		text += "    - " + formatRule(rule) + "\n"
-	}
-	return text
+// proposedRules is the rules in force, with the changes that a report proposes.
+type proposedRules struct {
+	all     []config.Rule
+	changed bool
 }
 
-// withNodeOrder gives a pattern order: node, and changes nothing else for any key.
-func withNodeOrder(rules []config.Rule, pattern string) []config.Rule {
-	i := slices.IndexFunc(rules, func(r config.Rule) bool { return covers(r.Match, pattern) })
+// ruleFor returns the rule to be changed for a pattern. Until then every key is treated as it was.
+func (p *proposedRules) ruleFor(pattern string) *config.Rule {
+	p.changed = true
+	i := slices.IndexFunc(p.all, func(r config.Rule) bool { return covers(r.Match, pattern) })
 	if i < 0 {
-		return append(rules, config.Rule{Match: pattern, Order: config.OrderNode})
+		p.all = append(p.all, config.Rule{Match: pattern})
+		return &p.all[len(p.all)-1]
 	}
-	if rules[i].Match != pattern {
-		rules = slices.Insert(rules, i, rules[i])
-		rules[i].Match = pattern
+	if p.all[i].Match != pattern {
+		p.all = slices.Insert(p.all, i, p.all[i])
+		p.all[i].Match = pattern
 	}
-	rules[i].Order = config.OrderNode
-	return rules
+	return &p.all[i]
+}
+
+// yaml returns the setting. It lists the rules in force too, since it replaces that list.
+func (p *proposedRules) yaml() string {
+	text := "rules:"
+	for _, rule := range p.all {
+		text += "\n    - " + formatRule(rule)
+	}
+	return text
 }
 
 // formatRule writes a rule as NEARSIDE CONFIG GET does.

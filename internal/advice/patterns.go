@@ -31,7 +31,9 @@ func (a *Advisor) ReportInPatterns(s status.Snapshot) Report {
 	facts := a.gather(&s)
 	facts.report.Prefixes = a.patterns.maskPrefixes(facts.report.Prefixes)
 	facts.report.Waits = a.patterns.maskWaits(facts.report.Waits)
-	facts.order = a.patterns.maskOrder(facts.order)
+	hasRules := len(facts.remedies.rules) > 0
+	a.patterns.maskCauses(&facts.remedies.order.ruleAdvice, hasRules)
+	a.patterns.maskCauses(&facts.remedies.slack.ruleAdvice, hasRules)
 	return facts.conclude()
 }
 
@@ -106,14 +108,14 @@ func (p *patterns) maskWaits(waits []Wait) []Wait {
 	return shown
 }
 
-// maskOrder gives each cause the pattern of one of its keys. A rule for a wider pattern
+// maskCauses gives each cause the pattern of one of its keys. A rule for a wider pattern
 // would not be the same advice, so rules that would show more than that are withheld.
-func (p *patterns) maskOrder(o orderAdvice) orderAdvice {
+func (p *patterns) maskCauses(o *ruleAdvice, hasRules bool) {
 	for _, reply := range o.sample {
 		p.learn([]byte(reply.key))
 	}
 	o.causes = slices.Clone(o.causes)
-	o.withheld = len(o.rules) > 0 // the rules in force may name keys
+	o.withheld = hasRules // the rules in force may name keys
 	for i, cause := range o.causes {
 		if cause.needsTopLevel() {
 			continue
@@ -123,5 +125,4 @@ func (p *patterns) maskOrder(o orderAdvice) orderAdvice {
 			o.withheld = true
 		}
 	}
-	return o
 }

@@ -65,6 +65,7 @@ func (a *Advisor) observe(s *status.Snapshot) (Gain, config.Mode) {
 	if was := a.window.mode; was != a.cfg.Mode && was != config.ModeInherit {
 		a.waits.forget() // other requests wait in the new mode
 	}
-	a.window.observe(gainOf(s, a.order.total), a.cfg.Mode)
+	own := tallies{crossNode: a.order.total, slides: a.slides.total, moduleReads: a.moduleReads}
+	a.window.observe(gainOf(s, own), a.cfg.Mode)
 	return a.window.latest.since(a.window.base), a.cfg.Mode
 }

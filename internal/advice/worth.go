@@ -17,7 +17,7 @@ const worthNaming = 0.01
 
 // weighGain rewrites a verdict that rests on hits alone. Hits say which policy
 // and size are best; only round trips say whether the proxy is worth having.
-func (r *Report) weighGain(mode config.Mode, outage bool, order orderAdvice) {
+func (r *Report) weighGain(mode config.Mode, outage bool, remedies remedies) {
 	gain := r.Gain
 	if r.hasTooLittleTraffic() {
 		text := fmt.Sprintf("Too little traffic to say: %d round trips, of the %d needed.", gain.Trips, minTrips)
@@ -26,7 +26,7 @@ func (r *Report) weighGain(mode config.Mode, outage bool, order orderAdvice) {
 	}
 
 	pays := gain.Predicted() >= worthwhile
-	paysWithoutOrder := len(order.causes) > 0 && gain.Predicted()+order.lost >= worthwhile
+	paysWithRemedies := gain.Predicted()+remedies.share() >= worthwhile
 	switch {
 	case mode == config.ModeBypass:
 		r.recommend(recommendation{VerdictChange, tryShadow, shadowYAML})
@@ -35,7 +35,9 @@ func (r *Report) weighGain(mode config.Mode, outage bool, order orderAdvice) {
 	case outage:
 		const text = "Redis is failing, so this is no guide. Ask again a minute after it has recovered."
 		r.recommend(recommendation{VerdictTooLittle, text, ""})
-	case paysWithoutOrder:
+	case paysWithRemedies && len(remedies.order.causes) == 0:
+		r.recommend(recommendation{VerdictChange, "The proxy pays here only with other settings.", ""})
+	case paysWithRemedies:
 		const text = "The proxy pays here only if fewer cached reads wait to be kept in order."
 		r.recommend(recommendation{VerdictChange, text, ""})
 	case gain.wouldPayWithout(status.NeedMiss) && r.mayMissLess():
@@ -49,8 +51,8 @@ func (r *Report) weighGain(mode config.Mode, outage bool, order orderAdvice) {
 	}
 	r.Recommendation = gain.summary(mode) + " " + r.Recommendation + r.remainder()
 	// Bypass has no hits to lose, and an outage says nothing about the usual traffic.
-	if paysWithoutOrder && mode != config.ModeBypass && !outage {
-		order.addTo(r)
+	if paysWithRemedies && mode != config.ModeBypass && !outage {
+		remedies.addTo(r)
 	}
 }
 

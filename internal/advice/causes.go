@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/nearside/nearside/internal/config"
 	"github.com/nearside/nearside/internal/glob"
@@ -22,17 +23,18 @@ const (
 	variedNames = 4
 )
 
-// orderCause is a kind of reply that makes cached reads on other nodes wait.
-type orderCause struct {
-	pattern  string   // a glob for its keys; empty if it has none
-	shown    string   // what the advice calls them, which may say less
-	example  string   // one of them
-	commands []string // in upper case, and sorted
-	share    float64  // of all round trips
+// cause is a kind of command that makes round trips wait.
+type cause struct {
+	pattern  string        // a glob for its keys; empty if it has none
+	shown    string        // what the advice calls them, which may say less
+	example  string        // one of them
+	commands []string      // in upper case, and sorted
+	share    float64       // of all round trips
+	slack    time.Duration // the least that suits any of its commands
 }
 
 // needsTopLevel reports whether no rule could single out the cause.
-func (c orderCause) needsTopLevel() bool { return c.pattern == "" || c.pattern == keypattern.Any }
+func (c cause) needsTopLevel() bool { return c.pattern == "" || c.pattern == keypattern.Any }
 
 // lostToOrder returns the share of all round trips that waited for another node's
 // reply, or 0 if that is too little to mention.
@@ -49,24 +51,27 @@ func (g Gain) lostToOrder() float64 {
 	return g.share(lost)
 }
 
-// orderCauses groups a sample by key pattern, and returns the worst causes first.
+// causesOf groups a sample by key pattern, and returns the worst causes first.
 // Together all the replies cost the share lost of round trips.
-func orderCauses(replies []orderReply, cfg *config.Cache, lost float64) []orderCause {
+func causesOf(replies []sampledCommand, cfg *config.Cache, lost float64) []cause {
 	if lost == 0 {
 		return nil
 	}
-	names := newOrderNames(replies)
-	groups := map[string][]string{} // the command of each reply, by pattern
-	examples := map[string]string{}
+	names := newSampleNames(replies)
+	groups := map[string][]string{}         // the command of each reply, by pattern
+	examples := map[string]sampledCommand{} // the one with the least slack
 	for _, reply := range replies {
 		pattern := ""
 		if !reply.keyless {
 			pattern = withinRule(names.pattern(reply.key), reply.key, cfg)
 		}
 		groups[pattern] = append(groups[pattern], strings.ToUpper(reply.command))
-		examples[pattern] = reply.key
+		example, found := examples[pattern]
+		if !found || reply.slack <= example.slack {
+			examples[pattern] = reply
+		}
 	}
-	var causes []orderCause
+	var causes []cause
 	for _, pattern := range slices.Sorted(maps.Keys(groups)) {
 		commands := groups[pattern]
 		part := share(float64(len(commands)), float64(len(replies)))
@@ -74,15 +79,16 @@ func orderCauses(replies []orderReply, cfg *config.Cache, lost float64) []orderC
 			continue
 		}
 		slices.Sort(commands)
-		causes = append(causes, orderCause{
+		causes = append(causes, cause{
 			pattern:  pattern,
 			shown:    pattern,
-			example:  examples[pattern],
+			example:  examples[pattern].key,
+			slack:    examples[pattern].slack,
 			commands: slices.Compact(commands),
 			share:    lost * part,
 		})
 	}
-	slices.SortStableFunc(causes, func(a, b orderCause) int { return cmp.Compare(b.share, a.share) })
+	slices.SortStableFunc(causes, func(a, b cause) int { return cmp.Compare(b.share, a.share) })
 	return causes[:min(len(causes), shownCauses)]
 }
 
@@ -102,16 +108,16 @@ func covers(match, pattern string) bool {
 	return match == pattern || glob.Match(match, []byte(pattern))
 }
 
-// orderNames finds the narrowest pattern that serves for each key of a sample, since
+// sampleNames finds the narrowest pattern that serves for each key of a sample, since
 // a rule that is too wide would take in a lock along with a rate limiter.
-type orderNames struct {
+type sampleNames struct {
 	learner *keypattern.Learner
 	shapes  map[string]map[string]int // how many replies have each shape, by learnt pattern
 	replies int
 }
 
-func newOrderNames(replies []orderReply) orderNames {
-	n := orderNames{
+func newSampleNames(replies []sampledCommand) sampleNames {
+	n := sampleNames{
 		learner: keypattern.NewLearner(variedNames),
 		shapes:  map[string]map[string]int{},
 		replies: len(replies),
@@ -131,7 +137,7 @@ func newOrderNames(replies []orderReply) orderNames {
 }
 
 // pattern returns rate:* for rate:alice among many such, and queue:jobs for itself.
-func (n orderNames) pattern(key string) string {
+func (n sampleNames) pattern(key string) string {
 	learnt := n.learner.Pattern([]byte(key))
 	shape := keypattern.Shape([]byte(key))
 	siblings := n.shapes[learnt]

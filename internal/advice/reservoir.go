@@ -9,8 +9,8 @@ import (
 )
 
 const (
-	orderSampleSize = 512
-	orderHalfLife   = 30 * time.Second
+	reservoirSize     = 512
+	reservoirHalfLife = 30 * time.Second
 )
 
 // WaitedForOrder records that a cached read waited because of another node's reply.
@@ -25,58 +25,61 @@ func (a *Advisor) WaitedForOrder(command string, key []byte, now time.Duration) 
 	a.order.add(command, key, now)
 }
 
-// orderSample is a reservoir of the replies that made reads on other nodes wait.
-// A reply is in it as often as reads waited for it, and recent ones weigh most.
-type orderSample struct {
+// reservoir is a random sample of the commands behind one kind of wait, such as those whose replies
+// made reads on other nodes wait. A command is in it as often as it caused one, and recent ones weigh most.
+type reservoir struct {
 	total   uint64        // waits since the start
 	recent  uint64        // the waits that replies stands for, halved as time passes
 	now     time.Duration // the latest moment seen
-	replies []orderReply
+	replies []sampledCommand
 }
 
-// orderReply is a reply that made a read on another node wait.
-type orderReply struct {
+// sampledCommand is a command that has caused a wait.
+type sampledCommand struct {
 	command string
 	key     string // as much of it as a pattern needs
 	keyless bool
+	slack   time.Duration // the ttl-slack that suits it, if it has pushed a TTL
 }
 
-func (s *orderSample) add(command string, key []byte, now time.Duration) {
+// add returns the command's place in the sample, or nil if it has got none.
+func (s *reservoir) add(command string, key []byte, now time.Duration) *sampledCommand {
 	s.advance(now)
 	s.total++
 	s.recent++
 	place := uint64(len(s.replies))
-	if place < orderSampleSize {
-		s.replies = append(s.replies, orderReply{})
+	if place < reservoirSize {
+		s.replies = append(s.replies, sampledCommand{})
 	} else {
 		place = scramble(s.total) % s.recent
 	}
-	if place >= orderSampleSize {
-		return
+	if place >= reservoirSize {
+		return nil
 	}
-	s.replies[place] = orderReply{
+	s.replies[place] = sampledCommand{
 		command: strings.Clone(command[:min(len(command), maxCommandSize)]),
 		key:     string(key[:min(len(key), keypattern.MaxBytes+1)]),
 		keyless: key == nil,
 	}
+	return &s.replies[place]
 }
 
 // advance ages the sample. It never has more replies than it stands for.
-func (s *orderSample) advance(now time.Duration) {
+func (s *reservoir) advance(now time.Duration) {
 	if now <= s.now {
 		return
 	}
-	s.recent >>= halvings(s.now, now, orderHalfLife)
+	s.recent >>= halvings(s.now, now, reservoirHalfLife)
 	s.replies = s.replies[:min(uint64(len(s.replies)), s.recent)]
 	s.now = now
 }
 
-func (s *orderSample) forget() {
+func (s *reservoir) forget() {
 	s.recent = 0
 	s.replies = nil
 }
 
-func (s *orderSample) list() []orderReply { return slices.Clone(s.replies) }
+func (s *reservoir) list() []sampledCommand { return slices.Clone(s.replies) }
 
 // scramble turns a counter into a random number, so that a run can be repeated.
 func scramble(n uint64) uint64 {
