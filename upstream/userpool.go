@@ -43,6 +43,12 @@ type UserPool struct {
 	acl        string           // the latest reply to ACL GETUSER
 	polled     time.Duration    // when the latest poll that covered the user started; 0 while one is awaited
 	handshakes handshakeCache
+	infos      infoCache
+	slides     slideHistory
+	// writesWhatItReads says that its rules, as last read, have no key that it may only read.
+	writesWhatItReads bool
+	// ruleChanges counts the times that all of this has been forgotten.
+	ruleChanges uint64
 }
 
 func newUserPool(node *Node, credentials Credentials) *UserPool {
@@ -294,6 +300,7 @@ func (u *UserPool) takeACL(reply resp.Reply, sent time.Duration) {
 	u.grants.Gets = acl.AllowsGetAndMGet()
 	// safeguard: derive-ttl
 	u.grants.TTL = acl.AllowsTTL()
+	u.writesWhatItReads = sent > u.node.logins.aclChanged && readsImplyWrites(reply)
 	if scope := acl.KeyScope(); scope != UnknownScope {
 		u.can.Keys.Learn(scope, sent, u.node.logins.aclChanged)
 	}
@@ -314,15 +321,20 @@ func (u *UserPool) expireACL(now time.Duration) { u.grants.Until = min(u.grants.
 func (u *UserPool) doubtACL() {
 	u.grants.Gets = false
 	u.grants.TTL = false
+	u.writesWhatItReads = false
 	u.forgetCapabilities()
 }
 
 // forgetCapabilities drops what Redis has said that the user may do, and asks again.
 func (u *UserPool) forgetCapabilities() {
+	now := u.node.env.Host.Now()
+	u.ruleChanges++
 	u.handshakes = handshakeCache{}
+	u.infos = infoCache{}
+	// safeguard: slack-acl
+	u.slides = slideHistory{since: now}
 	u.can.Forget()
 	u.RefusedMarkers = 0
-	now := u.node.env.Host.Now()
 	for _, conn := range u.node.shared.connected {
 		if conn.user == u && conn.Open() {
 			conn.probeAgain(now)

@@ -19,13 +19,16 @@ type reviewer struct {
 
 // Review implements request.Reviewer.
 func (r *reviewer) Review(req *request.Request, from *upstream.Node) (final bool) {
-	r.shared.Measure(req)
+	r.shared.Learn(req)
 	if req.LeadsBundle() {
 		return r.reviewBundle(req, from)
 	}
 	verdict := req.Verdict()
 	if len(verdict) > 0 && verdict[0] == resp.Error {
 		from.NoteError(verdict)
+		if verdict.HasCode("READONLY") {
+			from.NoteReadOnly()
+		}
 		resent := r.cluster.FollowRedirect(req, from)
 		return !resent
 	}
@@ -33,6 +36,13 @@ func (r *reviewer) Review(req *request.Request, from *upstream.Node) (final bool
 		r.writes.NoteAccepted(req, from)
 	}
 	return true
+}
+
+// NoteSpared implements shared.Reviewer. The deadline that the client has been promised rests on an earlier
+// write, perhaps another client's. So its WAIT has to count all that the node has done by now.
+func (r *reviewer) NoteSpared(req *request.Request, node *upstream.Node) {
+	r.writes.NoteShared(node)
+	r.writes.NoteAccepted(req, node)
 }
 
 func (r *reviewer) reviewBundle(leader *request.Request, from *upstream.Node) (final bool) {

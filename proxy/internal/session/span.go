@@ -37,6 +37,9 @@ func (s *Session) sendSpan(span *request.Request) request.Outcome {
 	if !s.takesSpans() || !mayShare(span, &m) {
 		return request.Proceed()
 	}
+	if s.shared.StartsWithSlide(span) {
+		return request.Proceed() // ttl-slack may spare that write its trip
+	}
 	span.Context = m.context
 	node := s.queue.Topology.NodeAt(span.Target)
 	s.dedicated.Writes.NoteNode(node)

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/nearside/nearside/internal/coherence"
+	"github.com/nearside/nearside/internal/command"
 	"github.com/nearside/nearside/internal/config"
 	"github.com/nearside/nearside/internal/resp"
 	"github.com/nearside/nearside/proxy/internal/login"
@@ -24,6 +25,13 @@ type Output interface {
 	IsBehind(req *request.Request, budget int) bool
 }
 
+// Reviewer is told what becomes of a client's requests.
+type Reviewer interface {
+	request.Reviewer
+	// NoteSpared is told of a write for a node that has been answered under ttl-slack, and not sent.
+	NoteSpared(req *request.Request, node *upstream.Node)
+}
+
 // Client is one client's use of the cache and of the shared connections.
 type Client struct {
 	// Hits answers its reads from the cache.
@@ -33,7 +41,7 @@ type Client struct {
 	queue    *request.Queue
 	login    *login.Client
 	output   Output
-	reviewer request.Reviewer
+	reviewer Reviewer
 	inflight []*inflightList // one for each node that it has used
 	gauge    gauge
 
@@ -43,7 +51,7 @@ type Client struct {
 }
 
 // NewClient returns the Client for a client that has just connected.
-func NewClient(common *Common, queue *request.Queue, who *login.Client, out Output, reviewer request.Reviewer) Client {
+func NewClient(common *Common, queue *request.Queue, who *login.Client, out Output, reviewer Reviewer) Client {
 	return Client{
 		Hits:     newHits(common.backend, common.Refills, who),
 		common:   common,
@@ -168,6 +176,11 @@ func mayGetNullArray(req *request.Request) bool {
 // TryCache answers a request without Redis, if nothing of its client's is ahead of it and the
 // cache allows.
 func (c *Client) TryCache(req *request.Request, conn *upstream.SharedConn) request.Outcome {
+	if req.Spec.Flags&command.ChangesOnlyTTL != 0 {
+		if outcome := c.trySlack(req, conn); outcome.Stops() {
+			return outcome
+		}
+	}
 	if req.SmallReply && req.Tx == nil && !req.IsRead() {
 		return request.Proceed() // a plain write neither hits nor needs room
 	}
@@ -231,7 +244,21 @@ func (c *Client) Send(req *request.Request, conn *upstream.SharedConn) request.O
 	} else {
 		l.write(req)
 	}
+	if req.Spec.Flags&command.ChangesOnlyTTL != 0 {
+		c.afterTTLChange(req, conn)
+	}
 	return request.Sent()
+}
+
+// Learn takes in the Reply that Redis has given one of the client's requests, on any connection.
+func (c *Client) Learn(req *request.Request) {
+	c.Measure(req)
+	switch {
+	case req.Spec.Flags&command.ChangesOnlyTTL != 0:
+		c.noteTTLChange(req)
+	case !req.Spec.Known() && len(req.Reply) > 0 && !req.Verdict().IsError():
+		c.common.backend.Advisor.Forwarded(req.Args[0])
+	}
 }
 
 // Silence returns for how long a node has kept the client waiting, with nothing heard from it.

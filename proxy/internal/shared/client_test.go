@@ -8,12 +8,17 @@ import (
 	"github.com/nearside/nearside/proxy/internal/order"
 	"github.com/nearside/nearside/proxy/internal/parttest"
 	"github.com/nearside/nearside/proxy/internal/request"
+	"github.com/nearside/nearside/upstream"
 )
 
 type roomyOutput struct{}
 
 func (roomyOutput) Pace(*request.Request, int, int) request.Outcome { return request.Proceed() }
 func (roomyOutput) IsBehind(*request.Request, int) bool             { return false }
+
+type acceptAll struct{ parttest.AcceptAll }
+
+func (acceptAll) NoteSpared(*request.Request, *upstream.Node) {}
 
 // start returns a client all of whose commands go to the cache or the shared connection.
 func start(t *testing.T, server *redistest.Server) (rig *parttest.Rig, hits func() uint64) {
@@ -23,7 +28,7 @@ func start(t *testing.T, server *redistest.Server) (rig *parttest.Rig, hits func
 	rig.Do(func() {
 		who = login.New(rig.Backend, &rig.Queue, 1, true)
 		common := NewCommon(rig.Backend, order.New(rig.Backend))
-		client = NewClient(common, &rig.Queue, &who, roomyOutput{}, parttest.AcceptAll{})
+		client = NewClient(common, &rig.Queue, &who, roomyOutput{}, acceptAll{})
 	})
 	rig.Use(func(req *request.Request) request.Outcome {
 		node := rig.Queue.DefaultNode()

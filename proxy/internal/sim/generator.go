@@ -8,13 +8,15 @@ import (
 	"strings"
 
 	"github.com/nearside/nearside/internal/resp"
+	"github.com/nearside/nearside/proxy/internal/sim/model"
 )
 
 // How many there are of each kind of key.
 const (
-	posts     = 300
-	sequences = 4
-	rareKeys  = 2 // for each key
+	posts       = 300
+	sequences   = 4
+	sessionKeys = 3
+	rareKeys    = 2 // for each key
 )
 
 var (
@@ -23,7 +25,7 @@ var (
 	// ruleChanges are for ACL SETUSER. The first two give everything back.
 	ruleChanges = []string{
 		"+@all ~*", "+@all ~*",
-		"+@all -mget", "+@all -get", "+@all -ttl", "+@all -pttl", "+@all -time", "resetkeys ~k0 ~k1",
+		"+@all -mget", "+@all -get", "+@all -ttl", "+@all -pttl", "+@all -time", "+@all -pexpire", "resetkeys ~k0 ~k1",
 	}
 )
 
@@ -36,6 +38,7 @@ var (
 //	M  the key that has the same id as the last post
 //	S  the first key of one of a few fixed sequences, whose names are hashes
 //	s  the next key of that sequence
+//	Z  the key of a session
 //	k  the last of those keys again
 //	C  a key that is seldom read, and belongs to the last key and its slot
 //	X  a key that is used only once, in the slot of the word before it
@@ -44,6 +47,8 @@ var (
 //	V  a value that is used only once
 //	N  a number that is used only once
 //	T  a TTL in milliseconds
+//	E  a session's TTL in milliseconds, which is sometimes a little less
+//	A  the same as a Unix time
 //	D  a database
 //	U  a user
 //	R  a change to a user's rules, as the last word
@@ -110,6 +115,13 @@ func (g *generator) fill(word, previous string) string {
 	case 's':
 		g.lastKey = hashedKey(g.lastKey)
 		return g.lastKey
+	case 'Z':
+		g.lastKey = "sess:" + strconv.Itoa(g.rng.IntN(sessionKeys))
+		return g.lastKey
+	case 'E':
+		return strconv.FormatInt(g.sessionTTL(), 10)
+	case 'A':
+		return strconv.FormatInt(model.UnixMillis(g.world.Now())+g.sessionTTL(), 10)
 	case 'C':
 		return "{" + hashTag(g.lastKey) + "}rare" + strconv.Itoa(g.rng.IntN(rareKeys))
 	case 'k':
@@ -133,6 +145,15 @@ func (g *generator) fill(word, previous string) string {
 		return g.randomUser()
 	}
 	return word
+}
+
+// sessionTTL draws a TTL in milliseconds. One that is a little less may or may not shorten the last.
+func (g *generator) sessionTTL() int64 {
+	const usual = 400
+	if !oneIn(g.rng, 4) {
+		return usual
+	}
+	return usual - int64(g.randomSize(6))
 }
 
 // hashedKey returns a name that shows nothing of the text that it was made from.

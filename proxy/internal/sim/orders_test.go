@@ -104,6 +104,13 @@ var longPrograms = map[string]Program{
 		},
 		Ticks: 1,
 	},
+	"a spared EXPIRE and an outside TTL": {
+		Clients: []ProgramClient{
+			{Proxy: 1, Before: "EXPIRE a 1000 | GET a | GET a", Requests: "GET b; EXPIRE a 1001"},
+			{Proxy: noProxy, Requests: "EXPIRE a 2000 | SET b new"},
+		},
+		Cache: []string{"rules: [{match: a, ttl-slack: 10s}]"},
+	},
 	"WATCH": {
 		Clients: []ProgramClient{
 			{Proxy: 1, Before: "WATCH a | GET a", Requests: "MULTI; SET a one; EXEC"},

@@ -29,11 +29,12 @@ func TestRandomRunsKeepThePromises(t *testing.T) {
 		outcome := runSeed(t, seed)
 		total.Operations += outcome.Operations
 		total.Hits += outcome.Hits
+		total.Spared += outcome.Spared
 		total.Faults += outcome.Faults
 	}
 	elapsed := time.Since(start)
-	t.Logf("seeds %d to %d: %d operations, %d hits, %d faults, in %v: %.0f operations a second",
-		*firstSeed, seed-1, total.Operations, total.Hits, total.Faults,
+	t.Logf("seeds %d to %d: %d operations, %d hits, %d TTLs spared, %d faults, in %v: %.0f operations a second",
+		*firstSeed, seed-1, total.Operations, total.Hits, total.Spared, total.Faults,
 		elapsed.Round(time.Second), float64(total.Operations)/elapsed.Seconds())
 	if seed-*firstSeed >= 20 && total.Hits < total.Operations/4 {
 		t.Errorf("too few hits to prove anything")

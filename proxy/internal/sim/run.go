@@ -23,6 +23,7 @@ const (
 // Outcome is what came of a random run.
 type Outcome struct {
 	Operations, Hits, Faults int
+	Spared                   int              // under ttl-slack
 	Violation                *check.Violation // nil if the promises were kept
 }
 
@@ -86,6 +87,7 @@ func (r *randomRun) run() (outcome Outcome) {
 	}
 	r.finish()
 	outcome.Hits = r.hits()
+	outcome.Spared = r.checker.Spared
 	r.close()
 	return outcome
 }

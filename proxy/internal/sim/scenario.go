@@ -5,6 +5,7 @@ import (
 	"maps"
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/nearside/nearside/internal/config"
@@ -79,9 +80,29 @@ func NewScenario(seed uint64) Scenario {
 		sc.Operations /= 80
 		sc.WriteShare = 0.3
 	}
+	if sc.has(sessions) {
+		sc.addRule(`{match: "sess:*", ` + oneOf(rng, slackRules...) + "}")
+	}
 	sc.Faults = sc.randomFaults(rng)
 	sc.dropConflicts()
 	return sc
+}
+
+// slackRules are for sessions, whose TTL is about 400 ms. A max-age below that tells a proxy more of a deadline.
+var slackRules = []string{
+	"ttl-slack: 20ms", "ttl-slack: 100ms", "ttl-slack: 250ms",
+	"ttl-slack: 20ms, max-age: 200ms", "ttl-slack: 100ms, max-age: 200ms",
+}
+
+// addRule adds a rule to any that the settings have.
+func (sc *Scenario) addRule(rule string) {
+	for i, setting := range sc.Cache {
+		if others, found := strings.CutPrefix(setting, "rules: ["); found {
+			sc.Cache[i] = "rules: [" + rule + ", " + others
+			return
+		}
+	}
+	sc.Cache = append(sc.Cache, "rules: ["+rule+"]")
 }
 
 // randomSetup draws the proxies and the network.
@@ -118,7 +139,8 @@ func randomCacheSettings(rng *rand.Rand) []string {
 		"order: all", "order: node", "order: none", "stale-if-error: 500ms") + "}]"
 	other := oneOf(rng,
 		"stale-if-error: 500ms", "stale-if-error: 500ms", "mode: shadow", "max-reply-size: 12",
-		"answer-locally: []", "maxmemory: 64kb", "tracking-share: 0.0005")
+		"answer-locally: []", "answer-locally: [handshakes, transactions, ping, info]",
+		"maxmemory: 64kb", "tracking-share: 0.0005")
 	for _, rare := range []string{consistency, ruleForOneKey, other} {
 		if oneIn(rng, 4) {
 			settings = append(settings, rare)

@@ -40,6 +40,7 @@ const (
 	hashes
 	fieldTTLs // the servers then have them too
 	habits    // requests that follow each other in ways that a proxy can learn, and so read ahead of
+	sessions  // keys whose TTLs are pushed again and again; they then have ttl-slack
 	oneServer // requests that a Cluster would refuse
 
 	featureCount = iota
@@ -69,6 +70,14 @@ var readTemplates = parseTemplates([]*template{
 	{text: "GET P | GET M", weight: 15, needs: habits},
 	{text: "GET P | GET K | MGET M K", weight: 3, needs: habits},
 	{text: "GET S | GET s | GET s | GET s", weight: 6, needs: habits},
+	// These change a TTL, but are as frequent as reads.
+	{text: "GET Z | PEXPIRE k E", weight: 10, needs: sessions},
+	{text: "GET Z; PEXPIRE k E", weight: 10, needs: sessions},
+	{text: "GET Z | SET k V PX E NX", weight: 3, needs: sessions},
+	{text: "GETEX Z PX E", weight: 5, needs: sessions},
+	{text: "GET Z | PEXPIREAT k A | PTTL k", weight: 5, needs: sessions},
+	{text: "PEXPIRE Z E; PEXPIRE Z E; GET K", weight: 2, needs: sessions},
+	{text: "GETEX Z PXAT A; GET K", weight: 2, needs: sessions},
 	{text: "AUTH U pw; GET K", weight: 1, needs: logins},
 	{text: "AUTH alice wrong; GET K", weight: 1, needs: logins},
 	{text: "GET K; SELECT D; GET k", weight: 1, needs: logins},
@@ -117,6 +126,13 @@ var writeTemplates = parseTemplates([]*template{
 	{text: "HGETALL H | HSET k F V", weight: 15, needs: habits | hashes},
 	{text: "GET K | SET k V | EXPIRE k 2", weight: 10, needs: habits | expiry},
 	{text: "EXISTS K | GET k | SET k V", weight: 10, needs: habits},
+	{text: "SET Z V PX E", weight: 40, needs: sessions},
+	{text: "SET Z V PX E; PEXPIRE k E", weight: 5, needs: sessions},
+	{text: "SET Z V | PEXPIRE k E", weight: 3, needs: sessions},
+	{text: "GET Z | PEXPIRE k T", weight: 3, needs: sessions},
+	{text: "GET Z | EXPIRE k 1 | GET k | EXPIRE k 1", weight: 3, needs: sessions},
+	{text: "INCRBY n N; PEXPIRE Z E", weight: 5, needs: sessions},
+	{text: "WATCH Z | PEXPIRE k E | UNWATCH", weight: 2, needs: sessions | transactions},
 	{text: "SET K V; PUBLISH news V", weight: 30, needs: messages},
 	{text: "SUBSCRIBE news | listen | UNSUBSCRIBE news; GET K", weight: 3, needs: messages},
 	{text: "SELECT D; SET K V; SELECT D; GET k", weight: 3, needs: logins},

@@ -39,6 +39,8 @@ type Checker struct {
 	KeepsJobs bool
 	// Only, if set, is the one promise whose violation is recorded.
 	Only Promise
+	// Spared counts the changes of a TTL that were answered under ttl-slack.
+	Spared int
 
 	now     func() time.Duration
 	start   time.Duration
@@ -322,6 +324,9 @@ func (c *Checker) key(db int, name []byte) *history {
 			order:     c.cache.OrderFor(name),
 			slot:      c.slot(hashslot.Of(name)),
 			versions:  []version{{}},
+		}
+		if rule := c.cache.RuleFor(name); rule != nil {
+			h.slack = rule.TTLSlack
 		}
 		c.keys[db][h.name] = h
 	}

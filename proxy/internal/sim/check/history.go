@@ -19,6 +19,7 @@ type history struct {
 	name      string
 	treatment config.Treatment
 	order     config.Order
+	slack     time.Duration // its rule's ttl-slack
 	slot      *slot
 }
 

@@ -18,7 +18,8 @@ const (
 	hget
 	hgetall
 
-	plainWrite // any write but BLPOP
+	plainWrite // any write but these two
+	retime     // a write that only gives its key a TTL
 	blpop
 
 	multi
@@ -31,6 +32,7 @@ const (
 	selectDB
 	echo
 	ping
+	info
 	subscribe   // to one channel
 	unsubscribe // from one channel
 	setName
@@ -43,13 +45,14 @@ var kindByName = map[string]kind{
 	"HGET": hget, "HGETALL": hgetall,
 
 	"SET": plainWrite, "SETEX": plainWrite, "MSET": plainWrite, "INCR": plainWrite, "INCRBY": plainWrite,
-	"DEL": plainWrite, "EXPIRE": plainWrite, "PEXPIRE": plainWrite,
+	"DEL": plainWrite, "GETEX": retime,
+	"EXPIRE": retime, "PEXPIRE": retime, "EXPIREAT": retime, "PEXPIREAT": retime,
 	"RPUSH": plainWrite, "LPOP": plainWrite, "BLPOP": blpop,
 	"HSET": plainWrite, "HEXPIRE": plainWrite, "HPEXPIRE": plainWrite,
 	"FLUSHALL": plainWrite, "FLUSHDB": plainWrite, "SWAPDB": plainWrite, "EVAL": plainWrite, "PUBLISH": plainWrite,
 
 	"MULTI": multi, "EXEC": exec, "DISCARD": discard, "WATCH": watch, "UNWATCH": unwatch,
-	"AUTH": auth, "HELLO": hello, "SELECT": selectDB, "ECHO": echo, "PING": ping,
+	"AUTH": auth, "HELLO": hello, "SELECT": selectDB, "ECHO": echo, "PING": ping, "INFO": info,
 	"SUBSCRIBE": subscribe, "UNSUBSCRIBE": unsubscribe,
 }
 
@@ -64,7 +67,7 @@ func kindOf(args [][]byte) kind {
 }
 
 func (k kind) isRead() bool  { return k >= get && k <= hgetall }
-func (k kind) isWrite() bool { return k == plainWrite || k == blpop }
+func (k kind) isWrite() bool { return k == plainWrite || k == retime || k == blpop }
 func (k kind) isLogin() bool { return k == auth || k == hello }
 
 // endsMulti reports whether a request ends a transaction, and so is not queued in it.
@@ -80,6 +83,8 @@ func (k kind) mayBeLocal(settings config.Local) bool {
 		return true
 	case ping:
 		return settings&config.LocalPing != 0
+	case info:
+		return settings&config.LocalInfo != 0
 	}
 	return false
 }

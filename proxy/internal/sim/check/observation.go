@@ -45,6 +45,7 @@ type observation struct {
 	reply    resp.Reply // for MGET, this key's element
 	protocol protocol
 	received time.Duration
+	spared   *request // the request that was answered under ttl-slack, or nil for a read
 }
 
 // fitsVersion reports whether Redis can have given the reply from version i of the key, at some time between
@@ -53,6 +54,9 @@ func (o *observation) fitsVersion(i int, sent time.Duration) bool {
 	v := &o.key.versions[i]
 	if v.insideTimedFill {
 		sent = min(sent, v.at)
+	}
+	if o.spared != nil {
+		return o.fitsSpared(&v.Value, sent)
 	}
 	if o.kind == hget || o.kind == hgetall { // the workload gives a hash no TTL of its own
 		return o.fitsHash(&v.Value, timeWindow{from: sent, to: o.key.heldUntil(i, o.received)})

@@ -89,7 +89,7 @@ func (r *request) widestScope() scope {
 	switch string(r.args[0]) {
 	case "INFO", "PING", "SETEX", "MSET", "PUBLISH":
 		return ownNode
-	case "EXPIRE", "PEXPIRE":
+	case "EXPIRE", "PEXPIRE", "EXPIREAT", "PEXPIREAT":
 		if len(r.args) == 3 { // it has no condition
 			return ownNode
 		}

@@ -279,6 +279,8 @@ func (s *Session) checkReply(req *request, reply resp.Reply) {
 	case req.kind == exec:
 		s.checkExecThatDidNotWrite(req, reply)
 		s.transaction.reset()
+	case req.kind == retime && s.maySpare(req):
+		s.checkSpared(req, reply)
 	case req.kind.isWrite():
 		s.fail(SameBytes, req, reply, "Redis has not run it")
 	default:
@@ -342,7 +344,7 @@ func (s *Session) checkOther(req *request, reply resp.Reply) {
 	case unsubscribe:
 		delete(s.subscriptions, string(req.args[1]))
 		want = s.confirmation(req)
-	case other:
+	case other, info:
 		if !reply.IsError() {
 			want = string(reply)
 		}

@@ -159,6 +159,8 @@ func (s *snapshot) diagnose(floor shownStep) (Promise, string) {
 		fresh := s.freshness(o.key)
 		sinceOwnWrite := o.key.oldestAllowed(s.req, 0, 0)
 		switch {
+		case o.spared != nil && o.firstFit(0, s.req.sent) < 0:
+			return SameBytes, "Redis has not run it, and ttl-slack never allowed that"
 		case o.firstFit(0, ignoringTTLs) < 0:
 			return SameBytes, "the key never held that"
 		case o.firstFit(0, s.req.sent) < 0:

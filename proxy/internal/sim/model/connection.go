@@ -156,8 +156,11 @@ func (c *client) ping(args [][]byte) {
 }
 
 // time counts the virtual clock from an arbitrary date.
+// epoch is the Unix time, in seconds, at which the host's clock reads zero.
+const epoch = 1_800_000_000
+
 func (c *client) time([][]byte) {
-	const epoch, million = 1_800_000_000, 1_000_000
+	const million = 1_000_000
 	now := c.server.host.Now().Microseconds()
 	c.replyHeader(resp.Array, 2)
 	c.replyStrings(strconv.FormatInt(epoch+now/million, 10), strconv.FormatInt(now%million, 10))

@@ -29,8 +29,10 @@ func millisLeft(expires, now time.Duration) int64 {
 }
 
 // expiry returns Value.Expires for a TTL in milliseconds. Redis keeps a key through the whole of its last one.
-func (s *Server) expiry(ttl int64) time.Duration {
-	return time.Duration(s.host.Now().Milliseconds()+ttl+1) * time.Millisecond
+func (s *Server) expiry(ttl int64) time.Duration { return expiryAfter(s.host.Now(), ttl) }
+
+func expiryAfter(now time.Duration, ttl int64) time.Duration {
+	return time.Duration(now.Milliseconds()+ttl+1) * time.Millisecond
 }
 
 // hasExpired takes nil for no key.

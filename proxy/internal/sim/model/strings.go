@@ -6,6 +6,7 @@ import (
 	"bytes"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/nearside/nearside/internal/resp"
 )
@@ -226,10 +227,28 @@ func (c *client) del(args [][]byte) {
 	c.replyInt(n)
 }
 
-// expire is EXPIRE and PEXPIRE, with no condition.
+// AskedExpiry returns the Value.Expires that an EXPIRE, one of its kin or a GETEX asks for, if Redis runs it at
+// a moment. The request has no condition.
+func AskedExpiry(args [][]byte, now time.Duration) (expires time.Duration, isInt bool) {
+	form := args[len(args)-2] // GETEX's option
+	if len(args) == 3 {
+		form = args[0]
+	}
+	n, isInt := resp.ParseInt(args[len(args)-1])
+	millis := n * unit(form)
+	if isWord(form[len(form)-2:], "AT") {
+		millis -= UnixMillis(now)
+	}
+	return expiryAfter(now, millis), isInt
+}
+
+// UnixMillis returns what a server's clock reads at a moment.
+func UnixMillis(now time.Duration) int64 { return epoch*1000 + now.Milliseconds() }
+
+// expire is EXPIRE, PEXPIRE, EXPIREAT and PEXPIREAT, with no condition.
 func (c *client) expire(args [][]byte) {
-	n, ok := resp.ParseInt(args[2])
-	if !ok {
+	expires, isInt := AskedExpiry(args, c.server.host.Now())
+	if !isInt {
 		c.replyError(notInteger)
 		return
 	}
@@ -238,10 +257,29 @@ func (c *client) expire(args [][]byte) {
 		c.replyInt(0)
 		return
 	}
-	v.Expires = c.server.expiry(n * unit(args[0]))
-	if n <= 0 {
+	c.retime(args[1], v, expires)
+	c.replyInt(1)
+}
+
+// getex takes only EX, PX, EXAT or PXAT, with a number above zero.
+func (c *client) getex(args [][]byte) {
+	expires, _ := AskedExpiry(args, c.server.host.Now())
+	v := c.useKey(args[1])
+	if v.isCollection() {
+		c.replyError(wrongType)
+		return
+	}
+	c.replyValue(v)
+	if v.Exists() {
+		c.retime(args[1], v, expires)
+	}
+}
+
+// retime gives a key a new deadline, or removes it if that has been reached.
+func (c *client) retime(key []byte, v Value, expires time.Duration) {
+	v.Expires = expires
+	if expires <= c.server.expiry(0) {
 		v = Value{}
 	}
-	c.server.store(c.db, args[1], v)
-	c.replyInt(1)
+	c.server.store(c.db, key, v)
 }

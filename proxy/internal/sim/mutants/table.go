@@ -144,6 +144,18 @@ var mutants = []mutant{
 	remove("timed: a write voids the fills that overlap it", skip("timed-overlap")),
 	remove("timed: a script drops everything", skip("timed-script")),
 
+	remove("ttl-slack: only while more than the slack remains", never("slack-remains")),
+	remove("ttl-slack: a key expires less than the slack early", never("slack-early")),
+	remove("ttl-slack: a key never expires late", always("slack-late")),
+	remove("ttl-slack: nor late by a deadline that was looked up", always("slack-noted")),
+	remove("ttl-slack: the hit test applies", never("slack-hit-test")),
+	remove("ttl-slack: not for a timed key", always("slack-tracked")),
+	remove("ttl-slack: a command is decided at its place in wire order", never("slack-in-turn")),
+	remove("ttl-slack: Redis has lately accepted the command", never("slack-accepted")),
+	remove("ttl-slack: an ACL change ends that acceptance", skip("slack-acl")),
+	remove("ttl-slack: not for a key that the user may only read", always("slack-writable")).
+		caughtBy("TestSlackLetsNoUserWriteAKeyThatItMayOnlyRead", newRedis),
+
 	remove("stale-if-error: it ends", never("stale-life")),
 	remove("stale-if-error: not for a strict key", never("stale-strict")),
 	remove("stale-if-error: not for a key that the proxy has tried to write", never("stale-attempted")),
