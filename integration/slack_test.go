@@ -93,10 +93,10 @@ func TestSlackSparesTheSlidesOfAPipeline(t *testing.T) {
 	p.slide(c, "sess:1")
 	p.slide(c, "sess:2")
 	calls := server.Calls("expire")
-	c.Send("SELECT 0", "GET sess:1", "EXPIRE sess:1 1000", "EXPIRE sess:2 1000", "SET other 1", "SELECT 0")
-	c.Expect("OK", "v", "1", "1", "OK", "OK")
 	c.Send("GET uncached", "EXPIRE sess:1 1000")
 	c.Expect("nil", "1")
+	c.Send("SELECT 0", "GET sess:1", "EXPIRE sess:1 1000", "EXPIRE sess:2 1000", "SET other 1", "SELECT 0")
+	c.Expect("OK", "v", "1", "1", "OK", "OK")
 	equal(t, "the calls of EXPIRE", server.Calls("expire"), calls)
 
 	c.Send("DEL sess:1", "EXPIRE sess:1 1000")
