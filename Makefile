@@ -76,7 +76,8 @@ bench-apps: build
 lint:
 	go vet -tags ops,compat,clients,kvrocks ./...
 	scripts/with.sh golangci-lint golangci-lint run --build-tags ops,compat,clients,kvrocks
-	scripts/with.sh shellcheck shellcheck scripts/test-servers.sh scripts/test-outages.sh scripts/test-kvrocks.sh
+	scripts/with.sh shellcheck shellcheck scripts/test-servers.sh scripts/test-outages.sh scripts/test-kvrocks.sh \
+		scripts/bench-apps.sh scripts/need.sh scripts/unpack.sh
 
 dist:
 	scripts/dist.sh

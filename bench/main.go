@@ -27,15 +27,17 @@ var (
 	valkey9  = flag.String("valkey", ".tools/valkey-server-9.1.0/bin/valkey-server", "Valkey 9.1, as a peer")
 	chart    = flag.String("chart", "", "where the section cpu draws its chart, as SVG")
 	appDir   = flag.String("apps", ".tools/bench-apps", "a copy of bench/apps with its node_modules")
-	only     = flag.String("only", "", "of the sections on hits, forwards and apps, run the rows that have this text")
+	debian   = flag.String("debian", ".tools/bench-debian", "where Debian's MediaWiki and rspamd are unpacked")
+	recorded = flag.String("wordpress", "", "a recording of WordPress's reads, as gzipped JSON; left out if empty")
+	only     = flag.String("only", "", "of the sections on hits and forwards, and the group apps, run the rows that have this text")
 	floor    = flag.String("floor", "", "measure nothing, and be the floor on this address")
 
 	rounds      = flag.Int("rounds", 31, "runs of which each median is taken")
 	requests    = flag.Int("requests", 20_000, "requests in a run; eight times as many with pipelines")
 	heldKeys    = flag.Int("keys", 1_000_000, "keys whose memory is measured")
 	idleClients = flag.Int("idle-clients", 5000, "clients whose memory is measured")
-	appRequests = flag.Int("app-requests", 300, "requests measured of each application")
-	appSeconds  = flag.Int("app-seconds", 10, "seconds for which each application's cost to Redis is measured")
+	appRequests = flag.Int("app-requests", 200, "requests measured of each library")
+	appSeconds  = flag.Int("app-seconds", 5, "seconds for which each library's cost to Redis is measured")
 )
 
 var sections = []struct {
@@ -60,8 +62,8 @@ var sections = []struct {
 	{"rest", "growth", measureGrowth},
 	{"rest", "stalls", measureStalls},
 	{"rest", "deletion", measureDeletion},
-	{"apps", "apps", compareApps},
-	{"apps", "redis-cost", compareRedisCost},
+	{"apps", "sites", compareSites},
+	{"apps", "libraries", compareLibraries},
 	{"apps", "order", measureOrder},
 }
 
@@ -73,7 +75,7 @@ func main() {
 	if *floor != "" {
 		serveFloor(new(scope), *floor)
 	}
-	if min(*rounds, *requests, *heldKeys, *idleClients, *appRequests) < 1 {
+	if min(*rounds, *requests, *heldKeys, *idleClients, *appRequests, *appSeconds) < 1 {
 		new(scope).Fatalf("every count must be at least 1")
 	}
 	var names []string
@@ -110,6 +112,13 @@ func pin(s *scope, pid int, core string) {
 	}
 }
 
+// isChosen reports whether any of a row's names has the text of -only, in either case.
+func isChosen(names ...string) bool {
+	return slices.ContainsFunc(names, func(name string) bool {
+		return strings.Contains(strings.ToLower(name), strings.ToLower(*only))
+	})
+}
+
 // table prints a heading and the head of a Markdown table.
 func table(title string, columns ...string) {
 	fmt.Printf("\n### %s\n\n", title)
@@ -120,6 +129,14 @@ func table(title string, columns ...string) {
 // quantile returns the value with that share below it.
 func quantile(values []float64, share float64) float64 {
 	return slices.Sorted(slices.Values(values))[int(share*float64(len(values)))]
+}
+
+func mean(values []float64) float64 {
+	var sum float64
+	for _, v := range values {
+		sum += v
+	}
+	return sum / float64(len(values))
 }
 
 func median(values []float64) float64 { return quantile(values, 0.5) }

@@ -26,6 +26,9 @@ const (
 
 // measureOrder reports how many reads of warm keys stay immediate beside other traffic.
 func measureOrder(s *scope) {
+	if !isChosen("order") {
+		return
+	}
 	cluster, clusterAddr := s.distantCluster()
 	everywhere := slices.Concat(keysOn(cluster, 0), keysOn(cluster, 1), keysOn(cluster, 2))
 	elsewhere := everywhere[keysPerNode:]

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
-# bench-apps.sh [FLAG...] [SECTION] runs real libraries on Redis, directly and through
-# bin/nearside, and then measures what keeping order costs.
-# The libraries from conda-forge and npm are installed under .tools/.
+# bench-apps.sh [FLAG...] [SECTION] runs whole applications and real libraries on Redis, directly and
+# through bin/nearside, and then measures what keeping order costs.
+# They are installed under .tools/. Only the libraries that MediaWiki and rspamd link to go into the system.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -11,6 +11,11 @@ for program in micromamba npm; do
 		exit 1
 	fi
 done
+
+scripts/need.sh php-intl php-mbstring php-sqlite3 php-xml \
+	libglib2.0-0 libhyperscan5 libluajit-5.1-2 libsodium23 libunwind8
+debian=.tools/bench-debian
+scripts/unpack.sh "$debian" mediawiki mediawiki-classes rspamd
 
 packages=(python=3.13 django=5.2 celery=5.6 redis-py=7.4)
 python=$PWD/.tools/bench-python
@@ -23,12 +28,13 @@ fi
 # A copy keeps node_modules out of the checkout, where ./... would walk it.
 apps=.tools/bench-apps
 mkdir -p "$apps"
-cp bench/apps/* "$apps"
+cp -R bench/apps/* "$apps"
 (cd "$apps" && npm ci --prefer-offline --ignore-scripts --no-audit --no-fund --loglevel=error >/dev/null)
 
-# Flags alone run the whole group. A section's name after them, such as redis-cost, runs only that.
+# Flags alone run the whole group. A section's name after them, such as libraries, runs only that.
 case ${*: -1} in
-apps | redis-cost | order) ;;
+apps | sites | libraries | order) ;;
 *) set -- "$@" apps ;;
 esac
-PATH=$python/bin:$PATH exec bin/bench -nearside bin/nearside -apps "$apps" "$@"
+PATH=$python/bin:$PATH exec scripts/with.sh gitea=1.25.5 \
+	bin/bench -nearside bin/nearside -apps "$apps" -debian "$debian" "$@"

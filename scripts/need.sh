@@ -9,6 +9,7 @@ for package in "$@"; do
 	python3-*) /usr/bin/python3 -c "import ${package#python3-}" 2>/dev/null ;;
 	php-cli) command -v php ;;
 	php-*) php --ri "${package#php-}" 2>/dev/null ;;
+	lib*) dpkg-query --show --showformat '${db:Status-Status}\n' "$package" 2>/dev/null | grep -x installed ;;
 	prometheus) command -v promtool ;;
 	*) command -v "$package" ;;
 	esac >/dev/null || missing+=("$package")

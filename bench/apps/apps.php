@@ -1,5 +1,5 @@
 <?php
-// php apps.php NAME PASSWORD ADDRESS...; ../apps.go says what it reads and prints.
+// php apps.php NAME PASSWORD ADDRESS...; ../libraries.go says what it reads and prints.
 
 [, $name, $password] = $argv;
 $addresses = array_slice($argv, 3);
@@ -32,7 +32,7 @@ function read(Redis $redis, int $keys): void
     }
 }
 
-// With five visitors and two addresses, each request goes to the other address.
+// With five visitors and four addresses, each of a visitor's requests goes to the next address.
 function session(int $n): void
 {
     global $addresses, $password, $value;
@@ -45,14 +45,6 @@ function session(int $n): void
     }
     check($_SESSION['user'] === $value);
     session_write_close();
-}
-
-function wordpress(): void
-{
-    $redis = connect(1);
-    $redis->ping();
-    check(isset($redis->info()['redis_version']));
-    read($redis, 20);
 }
 
 function laravel(int $n): void

@@ -1,4 +1,4 @@
-"""python apps.py NAME PASSWORD ADDRESS; ../apps.go says what it reads and prints."""
+"""python apps.py NAME PASSWORD ADDRESS; ../libraries.go says what it reads and prints."""
 
 import asyncio
 import contextlib

@@ -21,6 +21,7 @@ const (
 	appPassword    = "secret"
 	appWarmUp      = 50                   // requests that are not measured
 	appPause       = 3 * time.Millisecond // for what a request leaves in flight to land
+	cachedValues   = 5                    // cache:0 and up, which the programs read
 	readsPerChange = 10                   // of a hot key
 )
 
@@ -28,23 +29,40 @@ const (
 // one request, checks the replies, and prints the microseconds that it took.
 type app struct {
 	title, command string
-	hosts          int  // each with a proxy of its own
-	changing       bool // another host rewrites cache:0, once in readsPerChange requests
+	settings       []string // of the proxies' caches
+	hosts          int      // each with a proxy of its own
+	changing       bool     // another host rewrites cache:0, once in readsPerChange requests
+}
+
+// sessionSlack lets the proxy answer the EXPIRE with which each request renews its session.
+var sessionSlack = []string{
+	"rules: [{match: 'PHPREDIS_SESSION:*', ttl-slack: 1m}, {match: 'sess:*', ttl-slack: 1m}]",
 }
 
 var apps = []app{
 	{title: "PHP sessions with phpredis", command: "php apps.php session", hosts: 1},
-	{title: "the same, with locking", command: "php apps.php locked_session", hosts: 1},
+	{title: "PHP sessions, on four hosts", command: "php apps.php session", hosts: 4},
+	{title: "PHP sessions with `ttl-slack`", command: "php apps.php session", hosts: 1, settings: sessionSlack},
 	{
-		title:   "the same, unlocked, each request on the other of two hosts",
-		command: "php apps.php session",
-		hosts:   2,
+		title:    "PHP sessions with `ttl-slack`, on four hosts",
+		command:  "php apps.php session",
+		hosts:    4,
+		settings: sessionSlack,
 	},
-	{title: "a WordPress-like object cache: PING, INFO, 20 GETs", command: "php apps.php wordpress", hosts: 1},
+	{title: "PHP sessions with locking", command: "php apps.php locked_session", hosts: 1},
+	{title: "express-session with connect-redis", command: "node apps.js session", hosts: 1},
+	{title: "express-session, on four hosts", command: "node apps.js session", hosts: 4},
+	{title: "express-session with `ttl-slack`", command: "node apps.js session", hosts: 1, settings: sessionSlack},
+	{
+		title:    "express-session with `ttl-slack`, on four hosts",
+		command:  "node apps.js session",
+		hosts:    4,
+		settings: sessionSlack,
+	},
 	{title: "a Laravel-like cache and session: six GETs, SETEX", command: "php apps.php laravel", hosts: 1},
 	{title: "a GET on phpredis's pooled connection, checked by ECHO", command: "php apps.php pooled", hosts: 1},
 	{title: "Django's cache under ASGI, three reads", command: "python apps.py django_asgi", hosts: 1},
-	{title: "the same under WSGI", command: "python apps.py django_wsgi", hosts: 1},
+	{title: "Django's cache under WSGI", command: "python apps.py django_wsgi", hosts: 1},
 	{title: "redis-py's `pipeline()` of five GETs", command: "python apps.py pipeline", hosts: 1},
 	{
 		title:    "a hot key, read 3 ms after another host changed it",
@@ -52,37 +70,50 @@ var apps = []app{
 		hosts:    1,
 		changing: true,
 	},
-	{title: "express-session with connect-redis", command: "node apps.js session", hosts: 1},
 	{title: "a Celery task and its result", command: "python apps.py celery_task", hosts: 1},
 }
 
 // waits is each request's trips and milliseconds.
 type waits struct{ trips, millis []float64 }
 
-// compareApps reports how long a request of each real application waits, with the proxy and without.
-func compareApps(s *scope) {
-	table("Each request, with Redis 1 ms away", "application", "trips, direct", "proxied",
-		"latency (ms), direct", "proxied")
-	for _, a := range chosenApps() {
-		var without, with waits
-		s.within(func(s *scope) {
-			plain := s.deploy(a, direct)
-			cached := s.deploy(a, proxied)
-			for range *appRequests { // in turns, since the machine's speed drifts
-				plain.measureWait(&without)
-				cached.measureWait(&with)
-			}
-		})
-		fmt.Printf("| %s | %.0f | %.0f | %.1f | %.1f |\n", a.title,
-			median(without.trips), median(with.trips), median(without.millis), median(with.millis))
+// compareLibraries reports how long a request through each library waits, and what it costs Redis,
+// with the proxy and without.
+func compareLibraries(s *scope) {
+	chosen := slices.DeleteFunc(slices.Clone(apps), func(a app) bool { return !isChosen(a.title, a.command) })
+	if len(chosen) == 0 {
+		return
+	}
+	table("Libraries", "library", "network trips", "latency (ms)", "commands that Redis runs",
+		"Redis's CPU, proxied ÷ direct")
+	for _, a := range chosen {
+		s.within(func(s *scope) { compareLibrary(s, a) })
 	}
 }
 
-// chosenApps returns those whose title or command has the text of -only.
-func chosenApps() []app {
-	return slices.DeleteFunc(slices.Clone(apps), func(a app) bool {
-		return !strings.Contains(a.title, *only) && !strings.Contains(a.command, *only)
-	})
+// compareLibrary prints one row. The two routes take turns, since the machine's speed drifts.
+func compareLibrary(s *scope, a app) {
+	plain := s.deploy(a, direct)
+	cached := s.deploy(a, proxied)
+
+	var without, with waits
+	for range *appRequests {
+		plain.measureWait(&without)
+		cached.measureWait(&with)
+	}
+
+	var costWithout, costWith redisCost
+	var ratios []float64
+	for second := range *appSeconds {
+		plain.measureSecond(&costWithout)
+		cached.measureSecond(&costWith)
+		ratios = append(ratios, costWith.cpu[second]/costWithout.cpu[second])
+	}
+
+	fmt.Printf("| %s | %.0f → %.0f | %.1f → %.1f | %.1f → %.1f | %.2f |\n", a.title,
+		median(without.trips), median(with.trips),
+		median(without.millis), median(with.millis),
+		median(costWithout.commands), median(costWith.commands),
+		median(ratios))
 }
 
 // deployment is an app that is running and warm, with a Redis of its own.
@@ -97,9 +128,8 @@ type deployment struct {
 
 func (s *scope) deploy(a app, way route) *deployment {
 	d := &deployment{app: a, scope: s, backend: redistest.Start(s, "requirepass "+appPassword)}
-	d.otherHost = redistest.Dial(s, d.backend.Addr)
-	d.otherHost.Run("AUTH "+appPassword, "SELECT 1")
-	for i := range 20 {
+	d.otherHost = s.logIn(d.backend.Addr)
+	for i := range cachedValues {
 		d.otherHost.Run(fmt.Sprintf("SET cache:%d %s", i, value))
 	}
 	d.network = s.network(d.backend.Addr, time.Millisecond)
@@ -107,7 +137,7 @@ func (s *scope) deploy(a app, way route) *deployment {
 	for i := range addrs {
 		addrs[i] = d.network.Addr
 		if way == proxied {
-			addrs[i] = s.nearside(":" + appPassword + "@" + d.network.Addr).addr
+			addrs[i] = s.nearside(":"+appPassword+"@"+d.network.Addr, a.settings...).addr
 		}
 	}
 	d.request = s.startApp(a, addrs)
