@@ -88,7 +88,7 @@ func (f *fleet) visit(page int, v *visits) {
 func (s *scope) waitsCounted(admin string) float64 {
 	response, err := http.Get("http://" + admin + "/metrics")
 	s.check(err)
-	defer response.Body.Close()
+	defer func() { _ = response.Body.Close() }()
 	metrics, err := io.ReadAll(response.Body)
 	s.check(err)
 

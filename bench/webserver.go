@@ -39,7 +39,7 @@ func (w *webServer) fetch(req *http.Request, texts ...string) (page string, took
 	start := time.Now()
 	response, err := w.client.Do(req)
 	w.scope.check(err)
-	defer response.Body.Close()
+	defer func() { _ = response.Body.Close() }()
 	body, err := io.ReadAll(response.Body)
 	w.scope.check(err)
 	took = time.Since(start)

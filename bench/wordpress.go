@@ -46,7 +46,7 @@ func installWordPress(s *scope, redis string) installation {
 func (s *scope) readRecording(path string) *recording {
 	file, err := os.Open(path)
 	s.check(err)
-	defer file.Close()
+	defer func() { _ = file.Close() }()
 
 	r := new(recording)
 	text, err := gzip.NewReader(file)
