@@ -53,6 +53,7 @@ cache:                          # NEARSIDE CONFIG SET changes these too
   stale-if-error: 0s            # how long entries are served while Redis cannot be reached
   answer-locally: [handshakes, transactions]  # add ping or info; [] forwards them all
   read-ahead: true              # fetch the keys that are likely to be read next
+  module-reads: []              # module commands to cache, such as [JSON.GET, BF.EXISTS]
   max-reply-size: 1mb           # larger replies are forwarded and not kept
   tracking-share: 0.05          # of Redis's maxmemory, which all proxies together let its tracking table take
   self-check: 0.001             # the share of hits compared with Redis, 0 to 1

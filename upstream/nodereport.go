@@ -66,6 +66,7 @@ func (n *Node) notes(now time.Duration) (notes []string) {
 	for _, user := range n.users.all {
 		notes = append(notes, user.selectNotes(now)...)
 	}
+	notes = append(notes, n.poller.ModuleNotes()...)
 	if len(n.shared.connected) == 0 {
 		return notes
 	}

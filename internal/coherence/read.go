@@ -38,13 +38,16 @@ type Read struct {
 	// Reader, if the caller sets it, lets Partition.Hit run beside other hits without a lock. Plan leaves it alone.
 	Reader *localcache.Reader
 
-	// The caller may set these two after Plan.
+	// The caller may set these three after Plan.
 
 	// Changing says that a write ahead of it on the connection may drop what is cached at present.
 	// So the fill of an MGET also stores the keys that are cached.
 	Changing bool
 	// Barrier is the sequence number of the barrier that it has waited for, or zero.
 	Barrier uint64
+	// Verified says that its fill is stored only if the reply converts to what Redis has given in RESP2.
+	// No other fill of a module read is stored for RESP2 clients.
+	Verified bool
 
 	// kind is how its reply is laid out in the cache (entries.go). It differs from Spec.Cache for an
 	// MGET that may not share GET's replies, and for a read of many keys that names only one.
@@ -89,6 +92,8 @@ func (r *Read) Ageing(life localcache.Life, now time.Duration) bool {
 		return false
 	case life.Deadline == life.Expiry:
 		return false // its key's TTL ends it, which no refill can put off
+	case r.Spec.IsModuleRead():
+		return false // no refill sends one
 	case r.maxAge < shortestMaxAge:
 		return false // it would be refilled all the time
 	}
@@ -108,6 +113,7 @@ func (r *Read) plan(p *Partition, spec *command.Spec, args [][]byte, cfg *config
 	r.Strict = false
 	r.Changing = false
 	r.Barrier = 0
+	r.Verified = false
 	r.kind = spec.Cache
 	r.timed = true // until addKey meets a key that is not
 	r.relaxed = false
@@ -208,6 +214,12 @@ func (r *Read) addKey(name []byte, cfg *config.Cache) {
 // that no two lists of arguments give the same bytes.
 func (r *Read) setVariant(args [][]byte) {
 	r.variant = append(r.variant[:0], r.Spec.ID)
+	if r.Spec.IsModuleRead() {
+		// Its ID may go to another command at a reload. And a variant of one byte would be taken for
+		// that of a read which command.ByID knows.
+		r.variant = append(r.variant, r.Spec.Name...)
+		r.variant = append(r.variant, ' ')
+	}
 	for _, arg := range args {
 		if len(r.variant)+len(arg) > maxVariant {
 			r.Exclude(status.ReasonCommand)
@@ -249,4 +261,7 @@ func (r *Read) copyFrom(other *Read, raw []byte) {
 	r.Keys = keys
 	r.variant = variant
 	r.names = names
+	if r.Spec.IsModuleReadInRESP2() && !r.Verified {
+		r.maxAge = 0 // so its fill stores nothing (promise 1)
+	}
 }

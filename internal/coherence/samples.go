@@ -37,6 +37,7 @@ const (
 
 // Sample is a read that has been cached, and can be repeated to check the cache.
 type Sample struct {
+	Spec    *command.Spec
 	Request []byte
 	Size    int // of its reply, in bytes
 
@@ -46,15 +47,19 @@ type Sample struct {
 
 // newSample returns the sample for one key of a read.
 func newSample(read *Read, key localcache.Key, size int, life localcache.Life) Sample {
+	spec := read.Spec
 	args := read.Args
 	if read.kind == command.EachKey {
-		args = [][]byte{[]byte(command.Get.Name), key.Name} // an MGET is cached as GETs
+		spec = command.Get // an MGET is cached as GETs
+		args = [][]byte{[]byte(spec.Name), key.Name}
 	}
 	key.Name = bytes.Clone(key.Name)
-	return Sample{Request: resp.AppendCommand(nil, args...), Size: size, key: key, life: life}
+	return Sample{Spec: spec, Request: resp.AppendCommand(nil, args...), Size: size, key: key, life: life}
 }
 
-func (s Sample) isSameRead(other Sample) bool { return bytes.Equal(s.Request, other.Request) }
+func (s Sample) isSameRead(other Sample) bool {
+	return s.Spec.ID == other.Spec.ID && bytes.Equal(s.Request, other.Request)
+}
 
 // isBetterThan reports whether a sample is to be preferred to an older one.
 func (s Sample) isBetterThan(older Sample) bool {

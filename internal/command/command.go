@@ -7,7 +7,7 @@
 // on a row is left to the caller.
 //
 // The rows are in table_data.go and table_server.go, and row.go has the words in which they are written.
-// This file has the values that a row's columns can take.
+// module.go makes rows for a module's reads. This file has the values that a row's columns can take.
 package command
 
 // Route is the connection that a command takes when its client holds no state.

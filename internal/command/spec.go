@@ -35,6 +35,7 @@ type Spec struct {
 	valueIf   string       // an option with which it replies with a value after all
 	blocksIf  string       // an option without which it never blocks
 	hasSubs   bool         // some of its subcommands have rows of their own
+	module    *moduleRows  // nil unless it is a module read
 }
 
 // reach is the keys that a command may change.

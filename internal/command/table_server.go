@@ -152,7 +152,9 @@ func plainSubcommands() []Spec {
 		admin("LATENCY", -2).each("DOCTOR GRAPH HELP HISTOGRAM HISTORY LATEST RESET"),
 		admin("MEMORY", -2).each("DOCTOR HELP MALLOC-STATS PURGE STATS"),
 		admin("MODULE", -2).each("HELP LIST"),
-		admin("MODULE", -2).changing(anyKeys).each("LOAD LOADEX UNLOAD"),
+		admin("MODULE", -2).changing(anyKeys).each("LOAD LOADEX"),
+		// No user can run the module's reads any more, and they may be cached.
+		admin("MODULE", -2).changing(anyKeys).flag(ChangesACL).each("UNLOAD"),
 		admin("OBJECT", -2).each("HELP"),
 		admin("PUBSUB", -2).each("HELP"),
 		admin("SCRIPT", -2).each("HELP SHOW"),

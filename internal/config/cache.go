@@ -24,6 +24,7 @@ type Cache struct {
 	StaleIfError  time.Duration // stale-if-error; 0 is off
 	AnswerLocally Local         // answer-locally
 	ReadAhead     bool          // read-ahead
+	ModuleReads   []string      // module-reads: the names of the module commands that are cached
 	Rules         []Rule        // rules: the first that matches a key applies
 
 	index *ruleIndex // nil until IndexRules

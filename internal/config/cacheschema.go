@@ -27,6 +27,7 @@ func (c *Cache) keys(d *decoder) []key {
 		d.scalar("stale-if-error", duration(&c.StaleIfError, 0)),
 		c.AnswerLocally.key(d),
 		d.scalar("read-ahead", boolean(&c.ReadAhead)),
+		c.moduleReadsKey(d),
 		d.scalar("max-reply-size", size(&c.MaxReplySize, 1)),
 		d.scalar("tracking-share", positiveShare(&c.TrackingShare)),
 		d.scalar("self-check", share(&c.SelfCheck)),

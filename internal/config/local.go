@@ -35,8 +35,7 @@ func (l Local) String() string {
 
 // add takes names between commas, spaces or brackets, as a client types a list.
 func (l *Local) add(names string) error {
-	isSeparator := func(r rune) bool { return strings.ContainsRune("[], ", r) }
-	for name := range strings.FieldsFuncSeq(names, isSeparator) {
+	for name := range strings.FieldsFuncSeq(names, isListSeparator) {
 		bit := slices.Index(localNames, strings.ToLower(name))
 		if bit < 0 {
 			return notLocal(name)
@@ -45,6 +44,8 @@ func (l *Local) add(names string) error {
 	}
 	return nil
 }
+
+func isListSeparator(r rune) bool { return strings.ContainsRune("[], ", r) }
 
 func notLocal(text string) error {
 	return notAllowed(text, "a list of any of "+strings.Join(localNames, ", "))

@@ -37,7 +37,7 @@ func TestValidateSaysWhatAFileWouldBeTold(t *testing.T) {
 		"cache: {max-staleness: 0s}":               func(c *Config) { c.Cache.MaxStaleness = 0 },
 		"cache: {max-age: 9000h0m0s}":              func(c *Config) { c.Cache.MaxAge = 9000 * time.Hour },
 		"cache: {stale-if-error: -1ns}":            func(c *Config) { c.Cache.StaleIfError = Off },
-		"cache: {answer-locally: 16}":               func(c *Config) { c.Cache.AnswerLocally = 16 },
+		"cache: {answer-locally: 16}":              func(c *Config) { c.Cache.AnswerLocally = 16 },
 		"cache: {max-reply-size: 0}":               func(c *Config) { c.Cache.MaxReplySize = 0 },
 		"cache: {tracking-share: 0}":               func(c *Config) { c.Cache.TrackingShare = 0 },
 		"cache: {self-check: NaN}":                 func(c *Config) { c.Cache.SelfCheck = math.NaN() },

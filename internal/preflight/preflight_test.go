@@ -287,3 +287,11 @@ func TestALitteredTrackingTableShowsAndItsRemedyWorks(t *testing.T) {
 		t.Errorf("the remedy has left %s", after)
 	}
 }
+
+func TestEachModuleReadIsPutToTheServer(t *testing.T) {
+	t.Parallel()
+	cfg := config.Default()
+	cfg.Upstream = upstreamAt(redistest.Start(t, redistest.Loading(redistest.Module(t))...).Addr)
+	cfg.Cache.ModuleReads = []string{"TEST.GET", "TEST.SET", "JSON.GET"}
+	expect(t, Check(cfg), Warn, "ok    module read TEST.GET", "TEST.SET…read-only", "JSON.GET…does not have it")
+}

@@ -43,6 +43,7 @@ func (srv *server) examine() {
 	checkRoleGrant(srv)
 	checkTrackingTable(srv)
 	checkFieldTTLs(srv)
+	checkModuleReads(srv)
 	// This is measured first, since the last check may leave a session inside MULTI.
 	roundTrip := measureRoundTrip(srv.sessions[0].conn)
 	for _, s := range srv.sessions {

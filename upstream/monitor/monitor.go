@@ -6,7 +6,7 @@
 //   - Watchdog: whether a silent connection is dead.
 //   - AddressWatch: whether its address has come to lead to another server.
 //   - RoleLease: whether it is a primary, while a client depends on that.
-//   - Poller: the changes that Redis does not announce, which are SWAPDB and those of the ACL.
+//   - Poller: the changes that Redis does not announce, such as SWAPDB and those of the ACL.
 //   - Sampler: the same changes, for a user who lacks the Poller's grants.
 //   - TrackingTable: how much of Redis's memory the tracked keys take.
 //

@@ -36,6 +36,7 @@ const (
 	askSwaps                    // whether SWAPDB has run
 	askTable                    // the size of the tracking table, and Redis's clock
 	askACL                      // each user's rules
+	askModules                  // what the commands in cache.module-reads are
 	questionCount
 )
 
@@ -62,6 +63,7 @@ var questions = [questionCount]struct {
 		"an outside ACL change shows only in sampled keys, and TTL is forwarded: " +
 			"put credentials with +acl|getuser under upstream",
 	},
+	askModules: {request: []string{"COMMAND", "INFO"}}, // modules.go says what is lost without it
 }
 
 // Polled is what a Poller needs of its server.
@@ -120,9 +122,9 @@ type refusal struct {
 	of       redisconn.Credentials
 }
 
-// Poller looks for the changes that Redis does not announce: SWAPDB, changes of the ACL, and jumps of
-// its clock. It also measures the tracking table. It asks with the credentials under upstream, and puts
-// what those are refused to each connected user in turn.
+// Poller looks for the changes that Redis does not announce: SWAPDB, changes of the ACL and of the
+// modules, and jumps of its clock. It also measures the tracking table. It asks with the credentials
+// under upstream, and puts what those are refused to each connected user in turn.
 type Poller struct {
 	env    *Env
 	server Polled
@@ -130,6 +132,7 @@ type Poller struct {
 	table  *TrackingTable
 
 	settings settings
+	modules  map[string]moduleVerdict // by the names in the settings
 
 	state   pollState
 	started time.Duration // when the latest poll did; 0 before the first
@@ -146,9 +149,10 @@ type Poller struct {
 
 // poll is one round of questions.
 type poll struct {
-	users  []PolledUser
-	logins []redisconn.Credentials // that have yet to be tried
-	open   questionSet             // that have yet to be answered
+	users   []PolledUser
+	modules []string                // cache.module-reads
+	logins  []redisconn.Credentials // that have yet to be tried
+	open    questionSet             // that have yet to be answered
 }
 
 // requests returns the requests that put a question.
@@ -161,6 +165,8 @@ func (round *poll) requests(q question) (requests [][]string) {
 		for _, user := range round.users {
 			arguments = append(arguments, user.Name())
 		}
+	case askModules:
+		return [][]string{slices.Concat(questions[q].request, round.modules)}
 	default:
 		return [][]string{questions[q].request}
 	}
@@ -266,6 +272,7 @@ func (p *Poller) Start() {
 	p.started = now
 
 	round := &poll{users: p.server.PolledUsers(now), logins: p.server.PollCredentials()}
+	round.modules = p.env.Config().Cache.ModuleReads
 	own := p.server.OwnCredentials()
 	if p.denial != nil && now > p.refusals[refusal{askSwaps, own}] {
 		round.logins = slices.Insert(round.logins, 0, own) // Redis may accept them by now
@@ -276,6 +283,7 @@ func (p *Poller) Start() {
 		askSwaps:    true,
 		askTable:    tracks,
 		askACL:      len(round.users) > 0,
+		askModules:  len(round.modules) > 0 && !p.server.IsSentinel(),
 	}
 	p.table.Budget.NoteInfoSent()
 	p.askNext(round)
@@ -352,7 +360,7 @@ func (p *Poller) takeAnswer(round *poll, login redisconn.Credentials, asked ques
 			round.open = questionSet{}
 			return
 		default:
-			p.review(q, round.users, replies, answer.Sent)
+			p.review(q, round, replies, answer.Sent)
 			round.open[q] = false
 			p.unanswered[q] = false
 		}
@@ -373,7 +381,7 @@ func (p *Poller) noteRefusal(r refusal, until time.Duration) {
 }
 
 // review takes in the answer to a question, with which the replies start.
-func (p *Poller) review(q question, users []PolledUser, replies []resp.Reply, sent time.Duration) {
+func (p *Poller) review(q question, round *poll, replies []resp.Reply, sent time.Duration) {
 	switch {
 	case q == askSwaps:
 		p.reviewCommandStats(dialect.InfoOf(replies[0]), sent)
@@ -383,10 +391,12 @@ func (p *Poller) review(q question, users []PolledUser, replies []resp.Reply, se
 		info := dialect.InfoOf(replies[0])
 		p.table.measure(info, p.settings.maxTrackedKeys)
 		p.reviewClock(info, sent)
+	case q == askModules:
+		p.reviewModules(round.modules, replies[0])
 	case p.state == outdated:
 		// The rules may have changed since Redis gave them. The next poll reads them again.
 	default:
-		for i, user := range users {
+		for i, user := range round.users {
 			user.TakeACL(replies[i], sent)
 		}
 	}
@@ -430,6 +440,9 @@ func (p *Poller) finish(round *poll) {
 		p.stats = nil
 		p.node.Polled(0)
 		p.server.Clear(status.CauseSwapDB)
+	}
+	if refused[askModules] && slices.ContainsFunc(p.server.PollCredentials(), p.server.IsConnected) {
+		p.refuseModules(round.modules) // but not for want of any login, which a client may yet bring
 	}
 	if refused[askTable] {
 		p.table.Budget.NoteUnmeasurable()

@@ -4,7 +4,6 @@ import (
 	"time"
 
 	"github.com/nearside/nearside/internal/coherence"
-	"github.com/nearside/nearside/internal/command"
 	"github.com/nearside/nearside/internal/resp"
 	"github.com/nearside/nearside/upstream/ordering"
 	"github.com/nearside/nearside/upstream/pipeline"
@@ -97,7 +96,7 @@ func (s *Sampler) sendRound(now time.Duration) {
 func (s *Sampler) send(sample coherence.Sample, now time.Duration) {
 	var read coherence.Read
 	args := resp.Split(nil, sample.Request)
-	s.cache.Plan(&read, command.Lookup(args), args, &s.env.Config().Cache)
+	s.cache.Plan(&read, sample.Spec, args, &s.env.Config().Cache)
 	if !read.Cacheable() {
 		return
 	}

@@ -30,6 +30,8 @@ type Backend struct {
 
 	Router  *topology.Router
 	Advisor *advice.Advisor
+	// ModuleFills caches module reads for RESP2 clients.
+	ModuleFills ModuleFills
 	// Counts is the counters, less those that each connected client still keeps for itself.
 	Counts status.Snapshot
 
@@ -59,6 +61,7 @@ func New(host wire.Host, cfg config.Config, log *zap.Logger) *Backend {
 		WantsPassword: cfg.Upstream.Password != "",
 	}
 	b.started = b.Now
+	b.ModuleFills.backend = b
 	store := &coherence.Store{
 		Cache:    localcache.New(cacheConfig(&cfg.Cache)),
 		Counts:   &b.Counts,
@@ -92,6 +95,9 @@ func (b *Backend) Configure(next config.Config) {
 	}
 	for _, node := range b.Router.Nodes() {
 		node.Configure(old)
+		if !slices.Equal(old.Cache.ModuleReads, next.Cache.ModuleReads) {
+			node.FollowModuleReads()
+		}
 	}
 }
 
@@ -102,6 +108,8 @@ func voidsEntries(was, is *config.Cache) bool {
 		return true
 	case is.MaxAge < was.MaxAge || !slices.Equal(is.Rules, was.Rules):
 		return true
+	case !hasPrefix(is.ModuleReads, was.ModuleReads):
+		return true // one has gone, or has another place and so another ID
 	case was.Order == config.OrderNone && is.Order != config.OrderNone:
 		return true
 	case is.AnyTimed() != was.AnyTimed():
@@ -110,6 +118,10 @@ func voidsEntries(was, is *config.Cache) bool {
 		return true
 	}
 	return is.AnyStale() && !was.AnyStale()
+}
+
+func hasPrefix(names, prefix []string) bool {
+	return len(names) >= len(prefix) && slices.Equal(names[:len(prefix)], prefix)
 }
 
 // ClearCache drops every entry, and counts that under a cause.

@@ -83,6 +83,8 @@ func isBundleable(req *request.Request) bool {
 		return false
 	case req.Tx != nil || req.Gather != nil || req.Prefix != nil:
 		return false
+	case req.Spec.IsModuleRead():
+		return false // its reply may not convert to RESP2
 	case req.Retry.Isolated || req.Retry.Asking || req.Target.Node != nil:
 		return false
 	}

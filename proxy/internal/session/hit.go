@@ -76,7 +76,7 @@ func (s *Session) planRun(run *shared.Run, p []byte, m *mode, now time.Duration)
 			return false
 		}
 		*args = parser.Args // which may have grown
-		cmd.Spec = command.Lookup(parser.Args)
+		cmd.Spec = s.backend.Lookup(parser.Args).InProtocol(s.login.RESP3)
 		cmd.Raw = parser.Raw
 		cmd.Args = parser.Args
 		if cmd.Spec.Cache == command.Never {

@@ -160,7 +160,10 @@ func (r *requestReader) take(size int, spans bool) {
 		r.inbox.Take(size)
 		return // a blank line, which gets no reply
 	}
-	spec := command.Lookup(r.parser.Args)
+	spec := r.backend.Lookup(r.parser.Args)
+	if !spec.Known() {
+		r.backend.NoteUnknown(r.parser.Args)
+	}
 	unparsed := r.inbox.Bytes()
 	if spans && size < len(unparsed) && r.mayJoinSpan(unparsed, spec) && !r.stateful.InQueue() {
 		r.takeSpan(size, spec)

@@ -157,6 +157,7 @@ func (s *Session) sendToNode(req *request.Request, m *mode) request.Outcome {
 	node := s.queue.Topology.NodeAt(req.Target)
 	s.dedicated.Writes.NoteNode(node)
 	if s.backend.AnyStale {
+		s.followProtocol(req)
 		if outcome := s.shared.TryStale(req, node); outcome.Stops() {
 			return outcome
 		}
@@ -212,9 +213,13 @@ func (s *Session) sendShared(
 	if conn == nil {
 		return outcome
 	}
+	s.followProtocol(req)
 	outcome = s.shared.TryCache(req, conn)
 	if outcome.Stops() {
 		return outcome
+	}
+	if s.needsModulesOwnBytes(req, conn, s.latestWrite.InQueue()) {
+		return request.Proceed()
 	}
 	if m.settled && s.pipelineNeedsDedicated(req, conn, m) {
 		if outcome := s.shared.Divert(req); outcome.Stops() {
@@ -225,6 +230,7 @@ func (s *Session) sendShared(
 	outcome = s.shared.Send(req, conn)
 	if outcome.IsSent() && !req.IsRead() {
 		s.dedicated.Writes.NoteShared(node)
+		s.latestWrite = req.Ref()
 	}
 	return outcome
 }
@@ -240,15 +246,17 @@ func (s *Session) pipelineNeedsDedicated(first *request.Request, conn *upstream.
 	}
 	scriptsSafe, scriptsKnown := conn.User().Scripts()
 	var pipeline shared.Pipeline
+	afterWrite := false
 	for req := first; req != nil; req = req.Next() {
 		if req.State() != request.Unsent || req.Spec.Route == command.Local {
 			break
 		}
 		s.transaction.Collapse(req)
 		unsafeScript := scriptsKnown && !scriptsSafe && req.IsScript()
-		if !mayShare(req, m) || unsafeScript {
+		if !mayShare(req, m) || unsafeScript || s.needsModulesOwnBytes(req, conn, afterWrite) {
 			return true
 		}
+		afterWrite = afterWrite || !req.IsRead()
 		fits := s.shared.Extend(&pipeline, req, conn)
 		if !fits {
 			return true

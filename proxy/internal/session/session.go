@@ -59,6 +59,9 @@ type Session struct {
 	commands    local.Commands
 	sentinel    local.Sentinel
 	reviewer    reviewer
+	modules     moduleReviewer
+
+	latestWrite request.Ref // on a shared connection
 
 	entry   registryEntry
 	account account
@@ -89,8 +92,9 @@ func newSession(f *Frontend, conn wire.Conn, id int64, trusted bool) *Session {
 	s.commands = local.Commands{Proxy: f, Backend: b, Queue: &s.queue, Login: &s.login}
 	s.sentinel = local.NewSentinel(b, &s.conn, &s.queue, &s.login)
 	s.reviewer = reviewer{shared: &s.shared, writes: &s.dedicated.Writes, cluster: &s.cluster}
+	s.modules = moduleReviewer{Reviewer: &s.reviewer, backend: b, login: &s.login, dedicated: &s.dedicated}
 	s.shared = shared.NewClient(f.shared, &s.queue, &s.login, &s.writer, &s.reviewer)
-	s.dedicated = dedicated.NewSet(b, f.order, &s.queue, &s.login, &s.reviewer, &s.commands)
+	s.dedicated = dedicated.NewSet(b, f.order, &s.queue, &s.login, &s.modules, &s.commands)
 	s.cluster = cluster.NewClient(&f.cluster, b, &s.conn, &s.queue, &s.login, &s.dedicated)
 	s.transaction = transaction.NewClient(b, &s.queue, &s.login, &s.shared, &s.dedicated, &s.cluster)
 	return s
