@@ -22,8 +22,8 @@ type cachedInfo struct {
 	request []byte
 	text    []byte        // nil if there is no answer that may be used
 	sent    time.Duration // when the request that got it was
-	// hopeless says that Redis refuses it or that its answer is too large, so that it is not asked again.
-	hopeless bool
+	// unfitUntil is when it may next be asked, after a refusal or an answer that is too large.
+	unfitUntil time.Duration
 }
 
 // infoCache is one user's cached INFO. The proxy fetches each answer itself, as that user, and keeps it
@@ -62,7 +62,7 @@ func (u *UserPool) UseCachedInfo(request []byte, now time.Duration) []byte {
 	}
 	entry.usage.note(now)
 	life := u.node.env.answerLife()
-	if !entry.running && !entry.hopeless {
+	if !entry.running && now >= entry.unfitUntil {
 		delay := max(entry.sent+life/2-now, 0)
 		u.renew(&entry.renewal, delay, life/2, func(done func(bool)) { u.fetchInfo(entry, done) })
 	}
@@ -85,11 +85,11 @@ func (u *UserPool) fetchInfo(entry *cachedInfo, done func(again bool)) {
 }
 
 func (c *cachedInfo) learn(reply resp.Reply, sent time.Duration) {
+	const unfitFor = time.Minute
 	switch {
-	case reply.IsError():
-		c.hopeless = redisconn.IsLasting(reply)
+	case reply.IsError() && !redisconn.IsLasting(reply): // such as BUSY; its next use asks again
 	case reply[0] != resp.Bulk || len(reply) > maxInfoText:
-		c.hopeless = true
+		c.unfitUntil = sent + unfitFor
 	default:
 		c.text = bytes.Clone(reply.Text())
 		c.sent = sent
