@@ -9,6 +9,11 @@ type renewal struct {
 	running bool // a question is out, or its timer is set
 }
 
+// isWanted reports whether the answer's last two uses were close enough for keeping it fresh to have paid.
+func (r *renewal) isWanted(now time.Duration) bool {
+	return r.usage.inUse(now) && r.usage.last-r.usage.previous < inUseFor
+}
+
 // renew has ask called after a delay, and from then on once in each period. ask calls done when Redis has
 // answered, and says whether it is worth asking again. No more than one question is out at a time.
 func (u *UserPool) renew(r *renewal, delay, period time.Duration, ask func(done func(again bool))) {
@@ -27,7 +32,7 @@ func (u *UserPool) renew(r *renewal, delay, period time.Duration, ask func(done 
 		started := host.Now()
 		ask(func(again bool) {
 			now := host.Now()
-			r.running = again && r.usage.inUse(now)
+			r.running = again && r.isWanted(now)
 			if r.running {
 				host.After(max(started+period-now, 0), round)
 			}

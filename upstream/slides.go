@@ -146,7 +146,7 @@ func (n *Node) NoteReadOnly() {
 // renewAcceptance keeps an acceptance from running out. Without MULTI only a client's own slide renews it.
 func (u *UserPool) renewAcceptance(accepted *acceptance, now time.Duration) {
 	const period = acceptanceLife / 2
-	if accepted.running || u.can.Transactions != capability.Able || !accepted.usage.inUse(now) {
+	if accepted.running || u.can.Transactions != capability.Able || !accepted.isWanted(now) {
 		return
 	}
 	u.renew(&accepted.renewal, max(accepted.sent+period-now, 0), period, func(done func(bool)) {
