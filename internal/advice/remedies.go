@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/nearside/nearside/internal/command"
 	"github.com/nearside/nearside/internal/config"
 )
 
@@ -95,7 +96,7 @@ func (a *Advisor) Forwarded(name []byte) {
 
 // moduleAdvice proposes module-reads for those of safeModuleReads that are being forwarded.
 func moduleAdvice(gain Gain, cfg *config.Cache) []settingAdvice {
-	present := moduleReadsOf(cfg)
+	present := cfg.ModuleReads
 	var added []string
 	var forwarded uint64
 	for i, read := range safeModuleReads {
@@ -107,7 +108,7 @@ func moduleAdvice(gain Gain, cfg *config.Cache) []settingAdvice {
 	}
 	// A pipeline is one round trip, however many of them it has.
 	saved := min(gain.share(forwarded), gain.waited())
-	if saved < worthNaming {
+	if saved < worthNaming || len(present)+len(added) > command.MaxModuleReads {
 		return nil
 	}
 	text := fmt.Sprintf("Up to %s of round trips wait for %s, which module-reads would cache.",
@@ -115,5 +116,3 @@ func moduleAdvice(gain Gain, cfg *config.Cache) []settingAdvice {
 	value := "[" + strings.Join(slices.Concat(present, added), ", ") + "]"
 	return []settingAdvice{{name: "module-reads", value: value, share: saved, text: text}}
 }
-
-func moduleReadsOf(*config.Cache) []string { return nil }

@@ -100,3 +100,22 @@ func TestAdviceProposesPingAndInfoWhenTheyAreWhatIsLeft(t *testing.T) {
 		}
 	}
 }
+
+func TestAdviceProposesTheModuleReadsThatAreForwarded(t *testing.T) {
+	for _, test := range []struct{ listed, forwarded, want []string }{
+		{nil, []string{"json.get", "BF.EXISTS", "JSON.SET"}, []string{"JSON.GET", "BF.EXISTS"}},
+		{[]string{"CF.EXISTS"}, []string{"bf.exists"}, []string{"CF.EXISTS", "BF.EXISTS"}},
+		{[]string{"JSON.GET"}, []string{"JSON.GET", "JSON.MGET"}, nil},
+	} {
+		cfg := settings(1 << 20)
+		cfg.ModuleReads = test.listed
+		a := New(cfg)
+		for n := range 3000 {
+			a.Forwarded([]byte(test.forwarded[n%len(test.forwarded)]))
+		}
+		r := a.ReportWith(snapshot(Gain{Unsaved: needs{status.NeedCommand: 3000}}))
+		if got := pasted(t, r).ModuleReads; !slices.Equal(got, test.want) {
+			t.Errorf("after %q the advice is for %q, want %q:\n%s", test.forwarded, got, test.want, r.Text())
+		}
+	}
+}

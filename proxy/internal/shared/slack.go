@@ -230,7 +230,7 @@ func (c *Client) afterTTLChange(req *request.Request, conn *upstream.SharedConn)
 	switch {
 	case s.mayGet():
 		refill = command.Get
-	case ahead != nil && len(ahead.Args) == 2:
+	case ahead != nil && len(ahead.Args) == 2 && !ahead.Spec.IsModuleRead():
 		refill = ahead.Spec
 	case cached && entry.Bare != 0 && !entry.Absent && entry.Size <= maxSlideRefill:
 		refill = command.ByID(entry.Bare)
