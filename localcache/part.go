@@ -1,6 +1,7 @@
 package localcache
 
 import (
+	"bytes"
 	"sync/atomic"
 	"time"
 
@@ -146,6 +147,29 @@ func (s *shard) describe(r ref, now time.Duration) Info {
 		info.Replies += int(e.list().replies)
 	}
 	return info
+}
+
+// Variants returns copies of the variants of a live entry's replies, up to a limit. It is not an access.
+func (p *Part) Variants(key Key, limit int, now time.Duration) (variants [][]byte) {
+	s := p.lock(key)
+	defer s.mu.Unlock()
+	_, e := s.findLive(p.generation.Load(), key, now, false)
+	if e == nil {
+		return nil
+	}
+	if len(e.variant()) > 0 {
+		variants = append(variants, bytes.Clone(e.variant()))
+	}
+	if !e.hasList() {
+		return variants
+	}
+	wanted := min(len(variants)+int(e.list().replies), limit)
+	for r := e.list().first; r != 0 && len(variants) < wanted; r = s.piece(r).after {
+		if variant := s.piece(r).variant(); len(variant) > 0 {
+			variants = append(variants, bytes.Clone(variant))
+		}
+	}
+	return variants
 }
 
 // Restamp gives a refilled entry its predecessor's standing with the policy.

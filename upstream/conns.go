@@ -109,6 +109,7 @@ type sharedList struct {
 	connected []*SharedConn // set up, and not closed
 	// disconnected have closed, but their entries may be served under stale-if-error until Redis next answers.
 	disconnected []*SharedConn
+	idle         int // how many of connected were idle at the last tick
 }
 
 // all returns a copy of both lists.

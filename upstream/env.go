@@ -2,12 +2,14 @@ package upstream
 
 import (
 	"fmt"
+	"iter"
 	"time"
 
 	"go.uber.org/zap"
 
 	"github.com/nearside/nearside/internal/coherence"
 	"github.com/nearside/nearside/internal/config"
+	"github.com/nearside/nearside/internal/overlap"
 	"github.com/nearside/nearside/internal/status"
 	"github.com/nearside/nearside/internal/wire"
 	"github.com/nearside/nearside/localcache"
@@ -27,14 +29,20 @@ type Env struct {
 	OnIdentified func(*Node)
 	// OnRefused is called when a node refuses credentials that it used to accept.
 	OnRefused func(Credentials)
-	// OnRefillable is called when an invalidation has dropped an entry that is worth reading again.
-	OnRefillable func(conn *SharedConn, key localcache.Key, entry localcache.Info)
+	// OnInvalidated is called for each key that Redis has invalidated, with the entry that was dropped, if any.
+	OnInvalidated func(conn *SharedConn, key localcache.Key, entry localcache.Info, wasCached bool)
+	// OnHitKeys is called twice a second with a sample of the keys that have hit, if any has.
+	OnHitKeys func(conn *SharedConn, names iter.Seq[[]byte])
 	// OnReach is called when a node has come up or gone down.
 	OnReach func()
 	// OnRest is called when a node has begun or ceased to be Resting.
 	OnRest func()
 	// OnLoading is called when the only server is back, and is still loading its data.
 	OnLoading func()
+
+	// These are nil except while two processes serve the clients, in an upgrade.
+	Successor   *overlap.Counts // in the old process
+	Predecessor *overlap.Watch  // in the new one
 
 	// Reached says that a node has answered since the settings last named another Redis.
 	Reached bool

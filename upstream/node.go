@@ -95,6 +95,7 @@ func (n *Node) tick() {
 
 	n.setResting(n.mayRest(now))
 	n.addressWatch.Tick(now)
+	n.shared.closeIdle(now)
 	for _, shared := range slices.Clone(n.shared.connected) { // one may close
 		shared.tick(now)
 	}

@@ -24,11 +24,13 @@ const (
 	// sharedConnName is how a shared connection shows in CLIENT LIST.
 	sharedConnName = "nearside-line"
 
-	// fewShared is how many shared connections a node can have that are all treated as if they were in use.
+	// fewShared is how many shared connections a node can have, idle ones apart, that all keep their leases.
 	fewShared = 16
-	// One without clients closes after lingerEmpty, or after lingerFull if it has entries and is one of few.
-	lingerEmpty = 5 * time.Second
-	lingerFull  = 30 * time.Second
+	// One that has had no client for idleAfter is idle. It then closes, unless it has entries and is among
+	// the maxIdleShared that were used last. Its lease is renewed until it has had none for leasedAfterLeft.
+	idleAfter       = 5 * time.Second
+	maxIdleShared   = 16
+	leasedAfterLeft = 30 * time.Second
 	// One of many has its lease renewed for leasedAfterRead. After that it gets a heartbeat only in each
 	// idleHeartbeat.
 	leasedAfterRead = 2 * time.Second
@@ -66,11 +68,16 @@ type SharedConn struct {
 	user *UserPool
 	db   int
 
+	login Login  // with which it was dialled
+	space uint64 // see Space
+
 	status   sharedStatus
 	waiters  waitlist.List[func(error)] // for it to open
 	clients  int                        // AuthGrants that have joined it
 	lastLeft time.Duration              // when a client last left, or when it was set up
 	closedAt time.Duration
+	// abandoned says that it was closed for being idle.
+	abandoned bool
 
 	// These are nil or zero while it is sharedDialling.
 	conn   *nodeConn
@@ -94,6 +101,7 @@ func newSharedConn(user *UserPool, db int) *SharedConn {
 	node := user.node
 	cache := node.env.Store.NewPartition(node.Coherence, &user.grants, &node.table.Budget)
 	c := &SharedConn{Cache: cache, Room: room.New(node.env.Host), node: node, user: user, db: db}
+	c.space = node.SpaceOf(user.credentials, db)
 	c.order.Conn = orderedConn{c}
 	c.order.Cache = cache
 	c.sampler = monitor.NewSampler(node.monitorEnv, c, cache)
@@ -116,6 +124,7 @@ func (c *SharedConn) dial(client Login) {
 		RESP3:       true,
 		Name:        sharedConnName,
 	}
+	c.login = login
 	request := connRequest{kind: newShared, login: login, needsDB: true, batch: c.probeRequests(reads)}
 	startSetup(c.node, request, func(result connResult) {
 		switch {
@@ -173,6 +182,7 @@ func (c *SharedConn) ended(cause error) {
 	wasSetUp := c.status != sharedDialling
 	c.status = sharedClosed
 	c.closedAt = node.env.Host.Now()
+	c.reportHitKeys()
 	delete(c.user.shared, c.db)
 	node.shared.removeConnected(c)
 

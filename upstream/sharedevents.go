@@ -3,7 +3,6 @@ package upstream
 import (
 	"time"
 
-	"github.com/nearside/nearside/internal/coherence"
 	"github.com/nearside/nearside/internal/resp"
 	"github.com/nearside/nearside/internal/status"
 	"github.com/nearside/nearside/upstream/ordering"
@@ -51,9 +50,7 @@ func (e sharedEvents) Invalidate(keys resp.Reply, now time.Duration) {
 	for name := range keys.Elements() {
 		budget.Invalidated(name.Text())
 		key, entry, found := c.Cache.Invalidate(name.Text(), now)
-		if found && coherence.WorthRefill(entry) && !c.node.Resting() {
-			c.node.env.OnRefillable(c, key, entry)
-		}
+		c.node.env.OnInvalidated(c, key, entry, found)
 	}
 }
 

@@ -42,7 +42,15 @@ func (c *SharedConn) ServedStale() { c.servedStale = true }
 // HoldOn returns the hold that a hit on the keys has to wait for, or nil. That is always the
 // connection's latest hold, since a cache that has caught up with it has caught up with the earlier ones.
 func (c *SharedConn) HoldOn(keys []localcache.Key) *Hold {
-	if c.latestHold == nil || !c.latestHold.Active() || !c.Cache.Withholds(keys) {
+	if !c.Cache.Withholds(keys) {
+		return nil
+	}
+	return c.ActiveHold()
+}
+
+// ActiveHold returns the connection's latest hold, or nil if that has ended.
+func (c *SharedConn) ActiveHold() *Hold {
+	if c.latestHold == nil || !c.latestHold.Active() {
 		return nil
 	}
 	return c.latestHold

@@ -1,6 +1,7 @@
 package upstream
 
 import (
+	"iter"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -68,6 +69,19 @@ func (h *hitKeys) add(key localcache.Key) {
 	if len(h.names)+len(key.Name) < maxTouchedBytes {
 		h.names = resp.AppendBulk(h.names, key.Name)
 		h.ends = append(h.ends, len(h.names))
+	}
+}
+
+// all returns the names of this round's keys.
+func (h *hitKeys) all() iter.Seq[[]byte] {
+	return func(yield func([]byte) bool) {
+		start := 0
+		for _, end := range h.ends {
+			if !yield(resp.Reply(h.names[start:end]).Text()) {
+				return
+			}
+			start = end
+		}
 	}
 }
 

@@ -10,6 +10,7 @@ import (
 	"github.com/nearside/nearside/internal/clientstate"
 	"github.com/nearside/nearside/internal/config"
 	"github.com/nearside/nearside/internal/netio"
+	"github.com/nearside/nearside/internal/overlap"
 	"github.com/nearside/nearside/internal/status"
 	"github.com/nearside/nearside/internal/wire"
 	"github.com/nearside/nearside/upstream/topology"
@@ -29,6 +30,7 @@ type Frontend interface {
 	Pause(paused bool)
 
 	// These are for the old process.
+	Retire(*overlap.Counts) []clientstate.HotKeys
 	Export(take func(wire.Conn, clientstate.Client) bool) (left int)
 	ExportWithConnections(nodeKeys []string, take func(client, redis wire.Conn, state clientstate.Client) bool)
 	Resume()
@@ -37,6 +39,7 @@ type Frontend interface {
 
 	// These are for the new process.
 	NodeKeys() []string
+	Succeed([]clientstate.HotKeys, *overlap.Counts)
 	Import(clientstate.Client) wire.Acceptor
 	ImportWithConnection(clientstate.Client) clientstate.Import
 	SkipIDs(last int64)

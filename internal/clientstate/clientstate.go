@@ -1,4 +1,4 @@
-// Package clientstate describes a client to another process, for an upgrade.
+// Package clientstate describes the clients and their hottest keys to another process, for an upgrade.
 //
 // The hand-over encodes these types with gob, which matches fields by name. So the fields'
 // names are a stored format: a field may be added, and none may be renamed.
@@ -54,6 +54,19 @@ type Connection struct {
 	Irreplaceable bool // no other connection would do for it
 	RanScript     bool // a script's error may read as several replies
 	Prefixed      bool // its last command applies to the next one
+}
+
+// HotKeys is the keys that have hit most often for one user and database, hottest first. It holds the
+// user's password, and no value.
+type HotKeys struct {
+	Login upstream.Login
+	Keys  []HotKey
+}
+
+// HotKey is one of those keys.
+type HotKey struct {
+	Reads [][]byte // the requests with which it is read
+	Size  int      // of their replies together, in bytes
 }
 
 // Import takes in a client that comes with a connection to Redis. Client and then Redis

@@ -25,6 +25,7 @@
 //	read.go     which reads are cached, and under which keys
 //	hit.go      every condition for a hit
 //	fill.go     what a miss sends, and when its reply is stored
+//	form.go     how the proxy makes a read of its own, from a key and a form
 //	order.go    how a reply on one connection makes the others catch up before their next hit
 //	effects.go  what a write through the proxy changes, where no invalidation will say so
 //	samples.go  others' changes for which Redis sends no invalidation

@@ -9,7 +9,6 @@ import (
 	"github.com/nearside/nearside/internal/status"
 	"github.com/nearside/nearside/internal/tracking"
 	"github.com/nearside/nearside/localcache"
-	"github.com/nearside/nearside/policy"
 )
 
 const (
@@ -23,7 +22,7 @@ const (
 // Fill is a cacheable read on its way through a shared connection. If its reply is to be stored, a
 // PTTL for each key goes ahead of it. The caller takes these steps:
 //
-//  1. Begin or BeginRefill, and then send Prefix and the read.
+//  1. Begin, BeginRefill or BeginAhead, and then send Prefix and the read.
 //  2. Take each reply.
 //  3. Store, or Compare, or both. If the connection has closed, skip this.
 //  4. If Store has returned a request, send it, and give its reply to Resume.
@@ -69,9 +68,9 @@ type Fill struct {
 	taken      int  // how many replies have come
 	wasTracked bool // Redis had accepted the request to track it
 
-	// A refill takes the place of an entry, and inherits that one's standing with the eviction policy.
-	isRefill bool
-	standing policy.Stamp
+	// replaced is the entry whose place a refill takes, and whose standing with the eviction policy it
+	// inherits. Its Deadline is zero for any other fill.
+	replaced localcache.Info
 }
 
 // fillState says what a fill does with its replies. It moves like this, and End leads back to idle
@@ -80,7 +79,7 @@ type Fill struct {
 //	idle ── Begin ─┬─▶ forwarding
 //	               ├─▶ counting
 //	               └─▶ storing ── Store, for a whole hash ──▶ awaitingFieldTTLs
-//	idle ── BeginRefill ───▶ storing
+//	idle ── BeginRefill, BeginAhead ───▶ storing
 type fillState uint8
 
 const (
@@ -121,10 +120,20 @@ func (f *Fill) Begin(p *Partition, read *Read, raw []byte, store bool, now time.
 // Its key only takes back its place in Redis's tracking table, so the budget cannot refuse it.
 func (f *Fill) BeginRefill(p *Partition, read *Read, raw []byte, old localcache.Info, now time.Duration) (replies int) {
 	f.reset(p, read, raw, now)
-	f.isRefill = true
-	f.standing = old.Stamp
-	p.store.Counts.Refills++
+	f.replaced = old
 	p.budget.Tracked(read.Keys[0].Name)
+	f.startStoring()
+	return f.replies()
+}
+
+// BeginAhead is Begin for any other read of the proxy's own. It returns 0 if Redis's tracking table has
+// no room for the key. Then the read is not to be sent, and End need not follow.
+func (f *Fill) BeginAhead(p *Partition, read *Read, raw []byte, now time.Duration) (replies int) {
+	f.reset(p, read, raw, now)
+	if f.askBudget() != tracking.Track {
+		f.state = idle
+		return 0
+	}
 	f.startStoring()
 	return f.replies()
 }
@@ -215,7 +224,7 @@ func (f *Fill) startStoring() {
 	}
 	f.state = storing
 	f.readHash = f.Read.hash()
-	p.fills.add(f.readHash)
+	p.fills.add(f)
 	if p.Server.FieldTTLs && f.Read.isHash() {
 		f.fields.asked = true
 		f.Prefix = appendFieldsRequest(f.Prefix, &f.Read)
@@ -241,8 +250,11 @@ func (f *Fill) keyOf(ttl keyTTL) localcache.Key { return f.Read.Keys[ttl.keyInde
 
 // Take takes the next reply, which the caller must leave as it is until Store has returned.
 func (f *Fill) Take(reply resp.Reply) {
-	f.partition.fills.receiving = f
-	f.wasTracked = f.partition.TracksReads
+	if f.taken == 0 {
+		fills := &f.partition.fills
+		fills.receiving = append(fills.receiving, f)
+		f.wasTracked = f.partition.TracksReads // Redis tracks by name, so a tracked PTTL covers the read too
+	}
 	switch {
 	case f.taken < len(f.ttls):
 		ttl := &f.ttls[f.taken]
@@ -269,7 +281,7 @@ func (f *Fill) invalidate(keyHash uint64) {
 // If it returns a request, the fill goes on: the caller sends that on the same connection, and gives
 // its reply to Resume.
 func (f *Fill) Store(maxSize int64, now time.Duration) (request []byte) {
-	f.partition.fills.receiving = nil
+	f.partition.fills.stopReceiving(f)
 	if f.state == counting {
 		f.countExistingKeys()
 	}
@@ -426,8 +438,9 @@ func (f *Fill) Resume(ttls resp.Reply, now time.Duration) {
 // storeReply stores the reply as a whole, in the layout of its kind (entries.go).
 func (f *Fill) storeReply(now time.Duration) {
 	entries := &f.partition.entries
-	if f.isRefill {
-		entries.part.Drop(f.Read.Keys[0]) // or else the entry would keep its old deadline
+	isRefill := f.replaced.Deadline != 0
+	if isRefill {
+		f.dropReplaced(now)
 	}
 	switch f.Read.kind {
 	case command.ManyKeys:
@@ -442,8 +455,18 @@ func (f *Fill) storeReply(now time.Duration) {
 	default:
 		f.put(f.ttls[0], f.Reply, now)
 	}
-	if f.isRefill {
-		entries.part.Restamp(f.Read.Keys[0], f.standing)
+	if isRefill {
+		entries.part.Restamp(f.Read.Keys[0], f.replaced.Stamp)
+	}
+}
+
+// dropReplaced drops the old entry if it is still there, or else the new reply would get its deadline. It
+// leaves one that another refill of the same key has just stored.
+func (f *Fill) dropReplaced(now time.Duration) {
+	entries := &f.partition.entries
+	life, cached := entries.life(f.Read.Keys[0], now)
+	if cached && life.Deadline == f.replaced.Deadline {
+		entries.part.Drop(f.Read.Keys[0])
 	}
 }
 
@@ -546,12 +569,12 @@ func (f *Fill) Expiry(key localcache.Key, now time.Duration) time.Duration {
 	return life.Expiry
 }
 
-// End must follow each Begin or BeginRefill, whatever has become of the fill.
+// End must follow each Begin of any kind, whatever has become of the fill.
 func (f *Fill) End() {
 	fills := &f.partition.fills
-	fills.receiving = nil
+	fills.stopReceiving(f)
 	if f.state == storing || f.state == awaitingFieldTTLs {
-		fills.remove(f.readHash)
+		fills.remove(f)
 	}
 	f.state = idle
 	f.Reply = nil

@@ -211,28 +211,6 @@ func TestAKeyThatKeepsChangingIsForwardedUntilItIsReadTwice(t *testing.T) {
 	c.wantHit("GET a", bulk("2"))
 }
 
-func TestAKeyThatIsReadAfterEachWriteIsRefilledUntilThatIsWasted(t *testing.T) {
-	c := newConn(t)
-	write := func(wantRefill bool) {
-		t.Helper()
-		entry, _ := c.Inspect(keyOf("a"), c.now)
-		if got := c.proxy.store.Reuse.NoteWrite(keyOf("a").Hash, entry); got != wantRefill {
-			t.Errorf("the key is refilled: %v", got)
-		}
-		c.invalidate("a")
-	}
-	const refilled, notRefilled = true, false
-	c.cache("a", "1")
-	write(notRefilled)
-	c.cache("a", "2")
-	write(refilled)
-	c.cache("a", "3")
-	c.wantHit("GET a", bulk("3"))
-	write(refilled)
-	c.cache("a", "4")
-	write(notRefilled)
-}
-
 func TestATightTrackingBudgetAdmitsOnlyKeysThatWereFound(t *testing.T) {
 	c := newConn(t)
 	c.Selective = true

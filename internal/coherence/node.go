@@ -10,8 +10,9 @@ import (
 
 // NodeState is what the partitions of one Redis server share.
 type NodeState struct {
-	sequence  *sequence // the store's
-	latestSeq uint64    // the number of the node's latest reply that orders its partitions
+	sequence     *sequence // the store's
+	localChanges *uint64   // the store's
+	latestSeq    uint64    // the number of the node's latest reply that orders its partitions
 
 	slotsConfirmed time.Duration // when the node was last seen to own its slots
 	polled         time.Duration // when it was last asked whether SWAPDB has run; zero if it will not say
@@ -64,6 +65,7 @@ func (n *NodeState) BeginWrite(effects *Effects) *UnannouncedWrite {
 // Apply does what an invalidation from Redis would have done for the effects. It drops what they
 // change from the node's partitions, and voids the fills in flight that may have read the old values.
 func (n *NodeState) Apply(effects *Effects, partitions []*Partition, now time.Duration) {
+	*n.localChanges++
 	for _, p := range partitions {
 		switch {
 		case effects.Flags&command.ChangesACL != 0:

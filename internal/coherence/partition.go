@@ -44,6 +44,8 @@ type Partition struct {
 
 	// disconnected says that the connection has closed, so that no invalidation can arrive.
 	disconnected bool
+	// losses counts how often its entries have gone although their keys may be as they were.
+	losses int
 
 	entries entries
 	fills   pendingFills
@@ -128,6 +130,9 @@ func (p *Partition) Leased(now, maxStaleness time.Duration) bool {
 // Occupied reports whether the partition has entries or has fills in flight.
 func (p *Partition) Occupied() bool { return p.fills.any() || !p.entries.part.Empty() }
 
+// EverFilled reports whether any fill has begun in the partition.
+func (p *Partition) EverFilled() bool { return p.fills.ever }
+
 // Filling reports whether a fill for the same read is in flight. It compares hashes, so it may
 // rarely say so in error.
 func (p *Partition) Filling(read *Read) bool { return p.fills.has(read) }
@@ -211,8 +216,14 @@ func (p *Partition) Clear(cause status.Cause) {
 		p.store.Counts.Flushes[cause]++
 		p.store.Observer.Flushed()
 		p.entries.part.Flush()
+		if cause == status.CauseDisconnect || cause == status.CauseTopology {
+			p.losses++
+		}
 	}
 }
+
+// Losses returns how often the partition has lost its entries to a fault, a failover or a slot's move.
+func (p *Partition) Losses() int { return p.losses }
 
 // KeepStale records that the connection has closed, but keeps the entries for stale-if-error.
 // They serve no other hit. Close must follow in the end.

@@ -1,5 +1,7 @@
 package coherence
 
+import "slices"
+
 // pendingFills is what a partition knows of its fills in flight: enough to let a read join one, and
 // to void one whose key changes before it is stored.
 //
@@ -8,13 +10,17 @@ package coherence
 type pendingFills struct {
 	// byRead counts the fills that are to be stored, by the hashes of their reads.
 	byRead map[uint64]int
-	// receiving is the fill that has had some of its replies, or nil. The requests of a fill are
-	// next to each other on the connection, so there is at most one.
-	receiving *Fill
+	// byFirstKey counts the same fills by the hashes of their first keys.
+	byFirstKey map[uint64]int
+	// receiving is the fills that have had some of their replies. The requests of a fill are next to
+	// each other on the connection, so there is at most one, but for the fills of one transaction.
+	receiving []*Fill
 	// awaitingFieldTTLs has the keys, by hash, of the fills that have sent a second request.
 	awaitingFieldTTLs map[uint64]*awaitedKey
 	// clears counts how often the partition has been cleared. A fill is void if it rises meanwhile.
 	clears uint64
+	// ever says that one has been added.
+	ever bool
 }
 
 // awaitedKey is a hash whose cached reply waits for its fields' TTLs.
@@ -24,7 +30,11 @@ type awaitedKey struct {
 }
 
 func newPendingFills() pendingFills {
-	return pendingFills{byRead: map[uint64]int{}, awaitingFieldTTLs: map[uint64]*awaitedKey{}}
+	return pendingFills{
+		byRead:            map[uint64]int{},
+		byFirstKey:        map[uint64]int{},
+		awaitingFieldTTLs: map[uint64]*awaitedKey{},
+	}
 }
 
 func (p *pendingFills) any() bool { return len(p.byRead) > 0 }
@@ -32,20 +42,36 @@ func (p *pendingFills) any() bool { return len(p.byRead) > 0 }
 // has hashes the read only if there is a fill to compare it with.
 func (p *pendingFills) has(read *Read) bool { return p.any() && p.byRead[read.hash()] > 0 }
 
-func (p *pendingFills) add(readHash uint64) { p.byRead[readHash]++ }
+func (p *pendingFills) add(f *Fill) {
+	p.ever = true
+	p.byRead[f.readHash]++
+	p.byFirstKey[f.Read.Keys[0].Hash]++
+}
 
-func (p *pendingFills) remove(readHash uint64) {
-	p.byRead[readHash]--
-	if p.byRead[readHash] == 0 {
-		delete(p.byRead, readHash)
+func (p *pendingFills) remove(f *Fill) {
+	countDown(p.byRead, f.readHash)
+	countDown(p.byFirstKey, f.Read.Keys[0].Hash)
+}
+
+func countDown(counts map[uint64]int, hash uint64) {
+	counts[hash]--
+	if counts[hash] == 0 {
+		delete(counts, hash)
+	}
+}
+
+// stopReceiving takes a fill out of receiving, if it is there. Those of a transaction leave in their order.
+func (p *pendingFills) stopReceiving(f *Fill) {
+	if i := slices.Index(p.receiving, f); i >= 0 {
+		p.receiving = slices.Delete(p.receiving, i, i+1)
 	}
 }
 
 // invalidate voids the fills that have read a key, or its TTL, from before it changed.
 func (p *pendingFills) invalidate(keyHash uint64) {
-	if p.receiving != nil {
+	for _, f := range p.receiving {
 		// safeguard: fill-invalidated
-		p.receiving.invalidate(keyHash)
+		f.invalidate(keyHash)
 	}
 	if awaited := p.awaitingFieldTTLs[keyHash]; awaited != nil {
 		awaited.invalidations++

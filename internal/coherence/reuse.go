@@ -7,7 +7,7 @@ import "github.com/nearside/nearside/localcache"
 //
 //   - A key whose last eight entries were all invalidated before any hit keeps changing. Its reads
 //     are only forwarded, until it is read twice with no change in between.
-//   - A key that is read after each write of it is refilled right after the next write.
+//   - A key that has been read in only one transaction since it changed is not filled yet.
 //   - A key that was absent from a node of a Cluster is not cached, so no read waits for its fill.
 //
 // It is a table of fixed size. A cell has some bits of a key's hash, and below them that key's
@@ -22,21 +22,14 @@ const (
 	// wastedFillsMask covers the count of entries in a row that were invalidated before any hit.
 	wastedFillsMask history = 0xf
 
-	readSinceChange history = 0x10  // it has been read since it last changed
-	writtenByClient history = 0x20  // a client wrote it while it was cached
-	readAfterWrite  history = 0x40  // and then a read of it missed
-	wasRefilled     history = 0x80  // its entry came from a refill
-	foundAbsent     history = 0x100 // its last fill found it absent from a node of a Cluster
+	readSinceChange history = 0x10 // it has been read since it last changed
+	foundAbsent     history = 0x20 // its last fill found it absent from a node of a Cluster
 
-	historyMask = 0x1ff
+	historyMask = 0x3f
 )
 
-const (
-	// maxWastedFills is the count at which a key keeps changing.
-	maxWastedFills = 8
-	// hitsWorthRefill is how many hits make up for the two commands of a refill.
-	hitsWorthRefill = 2
-)
+// maxWastedFills is the count at which a key keeps changing.
+const maxWastedFills = 8
 
 func (h history) has(flag history) bool { return h&flag != 0 }
 
@@ -95,9 +88,6 @@ func (r Reuse) noteMiss(hash uint64) (worthFilling bool) {
 	h := r.get(hash)
 	switch {
 	case h.wastedFills() < maxWastedFills:
-		if h.has(writtenByClient) {
-			r.set(hash, h.wastedFills()|readAfterWrite)
-		}
 		return true
 	case h.has(readSinceChange):
 		r.set(hash, 0) // this read would have hit, so the key starts afresh
@@ -122,28 +112,10 @@ func (r Reuse) WasAbsent(hash uint64) bool { return r.get(hash).has(foundAbsent)
 // KeepsChanging reports whether a key's recent entries were all invalidated before any hit.
 func (r Reuse) KeepsChanging(hash uint64) bool { return r.get(hash).wastedFills() == maxWastedFills }
 
-// NoteRead records a read that cannot be a fill, as in a transaction. It returns whether the key had
+// NoteRead records a read in a transaction that the cache lacks. It returns whether the key had
 // already been read since it last changed.
 func (r Reuse) NoteRead(hash uint64) bool {
 	h := r.get(hash)
 	r.set(hash, h|readSinceChange)
 	return h.has(readSinceChange)
 }
-
-// NoteWrite records that a client replaces the value or the TTL of a key that has this entry. It returns
-// whether to refill the key right after the write.
-func (r Reuse) NoteWrite(hash uint64, entry localcache.Info) (refill bool) {
-	h := r.get(hash)
-	lastRefillWasted := h.has(wasRefilled) && entry.Hits == 0
-	refill = WorthRefill(entry) || (h.has(readAfterWrite) && !lastRefillWasted)
-	if refill {
-		r.set(hash, h.wastedFills()|readAfterWrite|wasRefilled)
-	} else {
-		r.set(hash, h.wastedFills()|writtenByClient)
-	}
-	return refill
-}
-
-// WorthRefill reports whether an entry has had enough hits to be read again ahead of need. It must
-// have the reply to a read that takes only the key, since a refill can send no other.
-func WorthRefill(entry localcache.Info) bool { return entry.Bare != 0 && entry.Hits >= hitsWorthRefill }

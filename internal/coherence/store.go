@@ -15,8 +15,10 @@ type Store struct {
 	Observer Observer
 	Reuse    Reuse
 	// Paused stops all caching. It is set while another process serves the same clients, as in an
-	// upgrade, since that one's replies put none of this one's partitions behind.
+	// upgrade, and that one's replies put none of this one's partitions behind.
 	Paused bool
+	// LocalChanges counts the calls of NodeState.Apply.
+	LocalChanges uint64
 
 	sequence sequence
 }
@@ -33,7 +35,7 @@ type Observer interface {
 // NewNodeState returns the state of one Redis server. A node of a Cluster serves no hits until
 // ConfirmSlots has been called.
 func (s *Store) NewNodeState(inCluster bool) *NodeState {
-	node := &NodeState{sequence: &s.sequence}
+	node := &NodeState{sequence: &s.sequence, localChanges: &s.LocalChanges}
 	// safeguard: new-node
 	if !inCluster {
 		node.slotsConfirmed = math.MaxInt64 // it owns every key, for good

@@ -9,6 +9,7 @@ import (
 	"github.com/nearside/nearside/internal/bridge"
 	"github.com/nearside/nearside/internal/clientstate"
 	"github.com/nearside/nearside/internal/netio"
+	"github.com/nearside/nearside/internal/overlap"
 	"github.com/nearside/nearside/internal/wire"
 )
 
@@ -26,7 +27,8 @@ const (
 type exporter struct {
 	proxy    bridge.Parts
 	channel  *channel
-	nodeKeys []string // the servers to which the new process can adopt connections
+	nodeKeys []string        // the servers to which the new process can adopt connections
+	counts   *overlap.Counts // nil if the new process has none
 
 	moved int // how many clients have been sent
 	left  int // how many could not move when they were last looked at
@@ -39,15 +41,19 @@ type exporter struct {
 // sends only those that can move at once.
 func (e *exporter) run(ctx context.Context) error {
 	driver := e.proxy.Driver
-	driver.Do(func() { e.proxy.Frontend.Pause(true) })
+	next := &shipment{driver: driver}
+	driver.Do(func() {
+		e.proxy.Frontend.Pause(true)
+		next.message.HotKeys = e.proxy.Frontend.Retire(e.counts)
+		next.message.Counts = e.counts != nil
+	})
 	e.proxy.StopAccepting()
 	defer driver.Do(e.proxy.Frontend.Resume)
 	stopWatching := context.AfterFunc(ctx, e.limitSend) // for a send that is waiting by then
 	defer stopWatching()
 
 	lastHadClients := time.Now()
-	for {
-		next := &shipment{driver: driver}
+	for ; ; next = (&shipment{driver: driver}) {
 		driver.Do(func() { e.fill(next) })
 		if ctx.Err() != nil {
 			e.limitSend()

@@ -10,6 +10,7 @@ import (
 	"github.com/nearside/nearside/internal/bridge"
 	"github.com/nearside/nearside/internal/clientstate"
 	"github.com/nearside/nearside/internal/config"
+	"github.com/nearside/nearside/internal/overlap"
 )
 
 // importer takes in what the old process sends.
@@ -17,8 +18,10 @@ type importer struct {
 	log     *zap.Logger
 	proxy   bridge.Parts
 	channel *channel
+	counts  *overlap.Counts // nil if the old process has offered none
 
 	overrides []override // those of the last message
+	hasBegun  bool       // the first message has come
 	adopted   int        // how many clients it has taken in
 }
 
@@ -35,6 +38,9 @@ func (im *importer) importNext() error {
 		if msg.Outage {
 			im.proxy.Frontend.InheritOutage()
 		}
+		if !im.hasBegun {
+			im.begin(&msg)
+		}
 	})
 	for _, client := range msg.Clients {
 		own := sockets[:socketsOf(client)]
@@ -47,6 +53,15 @@ func (im *importer) importNext() error {
 		im.adopted++
 	}
 	return nil
+}
+
+// begin takes in what only the first message has. It is called in a callback.
+func (im *importer) begin(first *message) {
+	im.hasBegun = true
+	if !first.Counts {
+		im.counts = nil // a file that has come all the same is that of an earlier upgrade
+	}
+	im.proxy.Frontend.Succeed(first.HotKeys, im.counts)
 }
 
 // adopt takes in one client with its sockets.

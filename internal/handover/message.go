@@ -29,6 +29,9 @@ type message struct {
 
 	// These are from the old process too.
 	Clients []clientstate.Client
+	// These two are only in its first message, and not in that of older releases.
+	HotKeys []clientstate.HotKeys
+	Counts  bool // it counts its replies in the file named countsName
 	// Sockets is how many sockets came with the message. They are in the order of Clients: each
 	// client's own, and then that of its dedicated connection if that moves with it.
 	Sockets int

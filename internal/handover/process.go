@@ -7,14 +7,15 @@
 //	                                         Listen: inherits or binds
 //	                                      ←  TakeOver: says that it is ready
 //	HandOver: stops hits and accepting
-//	sends the settings                    →  accepts, and serves no hit
+//	sends the settings and the hot keys   →  accepts, and serves hits
 //	sends each client when it can move    →  adopts it
 //	                                      ←  confirms that it has them all
-//	exits                                 →  serves hits
+//	exits
 //
 // Until the new process is ready the old one has changed nothing, so it can carry on. If the new
-// one dies before it confirms, the old one can listen again, for the clients that it still has. At no
-// time does one process serve a hit while the other serves at all.
+// one dies before it confirms, the old one can listen again, for the clients that it still has. The old
+// process serves no hit once the new one serves at all. The new one does only if it can follow the old
+// one's replies (package overlap), and otherwise waits until that has gone.
 //
 // The package leaves it to the proxy to say when a client can move and what its state is, and to
 // the command to handle signals and to exit.
@@ -36,7 +37,11 @@ import (
 
 	"github.com/nearside/nearside/internal/bridge"
 	"github.com/nearside/nearside/internal/netio"
+	"github.com/nearside/nearside/internal/overlap"
 )
+
+// countsName is the name under which tableflip passes the file of package overlap.
+const countsName = "overlap"
 
 // startTimeout is how long a new process may take to be ready.
 const startTimeout = 30 * time.Second
@@ -54,7 +59,8 @@ type Process struct {
 	log         *zap.Logger
 	pid         int
 	upgrader    *tableflip.Upgrader
-	predecessor *channel // to the old process; nil unless an upgrade has started this one
+	predecessor *channel        // to the old process; nil unless an upgrade has started this one
+	counts      *overlap.Counts // of the old process's replies, or nil
 	// confirm tells the old process, once, not to carry on if this one ends. It does nothing
 	// until TakeOver has said that this one is ready.
 	confirm func()
@@ -75,7 +81,36 @@ func Open(log *zap.Logger) (*Process, error) {
 	if err != nil {
 		return nil, fmt.Errorf("cannot read the hand-over: %w", err)
 	}
+	p.counts, err = inheritCounts(upgrader)
+	if err != nil {
+		return nil, fmt.Errorf("cannot read the hand-over: %w", err)
+	}
 	return p, nil
+}
+
+// inheritCounts returns the counts of the old process's replies, or nil if it has offered none.
+func inheritCounts(upgrader *tableflip.Upgrader) (*overlap.Counts, error) {
+	file, err := upgrader.File(countsName)
+	if file == nil {
+		return nil, err
+	}
+	defer closeAll([]*os.File{file})
+	return overlap.Map(file)
+}
+
+// offerCounts returns counts that the new process will inherit, or nil if it has to do without.
+func (p *Process) offerCounts() *overlap.Counts {
+	counts, file, err := overlap.Create()
+	if err == nil {
+		err = p.upgrader.AddFile(countsName, file)
+		_ = file.Close()
+	}
+	if err != nil {
+		p.log.Warn("the new process will serve no hit until this one has gone, for want of a temporary file",
+			zap.Error(err))
+		return nil
+	}
+	return counts
 }
 
 // inheritChannel returns the channel to the old process, whose version it has checked.
@@ -105,7 +140,7 @@ func (p *Process) Listen(network, addr string, mode fs.FileMode) (net.Listener, 
 func (p *Process) HasPredecessor() bool { return p.predecessor != nil }
 
 // TakeOver returns when the proxy may accept clients. After an upgrade, it goes on to adopt the old
-// process's in the background, and allows hits once that has gone. Whatever can fail must come
+// process's in the background. Whatever can fail must come
 // before it, since the old process cannot carry on afterwards.
 func (p *Process) TakeOver(proxy bridge.Parts) error {
 	if !p.HasPredecessor() {
@@ -128,14 +163,14 @@ func (p *Process) TakeOver(proxy bridge.Parts) error {
 		_ = p.predecessor.send(message{}, nil) // the old process may have gone
 	})
 	// The first message has the old process's settings and its last id, which a new client needs.
-	imports := &importer{log: p.log, proxy: proxy, channel: p.predecessor}
+	imports := &importer{log: p.log, proxy: proxy, channel: p.predecessor, counts: p.counts}
 	firstErr := imports.importNext()
 	go p.finishTakeOver(proxy, imports, firstErr)
 	return nil
 }
 
 // finishTakeOver takes in the rest of the old process's messages, given the outcome of the first.
-// It then waits for that process to exit, and allows hits.
+// It then waits for that process to exit, and allows hits if it has not yet.
 func (p *Process) finishTakeOver(proxy bridge.Parts, imports *importer, err error) {
 	for err == nil {
 		err = imports.importNext()
@@ -186,6 +221,7 @@ func (p *Process) startSuccessor(near *channel, far *os.File) (*Successor, error
 	if err != nil {
 		return nil, err
 	}
+	counts := p.offerCounts()
 	err = p.upgrader.Upgrade()
 	if err != nil {
 		return nil, err
@@ -204,6 +240,7 @@ func (p *Process) startSuccessor(near *channel, far *os.File) (*Successor, error
 		channel:     near,
 		nodeKeys:    ready.NodeKeys,
 		willConfirm: ready.Confirms,
+		counts:      counts,
 	}, nil
 }
 

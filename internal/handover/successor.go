@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/nearside/nearside/internal/bridge"
+	"github.com/nearside/nearside/internal/overlap"
 )
 
 const (
@@ -27,8 +28,9 @@ type Successor struct {
 
 	process     *os.Process
 	channel     *channel
-	nodeKeys    []string // the servers to which it can adopt connections
-	willConfirm bool     // it will say when it has all the clients
+	nodeKeys    []string        // the servers to which it can adopt connections
+	willConfirm bool            // it will say when it has all the clients
+	counts      *overlap.Counts // of the replies that this process sends meanwhile; may be nil
 }
 
 // Signal sends the new process a signal, unless it has ended.
@@ -42,7 +44,7 @@ func (s *Successor) Stop() {
 
 // HandOver has the new process accept the clients from now on, and sends it each of this one's
 // as soon as that can move. It returns when none is left, or when ctx has ended and none can move
-// at once. The new process serves no hit until this one has exited.
+// at once.
 func (s *Successor) HandOver(ctx context.Context, proxy bridge.Parts) (moved, left int, err error) {
 	ctx, stopExporting := context.WithCancel(ctx)
 	defer stopExporting()
@@ -54,7 +56,7 @@ func (s *Successor) HandOver(ctx context.Context, proxy bridge.Parts) (moved, le
 		}
 		confirmation <- err
 	}()
-	export := exporter{proxy: proxy, channel: s.channel, nodeKeys: s.nodeKeys}
+	export := exporter{proxy: proxy, channel: s.channel, nodeKeys: s.nodeKeys, counts: s.counts}
 	sendErr := export.run(ctx)
 	return export.moved, export.left, s.awaitConfirmation(confirmation, sendErr)
 }

@@ -4,6 +4,7 @@ package parttest
 
 import (
 	"fmt"
+	"iter"
 	"testing"
 
 	"go.uber.org/zap"
@@ -46,7 +47,8 @@ func Start(t *testing.T, server *redistest.Server) *Rig {
 	r.Do(func() {
 		b := backend.New(r.driver, cfg, zap.NewNop())
 		b.OnRefused = func(upstream.Credentials) {}
-		b.OnRefillable = func(*upstream.SharedConn, localcache.Key, localcache.Info) {}
+		b.OnInvalidated = func(*upstream.SharedConn, localcache.Key, localcache.Info, bool) {}
+		b.OnHitKeys = func(*upstream.SharedConn, iter.Seq[[]byte]) {}
 		b.OnReach = func() {}
 		b.OnLoading = func() {}
 		r.Backend = b

@@ -80,6 +80,15 @@ func (tx *Transaction) Cacheable() bool { return len(tx.Commands) > 0 && !tx.unc
 // Replies returns how many replies Redis sends for it.
 func (tx *Transaction) Replies() int { return len(tx.Commands) + 2 }
 
+// Only returns the requests of a transaction that has only the commands at some places.
+func (tx *Transaction) Only(places []int) []byte {
+	raw := bytes.Clone(multiCommand)
+	for _, place := range places {
+		raw = append(raw, tx.Commands[place].Raw...)
+	}
+	return append(raw, execCommand...)
+}
+
 // Acknowledgements returns the replies that the client is still owed ahead of EXEC's.
 func (tx *Transaction) Acknowledgements() []byte {
 	if tx.Acknowledged {

@@ -59,7 +59,8 @@ func NewFrontend(host wire.Host, cfg config.Config, log *zap.Logger) *Frontend {
 	f.clients.memory = budget{backend: b, clients: &f.clients}
 	f.shared = shared.NewCommon(b, f.order)
 	b.OnRefused = f.closeProvisional
-	b.OnRefillable = f.shared.Refills.Refresh
+	b.OnInvalidated = f.shared.Refills.NoteInvalidation
+	b.OnHitKeys = f.shared.WarmStart.NoteHitKeys
 	b.OnReach = func() { host.After(0, f.followOutage) }
 	b.OnLoading = f.reconnectClients
 	f.timer = host.After(tickEvery, f.tick)
@@ -158,6 +159,7 @@ func (f *Frontend) tick() {
 	f.followOutage()
 	now := f.backend.ReadClock()
 	f.clients.tick()
+	f.shared.WarmStart.Tick(now)
 	if now-f.observed > observeEvery {
 		f.observed = now
 		f.Advisor().Observe(f.Status())

@@ -4,6 +4,8 @@ import (
 	"slices"
 
 	"github.com/nearside/nearside/internal/clientstate"
+	"github.com/nearside/nearside/internal/overlap"
+	"github.com/nearside/nearside/internal/status"
 	"github.com/nearside/nearside/internal/wire"
 	"github.com/nearside/nearside/proxy/internal/backend"
 	"github.com/nearside/nearside/proxy/internal/login"
@@ -13,8 +15,39 @@ import (
 // This file is the frontend's side of an upgrade. The old process exports its clients as they
 // come to rest, and the new one imports them. Package migrate says what a client is for that.
 
-// Pause has every read go to Redis, or ends that. Both processes pause while they share the clients.
-func (f *Frontend) Pause(paused bool) { f.backend.Pause(paused) }
+// Pause has every read go to Redis, or ends that and all else that the two processes share. Both pause as
+// they begin to share the clients.
+func (f *Frontend) Pause(paused bool) {
+	b := f.backend
+	b.Pause(paused)
+	if !paused {
+		b.FollowPredecessor()
+		b.Predecessor = nil
+		b.Successor = nil
+	}
+}
+
+// Retire is for the old process, which has paused. It returns the hottest keys and frees the cache, whose
+// memory the new process will need. From now on it counts its replies, unless counts is nil.
+func (f *Frontend) Retire(counts *overlap.Counts) []clientstate.HotKeys {
+	hot := f.shared.WarmStart.Export()
+	f.backend.ClearCache(status.CauseConfig)
+	f.backend.Store.LocalChanges = 0
+	f.backend.Successor = counts
+	return hot
+}
+
+// Succeed is for the new process, which has paused. It takes what Retire has returned in the old one. With
+// the counts of that one's replies it ends its pause, and otherwise the caller does once that has gone.
+func (f *Frontend) Succeed(hot []clientstate.HotKeys, counts *overlap.Counts) {
+	b := f.backend
+	f.shared.WarmStart.Import(hot)
+	// stale-if-error would have to know of each write that the old process has attempted.
+	if counts != nil && !b.AnyStale {
+		b.Predecessor = overlap.NewWatch(counts)
+		b.Pause(false)
+	}
+}
 
 // LastID returns how many ids have been given to clients.
 func (f *Frontend) LastID() int64 { return f.lastID }

@@ -61,6 +61,7 @@ func (w *replyWriter) gather(part *request.Request) {
 
 // put outputs a reply, which is in a request's buffer or else is that request's own memory.
 func (w *replyWriter) put(reply []byte, in *wire.Buffer) {
+	w.backend.CountReply()
 	isSmall := len(reply) <= wire.MinBuffer
 	if isSmall && len(*w.pending) <= wire.Large {
 		*w.pending = append(*w.pending, reply...)

@@ -9,6 +9,7 @@ import (
 	"github.com/nearside/nearside/internal/coherence"
 	"github.com/nearside/nearside/internal/command"
 	"github.com/nearside/nearside/internal/config"
+	"github.com/nearside/nearside/internal/readahead"
 	"github.com/nearside/nearside/internal/resp"
 	"github.com/nearside/nearside/internal/status"
 	"github.com/nearside/nearside/proxy/internal/backend"
@@ -28,8 +29,10 @@ import (
 // then a hit calls for more, such as a self-check. That upkeep is done in a callback.
 type Hits struct {
 	backend *backend.Backend
-	refills *Refills
+	ahead   *ReadAhead
 	login   *login.Client
+	// trail is what the learner of reads ahead keeps of the client.
+	trail readahead.Client
 
 	read    coherence.Read // the plan of the queued read in hand
 	scratch []byte
@@ -55,8 +58,8 @@ var replyScratch = sync.Pool{New: func() any { return new([]byte) }}
 // maxScratch is the most bytes that replyScratch keeps in one piece.
 const maxScratch = 256 << 10
 
-func newHits(b *backend.Backend, refills *Refills, who *login.Client) Hits {
-	h := Hits{backend: b, refills: refills, login: who, tap: b.Advisor.NewTap()}
+func newHits(b *backend.Backend, ahead *ReadAhead, who *login.Client) Hits {
+	h := Hits{backend: b, ahead: ahead, login: who, tap: b.Advisor.NewTap()}
 	h.ScheduleCheck()
 	return h
 }
@@ -77,14 +80,24 @@ func (h *Hits) ScheduleCheck() {
 	h.nextCheck = 1 + int(min(geometric, math.MaxInt32))
 }
 
-// Forget drops the view of the latest read, which would pin a recycled request's buffer.
-func (h *Hits) Forget() { h.read.Args = nil }
+// Forget must follow each run of a client's requests. It sends what is to be read ahead of them.
+func (h *Hits) Forget() {
+	h.ahead.flush()
+	h.read.Args = nil // which would pin a recycled request's buffer
+}
+
+// trailAt returns the client's trail, as of one of its requests.
+func (h *Hits) trailAt(req *request.Request) *readahead.Client {
+	h.trail.RoundTrip = req.RoundTrip
+	return &h.trail
+}
 
 // wantsRESP3 reports whether a request's reply stays in RESP3. That of a part does until it is merged.
 func (h *Hits) wantsRESP3(req *request.Request) bool { return h.login.RESP3 || req.Gather != nil }
 
 // plan makes a command the read in hand.
 func (h *Hits) plan(conn *upstream.SharedConn, cmd *request.Command, context request.Context) *coherence.Read {
+	h.backend.FollowPredecessor()
 	conn.Cache.Plan(&h.read, cmd.Spec, cmd.Args, &h.backend.Config.Cache)
 	if context.SkipsCache && h.read.Cacheable() {
 		h.read.Exclude(status.ReasonDedicated)
@@ -160,10 +173,11 @@ func (h *Hits) hit(req *request.Request, conn *upstream.SharedConn, read *cohere
 	}
 	if h.nextCheck <= 0 {
 		h.ScheduleCheck()
-		h.refills.selfCheck(conn, &req.Command)
+		h.ahead.own.selfCheck(conn, &req.Command)
 	}
-	if read.Ageing(life, now) {
-		h.refills.renew(conn, read.Keys[0])
+	h.ahead.noteHit(h.trailAt(req), conn, read)
+	if h.ahead.isAgeing(read, life, now) {
+		h.ahead.noteAgeing(conn, read.Keys[0])
 	}
 	return true
 }
@@ -204,51 +218,4 @@ func (h *Hits) toRESP2(out []byte, start int, read *coherence.Read) []byte {
 		h.scratch = nil
 	}
 	return out
-}
-
-// wouldAllHit reports whether a transaction has only reads, each of which the cache could
-// answer in the mode that is set.
-func (h *Hits) wouldAllHit(req *request.Request, conn *upstream.SharedConn) bool {
-	b := h.backend
-	if !req.Tx.Cacheable() || !b.AnswersLocally(config.LocalTransactions) {
-		return false
-	}
-	for i := range req.Tx.Commands {
-		read := h.plan(conn, &req.Tx.Commands[i], req.Context)
-		if read.Mode != b.Config.Cache.Mode || !conn.Cache.WouldHit(read, coherence.InTurn, b.Now) {
-			return false
-		}
-	}
-	return true
-}
-
-// observeTransaction is answerTransaction in shadow mode.
-func (h *Hits) observeTransaction(req *request.Request, conn *upstream.SharedConn) {
-	if h.wouldAllHit(req, conn) {
-		h.backend.Counts.ShadowHits += uint64(len(req.Tx.Commands))
-		req.Shadow = request.WouldHit
-	}
-}
-
-// answerTransaction returns the replies to a transaction of reads if all of them hit, and
-// otherwise nil. No invalidation is applied meanwhile, so they are one snapshot.
-func (h *Hits) answerTransaction(req *request.Request, conn *upstream.SharedConn) resp.Reply {
-	if !h.wouldAllHit(req, conn) {
-		return nil
-	}
-	now := h.backend.Now
-	conn.NoteRead(now)
-	countBefore := h.count
-	replies := resp.AppendHeader(req.Tx.Acknowledgements(), resp.Array, len(req.Tx.Commands))
-	for i := range req.Tx.Commands {
-		read := h.plan(conn, &req.Tx.Commands[i], req.Context)
-		out, life, ok := conn.Cache.Hit(replies, read, coherence.AtOnce, now)
-		if !ok || len(out) > maxPending {
-			h.count = countBefore
-			return nil
-		}
-		found := hit{conn: conn, read: read, expiry: life.Expiry, start: len(replies)}
-		replies = h.serve(out, found, h.login.RESP3, now)
-	}
-	return replies
 }

@@ -129,6 +129,9 @@ const (
 
 // read has a read that could not hit at once await its turn, or sends it.
 func (l *inflightList) read(req *request.Request, read *coherence.Read, way readWay) {
+	if way == toRedis {
+		l.common.Refills.noteMiss(l.hits.trailAt(req), l.conn, read)
+	}
 	if read.Mode == config.ModeShadow {
 		l.shadow.judge(req, way, l.node, l.common.order)
 		l.enter(req, request.OnShared)
@@ -308,6 +311,10 @@ func (l *inflightList) sendWaiting() {
 
 func (l *inflightList) sendAnew(req *request.Request) {
 	l.queue.Meter.BeginWait(req)
+	if req.Tx != nil {
+		l.sendTransaction(req, allPlaces(req.Tx))
+		return
+	}
 	l.send(req, l.plan(req))
 }
 

@@ -105,14 +105,19 @@ func (l *inflightList) countRead(call *readCall, wouldHit bool) {
 		return
 	case wouldHit:
 		b.Counts.ShadowHits++
+		l.common.Refills.noteHit(l.hits.trailAt(call.req), l.conn, &call.fill.Read)
 	default:
 		b.Counts.Misses++
 	}
 	if call.reply.IsError() {
 		return
 	}
+	l.common.Refills.noteReply(l.conn, &call.fill.Read, len(call.reply))
 	keys := call.fill.Read.Keys
 	for _, key := range keys {
+		if wouldHit {
+			l.conn.NoteHit(key) // so that shadow mode makes the warm starts that cache mode would
+		}
 		if !l.common.misses.Wants(key.Hash) {
 			continue
 		}

@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/nearside/nearside/internal/coherence"
+	"github.com/nearside/nearside/internal/readahead"
 	"github.com/nearside/nearside/internal/resp"
 	"github.com/nearside/nearside/internal/status"
 	"github.com/nearside/nearside/proxy/internal/backend"
@@ -24,8 +25,9 @@ type readCall struct {
 	sent  time.Duration
 	claim room.Claim // given back when it is done
 
-	reason status.Reason  // why a plainRead is not cached
-	fill   coherence.Fill // in use from fillRead on
+	reason status.Reason    // why a plainRead is not cached
+	fill   coherence.Fill   // in use from fillRead on
+	guess  *readahead.Guess // nil unless it is read ahead
 
 	reply     resp.Reply // the latest; it is lent until Done returns
 	wasCached bool       // the cache had an entry for a comparedRead
@@ -55,12 +57,17 @@ func (c *readCall) isCurrent() bool {
 
 func (c *readCall) hasFill() bool { return c.kind >= fillRead }
 
+// tracking returns whether Redis is to track the keys of a call whose fill has begun.
+func (c *readCall) tracking() upstream.Tracking {
+	if c.fill.Track {
+		return upstream.Tracked
+	}
+	return upstream.Untracked
+}
+
 // sendFill sends a call whose fill has begun.
 func (c *readCall) sendFill(load upstream.Load, raw []byte, now time.Duration) {
-	load.Tracking = upstream.Untracked
-	if c.fill.Track {
-		load.Tracking = upstream.Tracked
-	}
+	load.Tracking = c.tracking()
 	c.conn.Send(c, load, c.fill.Prefix, raw)
 	c.conn.Node().RefreshTrackingBudget(now)
 }
@@ -149,5 +156,6 @@ func (r *readCalls) put(call *readCall) {
 	call.conn = nil
 	call.owner = nil
 	call.req = nil
+	call.guess = nil
 	r.free.Put(call)
 }

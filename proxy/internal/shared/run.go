@@ -75,6 +75,9 @@ func (h *Hits) AddToRun(run *Run, cmd *request.Command, size int, conn *upstream
 		// record that the connection is in use, which is a change to what clients share.
 		return false
 	}
+	if h.backend.Predecessor.HasNews() {
+		return false
+	}
 	read := &run.reads[run.count]
 	conn.Cache.Plan(&read.Read, cmd.Spec, cmd.Args, &h.backend.Config.Cache)
 	if read.Mode != config.ModeCache {
@@ -100,11 +103,11 @@ func (h *Hits) ServeRun(run *Run, out []byte, now time.Duration) (replies []byte
 
 	for i := range reads {
 		read := &reads[i]
-		if len(out) >= wire.Large || h.nextCheck <= 1 {
+		if len(out) >= wire.Large || h.nextCheck <= 1 || h.ahead.awaits(read.conn, &read.Read) {
 			return out, taken, false
 		}
 		longer, life, ok := read.conn.Cache.Hit(out, &read.Read, coherence.AtOnce, now)
-		if !ok || read.Ageing(life, now) {
+		if !ok || h.ahead.isAgeing(&read.Read, life, now) {
 			return out, taken, false
 		}
 		if !run.served {

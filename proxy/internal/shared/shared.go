@@ -6,6 +6,8 @@
 //	a miss    read.go      the read goes to Redis as a fill, and its reply is stored
 //	a write   write.go     its invalidations are applied before the client gets its reply
 //
+// transaction.go is a transaction of reads. ahead.go and warm.go send the fills that no client has asked for yet.
+//
 // It guarantees that a read sees the cache as of its own place among its client's commands
 // (inflight.go), and that no write is sent twice. Whether an entry may be served is for package
 // coherence to say, and the connection itself belongs to package upstream.
@@ -24,7 +26,8 @@ import (
 // Common is what all the clients of a backend use of this package.
 type Common struct {
 	*bounds
-	Refills *Refills
+	Refills   *ReadAhead
+	WarmStart *WarmStart
 
 	backend *backend.Backend
 	order   *order.Policy
@@ -48,13 +51,15 @@ type bounds struct {
 func NewCommon(b *backend.Backend, policy *order.Policy) *Common {
 	bounds := &bounds{limits: newMemoryLimits(b.Config)}
 	reads := &readCalls{backend: b}
+	ahead := newReadAhead(b, &ownReads{backend: b, order: policy, bounds: bounds, calls: reads})
 	return &Common{
-		bounds:  bounds,
-		Refills: newRefills(b, policy, bounds, reads),
-		backend: b,
-		order:   policy,
-		reads:   reads,
-		misses:  b.Advisor.NewTap(),
+		bounds:    bounds,
+		Refills:   ahead,
+		WarmStart: newWarmStart(b, ahead),
+		backend:   b,
+		order:     policy,
+		reads:     reads,
+		misses:    b.Advisor.NewTap(),
 	}
 }
 

@@ -12,7 +12,7 @@ import (
 
 // afterSpan follows a span, right after its sending.
 func (l *inflightList) afterSpan(call *writeCall) {
-	if !l.conn.Cache.Occupied() {
+	if !l.hasBeenRead() {
 		l.common.backend.Counts.Writes += uint64(call.req.Count())
 		return
 	}

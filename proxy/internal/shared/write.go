@@ -3,7 +3,6 @@ package shared
 import (
 	"github.com/nearside/nearside/internal/coherence"
 	"github.com/nearside/nearside/internal/command"
-	"github.com/nearside/nearside/internal/config"
 	"github.com/nearside/nearside/internal/resp"
 	"github.com/nearside/nearside/internal/status"
 	"github.com/nearside/nearside/localcache"
@@ -20,6 +19,10 @@ import (
 
 // write sends a write or a whole transaction.
 func (l *inflightList) write(req *request.Request) {
+	if l.isTransactionOfReads(req) {
+		l.readTransaction(req)
+		return
+	}
 	if !req.Shared.Prefetched && req.Next() != nil && l.conn.Cache.Occupied() {
 		l.prefetchWrites(req)
 	}
@@ -54,7 +57,7 @@ func (l *inflightList) write(req *request.Request) {
 	for i := range req.Tx.Commands {
 		cmd := &req.Tx.Commands[i]
 		if cmd.IsRead() {
-			l.afterQueuedRead(req.Tx, cmd)
+			l.common.backend.Counts.Uncached[status.ReasonDedicated]++
 		} else {
 			l.afterWrite(call, cmd)
 		}
@@ -88,34 +91,30 @@ func (l *inflightList) prefetchWrites(first *request.Request) {
 	}
 }
 
-// afterQueuedRead follows a read that has gone to Redis inside a transaction.
-func (l *inflightList) afterQueuedRead(tx *request.Transaction, read *request.Command) {
-	b := l.common.backend
-	b.Counts.Uncached[status.ReasonDedicated]++
-	if tx.Cacheable() && b.AnswersLocally(config.LocalTransactions) {
-		l.common.Refills.afterTransaction(l.conn, read)
-	}
+// hasBeenRead reports whether a write has to be looked at: a key may be cached, or worth reading back.
+func (l *inflightList) hasBeenRead() bool {
+	return l.conn.Cache.Occupied() || (l.conn.Cache.EverFilled() && l.common.Refills.isOn())
 }
 
 // afterWrite follows a command that may change data, right after its sending.
 func (l *inflightList) afterWrite(call *writeCall, cmd *request.Command) {
 	b := l.common.backend
 	b.Counts.Writes++
-	if !l.conn.Cache.Occupied() {
+	if !l.hasBeenRead() {
 		return
 	}
 	names := cmd.Spec.AppendKeys(l.common.keys[:0], cmd.Args)
 	for i, name := range names {
 		key := localcache.NewKey(name)
 		l.written.add(key)
+		if i < maxKeysOfEvent {
+			l.common.Refills.noteWrite(l.hits.trailAt(call.req), l.conn, cmd.Spec.Name, key)
+		}
 		if i > 0 {
 			continue
 		}
 		if call.req.Tx == nil && !call.isCanary && cmd.Spec.AlwaysChanges(cmd.Args) && !l.node.InvalidatesLocally() {
 			call.isCanary = l.conn.Cache.StartCanary(key, b.Now)
-		}
-		if cmd.Spec.Replaces || cmd.Spec.Flags&command.ChangesOnlyTTL != 0 {
-			l.common.Refills.afterWrite(l.conn, cmd.Spec, key)
 		}
 	}
 	clear(names)

@@ -1,0 +1,434 @@
+package readahead
+
+import (
+	"bytes"
+	"slices"
+	"time"
+
+	"github.com/nearside/nearside/internal/fifo"
+	"github.com/nearside/nearside/internal/keypattern"
+	"github.com/nearside/nearside/localcache"
+)
+
+const (
+	maxPatterns = 1024
+	maxScores   = 8192
+	maxForms    = 4 // of one pattern
+	maxDue      = 1024
+
+	// hotHits is how many hits make up for the two commands of a fill.
+	hotHits = 2
+	// hotCredit is how many true guesses the score for such entries starts with. They have paid for
+	// their refills already, and so need no other proof.
+	hotCredit = 32
+
+	// A reply of over largeReply bytes stands for all those of its pattern for largeLife.
+	largeReply = 4 << 10
+	largeLife  = time.Minute
+)
+
+// Cache is what the learner asks of the cache.
+type Cache interface {
+	// Lacks reports whether a read could be cached, and is neither there nor on its way.
+	Lacks(Read) bool
+}
+
+// Learner makes the guesses, and keeps their scores. The caller tells it of each event and each read,
+// and then sends what Next returns.
+type Learner struct {
+	cache Cache
+
+	patterns  recent[*pattern]
+	scores    recent[*score]
+	relations relations
+	history   history
+	guesses   guesses
+
+	due     fifo.Queue[Due]
+	budget  budget
+	clients uint64 // how many have been given a number
+	name    []byte // scratch
+}
+
+// pattern is what is known of the keys of one pattern in one space.
+type pattern struct {
+	hash    uint64
+	forms   [][]byte   // in which its keys are read; the latest to miss is first
+	related []relation // the reads that may follow a miss
+
+	largest   int // see largeReply
+	largestAt time.Duration
+}
+
+// New returns a learner for a cache of so many bytes, where zero is no limit. It takes a few
+// hundredths as much memory, and 20 MB at most for keys of an ordinary length.
+func New(cache Cache, maxMemory int64) *Learner {
+	capacity := capacityFor(maxMemory)
+	return &Learner{
+		cache:     cache,
+		patterns:  recent[*pattern]{limit: maxPatterns},
+		scores:    recent[*score]{limit: maxScores},
+		relations: newRelations(),
+		history:   newHistory(capacity),
+		guesses:   guesses{limit: capacity},
+	}
+}
+
+// capacityFor returns how many reads are remembered beside a cache of so many bytes.
+func capacityFor(maxMemory int64) int {
+	const (
+		fewest        = 1 << 10
+		most          = 1 << 15
+		bytesForOneOf = 8 << 10
+	)
+	if maxMemory == 0 {
+		return most
+	}
+	return int(min(max(maxMemory/bytesForOneOf, fewest), most))
+}
+
+// Events.
+
+// Written takes a client's write of a key, as it is sent. The entry is from before the write.
+func (l *Learner) Written(client *Client, key Key, command string, entry Entry, now time.Duration) {
+	l.budget.earn()
+	wasUnused := l.spoilAll(key)
+	event := keyEvent{kind: Write, command: hashOf([]byte(command)), cause: l.tripOf(client)}
+	l.guessOwnReads(event, key, entry, wasUnused, now)
+}
+
+// Invalidated takes an invalidation, with the entry that it has dropped.
+func (l *Learner) Invalidated(key Key, entry Entry, now time.Duration) {
+	wasExpected := false
+	for g := l.guesses.first(key); g != nil; g = g.nextOfKey {
+		wasExpected = wasExpected || g.awaitsChange
+		g.awaitsChange = false
+	}
+	if wasExpected || !entry.Tracked {
+		return
+	}
+	wasUnused := l.spoilAll(key)
+	l.guessOwnReads(keyEvent{kind: Invalidation}, key, entry, wasUnused, now)
+}
+
+// Ageing takes a hit on an entry that will soon pass max-age.
+func (l *Learner) Ageing(key Key, entry Entry, now time.Duration) {
+	const wasUnused = false // it has just hit
+	l.guessOwnReads(keyEvent{kind: MaxAge}, key, entry, wasUnused, now)
+}
+
+// Missed takes a client's read that the cache lacks, as it is sent.
+func (l *Learner) Missed(client *Client, read Read, now time.Duration) {
+	if !read.fits() {
+		return
+	}
+	l.budget.earn()
+	cause := l.tripOf(client)
+	l.settleMiss(read, cause, now)
+
+	parsed := keypattern.Parse(read.Name)
+	p := l.learnPattern(read.Space, parsed.Pattern)
+	p.noteForm(read.Form)
+	l.learnRelations(read, &parsed, p, cause, now)
+	l.guessRelated(read.Key, &parsed, p, cause, now)
+	earlier := l.history.add(client, read, now)
+	l.guessRepeated(earlier, p, cause, now)
+}
+
+// ColdStart returns a guess for a read that was hot before the cache was lost, or nil if the budget has
+// no room. It needs no proof, since that read's hits have paid for it.
+func (l *Learner) ColdStart(read Read, now time.Duration) *Guess {
+	if !l.budget.take(now) {
+		return nil
+	}
+	if stale := l.guesses.find(read); stale != nil {
+		l.guesses.close(stale)
+	}
+	g := &Guess{Read: read, Event: ColdStart, state: due, score: new(score), made: now}
+	l.guesses.open(g)
+	return g
+}
+
+// keyEvent is an event that may be followed by reads of its own key.
+type keyEvent struct {
+	kind    Event
+	command uint64 // a hash of a write's name
+	cause   trip
+}
+
+// standing is how much a key has been read since it last changed. Each has scores of its own, so a
+// pattern's few hot keys are told from its many cold ones.
+type standing uint64
+
+const (
+	unread standing = iota
+	seldomRead
+	hot
+)
+
+// standingOf returns an entry's standing. wasUnused says that it was read ahead, and no client has wanted it.
+func standingOf(entry Entry, wasUnused bool) standing {
+	switch {
+	case entry.Hits >= hotHits:
+		return hot
+	case !entry.Tracked, wasUnused && entry.Hits == 0:
+		return unread
+	}
+	return seldomRead
+}
+
+// guessOwnReads guesses that a key will be read as others of its pattern are.
+func (l *Learner) guessOwnReads(event keyEvent, key Key, entry Entry, wasUnused bool, now time.Duration) {
+	if len(key.Name) > maxName {
+		return
+	}
+	hash := keypattern.Parse(key.Name).Pattern
+	p := l.findPattern(key.Space, hash)
+	if entry.Form != nil {
+		p = l.learnPattern(key.Space, hash)
+		p.noteForm(entry.Form)
+	}
+	if p == nil {
+		return // no key like it is read
+	}
+
+	standing := standingOf(entry, wasUnused)
+	kind := combine(combine(p.hash, uint64(event.kind)), event.command+uint64(standing))
+	if standing == hot {
+		kind = combine(kind, hashOf(entry.Form)) // keys of one pattern may be of several types
+	}
+	for _, form := range p.forms {
+		credit := 0
+		if standing == hot && bytes.Equal(form, entry.Form) {
+			credit = hotCredit
+		}
+		s := l.scoreOf(combine(kind, hashOf(form)), credit, now)
+		worthGuess := s.noteEvent(now)
+		if !worthGuess {
+			continue
+		}
+		l.guess(Guess{
+			Read:         Read{Key: key, Form: form},
+			Event:        event.kind,
+			state:        s.stateOfGuess(),
+			score:        s,
+			made:         now,
+			cause:        event.cause,
+			awaitsChange: event.kind == Write && entry.Tracked,
+		}, entry.Info)
+	}
+}
+
+// guess makes a guess like the draft, unless one that is as good is open already.
+func (l *Learner) guess(draft Guess, replaces localcache.Info) {
+	if l.due.Len() >= maxDue {
+		draft.state = watched
+	}
+	if rival := l.guesses.find(draft.Read); rival != nil {
+		isAsGood := rival.state == due || rival.state == fetching || draft.state == watched
+		if isAsGood {
+			return
+		}
+		l.guesses.spoil(rival)
+	}
+
+	g := new(draft)
+	g.Read = draft.clone()
+	isFollowed := l.guesses.open(g)
+	if isFollowed {
+		g.score.guesses++
+	}
+	if g.state == due {
+		l.due.Push(Due{Guess: g, Replaces: replaces})
+	}
+}
+
+// spoilAll closes the guesses for a key that changes, and reports whether any had been sent.
+func (l *Learner) spoilAll(key Key) (anySent bool) {
+	for g := l.guesses.first(key); g != nil; g = l.guesses.first(key) {
+		anySent = anySent || g.wasSent()
+		l.guesses.spoil(g)
+	}
+	return anySent
+}
+
+// Outcomes.
+
+// Awaits reports whether Hit has to be told of a hit on the read. It changes nothing.
+func (l *Learner) Awaits(read Read) bool {
+	g := l.guesses.find(read)
+	return g != nil && g.state == fetched
+}
+
+// MayAwait is a quick test that is true for the hash of any key for which Awaits is.
+func (l *Learner) MayAwait(hash uint64) bool { return l.guesses.mayBeFetched(hash) }
+
+// Hit takes a client's read that the cache has, and reports whether it would have missed but for a guess.
+func (l *Learner) Hit(client *Client, read Read, now time.Duration) (used bool) {
+	g := l.guesses.find(read)
+	if g == nil || g.state != fetched {
+		return false
+	}
+	if g.awaitsChange {
+		l.guesses.spoil(g) // the write changed nothing, so the old entry would have done
+		return false
+	}
+	l.guesses.close(g)
+	g.score.noteFollowed()
+	g.score.used++
+	if !g.Event.IsRefill() {
+		l.history.add(client, read, now) // or the next time, nothing would say that it follows
+	}
+	return true
+}
+
+// settleMiss closes the guess for a read that has missed, if there is one.
+func (l *Learner) settleMiss(read Read, missed trip, now time.Duration) {
+	g := l.guesses.find(read)
+	if g == nil {
+		return
+	}
+	if wouldHaveSaved(g, missed, now) {
+		g.score.noteFollowed()
+	}
+	l.guesses.spoil(g)
+}
+
+// wouldHaveSaved reports whether fetching a guess would have spared its read a trip.
+func wouldHaveSaved(g *Guess, missed trip, now time.Duration) bool {
+	switch {
+	case g.wasSent():
+		return false // it was, and did not
+	case g.awaitsChange || g.cause == missed:
+		return false // the read has not waited for the event's reply
+	case g.Event.isMiss() && now-g.made > briefLife:
+		return false
+	case g.Event == RepeatedMiss:
+		return g.cause.client == missed.client // among busy clients, any key soon follows by chance
+	}
+	return true
+}
+
+// Fetching.
+
+// HasDue reports whether Next has a guess to return.
+func (l *Learner) HasDue() bool { return l.due.Len() > 0 }
+
+// Next takes the next guess that was due, and reports whether it is still to be fetched, and the budget has
+// room. If the caller does send it, it must call Sent and then Answered.
+func (l *Learner) Next(now time.Duration) (next Due, fetch bool) {
+	next = l.due.Pop()
+	if next.state != due {
+		return Due{}, false // a later command of the same pipeline has read or written its key
+	}
+	next.state = watched
+	next.Size = max(next.Replaces.Size, l.largestLike(next.Key, now))
+	return next, l.budget.take(now)
+}
+
+// Sent notes that a guess is being fetched.
+func (l *Learner) Sent(g *Guess) { g.state = fetching }
+
+// Answer is how the fill of a guess has ended.
+type Answer uint8
+
+// The answers.
+const (
+	Value   Answer = iota // Redis gave a reply
+	Refusal               // the user may not read the key
+	Lost                  // Redis gave another error, or the connection closed
+)
+
+// Answered notes how the fill of a guess has ended.
+func (l *Learner) Answered(g *Guess, answer Answer) {
+	if answer == Refusal {
+		// Each refusal by the ACL is an entry in its log, so one has to outweigh many uses.
+		g.score.spoiled += 2 * (g.score.used + spareSpoiled)
+	}
+	switch {
+	case g.queue == nil: // it has been closed meanwhile, or was never open
+	case answer == Value:
+		l.guesses.markFetched(g)
+	default:
+		l.guesses.spoil(g)
+	}
+}
+
+// NoteReply takes the size of the reply to any read of a key, in bytes.
+func (l *Learner) NoteReply(key Key, size int, now time.Duration) {
+	if size <= largeReply || len(key.Name) > maxName {
+		return
+	}
+	p := l.findPattern(key.Space, keypattern.Parse(key.Name).Pattern)
+	if p != nil && size >= p.recentLargest(now) {
+		p.largest = size
+		p.largestAt = now
+	}
+}
+
+// Tick forgets old guesses, so that hits need not look for them.
+func (l *Learner) Tick(now time.Duration) { l.guesses.expire(now) }
+
+// What is kept by pattern.
+
+func (l *Learner) findPattern(space Space, hash uint64) *pattern {
+	return l.patterns.renew(combine(uint64(space), hash))
+}
+
+func (l *Learner) learnPattern(space Space, hash uint64) *pattern {
+	p := l.findPattern(space, hash)
+	if p == nil {
+		p = &pattern{hash: combine(uint64(space), hash)}
+		l.patterns.put(p.hash, p)
+	}
+	return p
+}
+
+func (l *Learner) largestLike(key Key, now time.Duration) int {
+	p := l.findPattern(key.Space, keypattern.Parse(key.Name).Pattern)
+	if p == nil {
+		return 0
+	}
+	return p.recentLargest(now)
+}
+
+func (p *pattern) recentLargest(now time.Duration) int {
+	if now-p.largestAt > largeLife {
+		return 0
+	}
+	return p.largest
+}
+
+// noteForm moves a form to the front of the pattern's, in place of the last if it is new and they are too many.
+func (p *pattern) noteForm(form []byte) {
+	i := slices.IndexFunc(p.forms, func(known []byte) bool { return bytes.Equal(known, form) })
+	if i < 0 {
+		if len(p.forms) < maxForms {
+			p.forms = append(p.forms, nil)
+		}
+		i = len(p.forms) - 1
+		p.forms[i] = append(p.forms[i][:0], form...)
+	}
+	latest := p.forms[i]
+	copy(p.forms[1:], p.forms[:i])
+	p.forms[0] = latest
+}
+
+// scoreOf returns the score with a hash. A new one starts with so many true guesses.
+func (l *Learner) scoreOf(hash uint64, credit int, now time.Duration) *score {
+	s := l.scores.renew(hash)
+	if s == nil {
+		s = &score{guesses: credit, followed: credit, faded: now}
+		l.scores.put(hash, s)
+	}
+	return s
+}
+
+// tripOf returns a client's present round trip, and gives the client a number if it has none.
+func (l *Learner) tripOf(client *Client) trip {
+	if client.number == 0 {
+		l.clients++
+		client.number = l.clients
+	}
+	return trip{client: client.number, number: client.RoundTrip}
+}

@@ -1,0 +1,53 @@
+package readahead
+
+// recent is a map that forgets. It keeps at least the values of its latest limit puts, and at most
+// twice as many. Its memory grows only with its use.
+type recent[V comparable] struct {
+	limit      int
+	puts       int // into newer
+	newer, old map[uint64]V
+}
+
+// get returns the value for a hash, or the zero value.
+func (r *recent[V]) get(hash uint64) V {
+	value, found := r.newer[hash]
+	if found {
+		return value
+	}
+	return r.old[hash]
+}
+
+// renew is get that counts as a put if the value would otherwise be forgotten soon.
+func (r *recent[V]) renew(hash uint64) V {
+	value, found := r.newer[hash]
+	if found {
+		return value
+	}
+	value, found = r.old[hash]
+	if found {
+		r.put(hash, value)
+	}
+	return value
+}
+
+func (r *recent[V]) put(hash uint64, value V) {
+	if r.puts >= r.limit {
+		spare := r.old
+		clear(spare)
+		r.old = r.newer
+		r.newer = spare
+		r.puts = 0
+	}
+	if r.newer == nil {
+		r.newer = map[uint64]V{}
+	}
+	r.newer[hash] = value
+	r.puts++
+}
+
+// combine makes one hash of two. Their order matters.
+func combine(first, second uint64) uint64 {
+	const odd = 0x9e3779b97f4a7c15
+	mixed := (first*odd + second) * odd
+	return mixed ^ mixed>>32
+}

@@ -1,0 +1,78 @@
+package readahead
+
+import "time"
+
+const (
+	// minFollowed is how many guesses must have come true before any is fetched.
+	minFollowed = 3
+	// spareSpoiled is by how many the spoiled guesses may outnumber those that were used.
+	spareSpoiled = 4
+
+	// A score of at least fadeFrom guesses is halved once in each halfLife. A smaller one stays, so
+	// that a quiet application does not have to prove itself again and again.
+	halfLife = 30 * time.Second
+	fadeFrom = 32
+
+	// A score that has come to nothing after hopelessFrom guesses is tried at only one event in hopelessStride.
+	hopelessFrom   = 64
+	hopelessStride = 16
+)
+
+// score is what has come of the guesses that one read would follow one kind of event, for all the keys
+// of a pattern.
+//
+// A guess counts against its score from the moment that it is made, until it comes true. So a score
+// errs on the side of fetching too little, and no guess has to be waited for to be found wrong.
+type score struct {
+	guesses  int
+	followed int // the guesses whose read a client then asked for; never more than guesses
+
+	// A watched guess cannot show that its reply would not have lasted, as when another host keeps
+	// writing the key. So these two count the guesses that were fetched.
+	used    int
+	spoiled int // its key changed first, or its read missed all the same
+
+	faded   time.Duration // when it was last halved, or made
+	skipped int           // the events since its last guess, while it is hopeless
+}
+
+// isProven reports whether its guesses are to be fetched: two in three have come true, and about half
+// of those that were fetched have been used.
+func (s *score) isProven() bool {
+	switch {
+	case s.followed < minFollowed:
+		return false
+	case s.spoiled > s.used+spareSpoiled:
+		return false
+	}
+	return 3*s.followed >= 2*s.guesses
+}
+
+// stateOfGuess returns the state in which its next guess starts.
+func (s *score) stateOfGuess() guessState {
+	if s.isProven() {
+		return due
+	}
+	return watched
+}
+
+// isHopeless reports whether so few guesses have come true that most events can be spared the work.
+func (s *score) isHopeless() bool { return s.guesses >= hopelessFrom && 4*s.followed < s.guesses }
+
+// noteEvent takes note of an event, and returns whether it is worth a guess.
+func (s *score) noteEvent(now time.Duration) (worthGuess bool) {
+	if s.guesses >= fadeFrom && now-s.faded >= halfLife {
+		s.guesses /= 2
+		s.followed /= 2
+		s.used /= 2
+		s.spoiled /= 2
+		s.faded = now
+	}
+	if !s.isHopeless() {
+		return true
+	}
+	s.skipped = (s.skipped + 1) % hopelessStride
+	return s.skipped == 0
+}
+
+func (s *score) noteFollowed() { s.followed = min(s.followed+1, s.guesses) }

@@ -1,0 +1,82 @@
+package shared
+
+import (
+	"cmp"
+
+	"github.com/nearside/nearside/internal/coherence"
+	"github.com/nearside/nearside/internal/command"
+	"github.com/nearside/nearside/proxy/internal/backend"
+	"github.com/nearside/nearside/proxy/internal/order"
+	"github.com/nearside/nearside/proxy/internal/request"
+	"github.com/nearside/nearside/upstream"
+	"github.com/nearside/nearside/upstream/room"
+)
+
+const (
+	maxOwnReads = 1024      // in flight
+	maxOwnReply = 256 << 10 // in bytes
+)
+
+// ownReads sends the reads that no client waits for: self-checks, and whatever is read ahead. A value is
+// always read back from Redis, never taken from a write: another's write could come between that and the
+// command that starts tracking.
+type ownReads struct {
+	backend *backend.Backend
+	order   *order.Policy
+	bounds  *bounds
+	calls   *readCalls
+
+	read     coherence.Read // the plan of the read in hand
+	usage    usage          // of that read
+	inFlight int
+}
+
+// selfCheck sends a read that has just hit, for comparison only.
+func (r *ownReads) selfCheck(conn *upstream.SharedConn, read *request.Command) {
+	isTTL := read.Spec.Cache == command.Seconds || read.Spec.Cache == command.Millis
+	if isTTL || !r.plan(conn, read.Spec, read.Args, 0) {
+		return
+	}
+	call := r.calls.get(conn, comparedRead, r)
+	replies := call.fill.Begin(conn.Cache, &r.read, read.Raw, coherence.CompareOnly, r.backend.Host.Now())
+	r.send(call, replies, read.Raw)
+}
+
+// plan makes a command the read in hand, and reports whether it may be sent. The size is what its reply
+// is expected to have, or 0. Nobody waits for such a read, so it takes no turn.
+func (r *ownReads) plan(conn *upstream.SharedConn, spec *command.Spec, args [][]byte, size int) bool {
+	conn.Cache.Plan(&r.read, spec, args, &r.backend.Config.Cache)
+	if !r.read.Cacheable() || r.inFlight >= maxOwnReads || !conn.Room.IsFree() {
+		return false
+	}
+	now := r.backend.Host.Now()
+	entry, _ := conn.Cache.Inspect(r.read.Keys[0], now)
+	size = max(size, entry.Size, r.bounds.Sizes.largeOf(spec, args))
+	// The key has usually just changed, so its old size is no measure.
+	r.usage = usage{replies: cmp.Or(size, r.bounds.limits.batchPart), unmeasured: 1}
+	return r.usage.replies <= maxOwnReply && r.bounds.redisLimit.allows(conn, r.usage, now)
+}
+
+// send sends the read in hand, whose fill has begun. The call's owner must pass its outcome to readDone.
+func (r *ownReads) send(call *readCall, replies int, raw []byte) {
+	r.inFlight++
+	call.claim = room.Claim{Bulk: r.usage.replies, Output: r.usage.inRedis()}
+	call.conn.Room.Take(call.claim)
+	// What is stored will be shown, so it orders later reads as a client's own miss would.
+	// safeguard: refill-orders
+	orders := call.kind == fillRead && r.order.Configured(r.read.Spec, r.read.Args).CoversNode()
+	load := upstream.Load{Replies: replies, Expected: r.usage.replies, Traits: upstream.Traits{Orders: orders}}
+	call.sendFill(load, raw, r.backend.Host.Now())
+}
+
+// readDone implements readOwner.
+func (r *ownReads) readDone(call *readCall, _ *upstream.Hold, err error) {
+	r.inFlight--
+	if err != nil {
+		return
+	}
+	if call.kind == comparedRead {
+		r.backend.Counts.SelfChecks++
+	}
+	call.conn.NoteOwnReply(call.reply)
+}
