@@ -78,6 +78,7 @@ func busySource() *fixedSource {
 		Hits: 900, Misses: 100, ShadowHits: 3, SelfChecks: 4, Mismatches: 5, Writes: 6, Invalidations: 7,
 		CachedKeys: 8, UsedMemory: 9 << 10, MaxMemory: 256 << 20, EvictedKeys: 11, ExpiredKeys: 12, RefusedKeys: 13,
 		Clients: 14, RejectedClients: 15, DroppedClients: 16, StaleHits: 22, Refills: 23, ClientMemory: 24,
+		ReadAhead: 26, ReadAheadUsed: 25, SlackHits: 27,
 		RoundTrips: 800, SavedRoundTrips: 700, ShadowRoundTrips: 25, AddedRoundTrips: 26, Unsaved: [status.Needs]uint64{status.NeedWrite: 75},
 		Nodes: []status.Node{
 			{Address: "a:1", Up: true, Lines: 17, Privates: 18, Spares: 19, LeaseAge: 250 * time.Millisecond},

@@ -80,6 +80,9 @@ func collectCommands(out scrape, s status.Snapshot) {
 	out.counter("refills_total",
 		"Keys read again ahead of need: after a write or an invalidation, or before max-age.",
 		s.Refills)
+	out.counter("read_ahead_total", "Keys fetched before any client asked for them, refills included.", s.ReadAhead)
+	out.counter("read_ahead_used_total", "Keys read ahead that a client then read.", s.ReadAheadUsed)
+	out.counter("slack_hits_total", "Changes of a TTL that were answered under ttl-slack, and not sent.", s.SlackHits)
 	out.counter("self_checks_total", "Hits compared with Redis in the background.", s.SelfChecks)
 	out.counter("mismatches_total", "Shadow hits and self-checks in which the cache differed from Redis.",
 		s.Mismatches)

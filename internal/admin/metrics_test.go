@@ -22,6 +22,9 @@ unsaved_round_trips_total{need="write"} 75
 unsaved_round_trips_total{need="miss"} 0
 stale_hits_total 22
 refills_total 23
+read_ahead_total 26
+read_ahead_used_total 25
+slack_hits_total 27
 client_memory_bytes 24
 upstream_unknown 0
 upstream_state{address="a:1",state="serving"} 1

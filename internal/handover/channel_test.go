@@ -44,7 +44,8 @@ func TestTheMessageDoesNotChangeUnnoticed(t *testing.T) {
 		"Sliced bool, SliceLeft int64, TimeoutLeft int64, " +
 		"Tracking bool, Sticky bool, Irreplaceable bool, RanScript bool, Prefixed bool}, " +
 		"Confirmed bool, Unconfirmed []{Address string, RunID string, Peer string}, WrittenKey []uint8, " +
-		"Withheld []uint8, Events []string}, Sockets int}"
+		"Withheld []uint8, Events []string}, " +
+		"HotKeys []{Login " + login + ", Keys []{Reads [][]uint8, Size int}}, Counts bool, Sockets int}"
 	if got := versionLine + fieldsOf(reflect.TypeFor[message]()); got != want {
 		t.Errorf("see whether the version line needs a new version, since the message is now %s", got)
 	}
