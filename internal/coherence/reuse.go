@@ -7,7 +7,7 @@ import "github.com/nearside/nearside/localcache"
 //
 //   - A key whose last eight entries were all invalidated before any hit keeps changing. Its reads
 //     are only forwarded, until it is read twice with no change in between.
-//   - A key that has been read in only one transaction since it changed is not filled yet.
+//   - A read that has been in only one transaction is not filled yet.
 //   - A key that was absent from a node of a Cluster is not cached, so no read waits for its fill.
 //
 // It is a table of fixed size. A cell has some bits of a key's hash, and below them that key's
@@ -24,8 +24,9 @@ const (
 
 	readSinceChange history = 0x10 // it has been read since it last changed
 	foundAbsent     history = 0x20 // its last fill found it absent from a node of a Cluster
+	wasQueued       history = 0x40 // see NoteQueuedRead
 
-	historyMask = 0x3f
+	historyMask = 0x7f
 )
 
 // maxWastedFills is the count at which a key keeps changing.
@@ -112,10 +113,11 @@ func (r Reuse) WasAbsent(hash uint64) bool { return r.get(hash).has(foundAbsent)
 // KeepsChanging reports whether a key's recent entries were all invalidated before any hit.
 func (r Reuse) KeepsChanging(hash uint64) bool { return r.get(hash).wastedFills() == maxWastedFills }
 
-// NoteRead records a read in a transaction that the cache lacks. It returns whether the key had
-// already been read since it last changed.
-func (r Reuse) NoteRead(hash uint64) bool {
-	h := r.get(hash)
-	r.set(hash, h|readSinceChange)
-	return h.has(readSinceChange)
+// NoteQueuedRead records a read in a transaction that the cache lacks, and returns whether the same read
+// has been recorded before. It has a cell of its own, apart from its key's.
+func (r Reuse) NoteQueuedRead(read *Read) bool {
+	hash := read.hash() * 0x9e3779b97f4a7c15 // which spreads its low bits over those that tell the cell's owner
+	wasSeen := r.get(hash).has(wasQueued)
+	r.set(hash, wasQueued)
+	return wasSeen
 }

@@ -2,6 +2,7 @@ package readahead
 
 import (
 	"bytes"
+	"slices"
 	"time"
 
 	"github.com/nearside/nearside/localcache"
@@ -16,7 +17,9 @@ type Guess struct {
 
 	state guessState
 	score *score
-	made  time.Duration
+	// seconders are the scores of other events that made the same guess while it was only watched.
+	seconders []*score
+	made      time.Duration
 	// cause is the round trip that led to it, or zero. No trip is saved on a read of that same round trip.
 	cause trip
 	// awaitsChange says that it follows a write of a tracked key, whose invalidation has yet to come.
@@ -51,6 +54,23 @@ const (
 )
 
 func (g *Guess) wasSent() bool { return g.state == fetching || g.state == fetched }
+
+// second has a watched guess count for one more score, if it has room.
+func (g *Guess) second(s *score) {
+	const maxSeconders = 3
+	if s != g.score && len(g.seconders) < maxSeconders && !slices.Contains(g.seconders, s) {
+		g.seconders = append(g.seconders, s)
+		s.guesses++
+	}
+}
+
+// noteFollowed gives the guess's scores their credit.
+func (g *Guess) noteFollowed() {
+	g.score.noteFollowed()
+	for _, s := range g.seconders {
+		s.noteFollowed()
+	}
+}
 
 const (
 	// briefLife is how long a read has to follow a miss, for the two to count as one piece of work.

@@ -219,17 +219,28 @@ func (l *Learner) guessOwnReads(event keyEvent, key Key, entry Entry, wasUnused 
 	}
 }
 
-// guess makes a guess like the draft, unless one that is as good is open already.
+// guess makes a guess like the draft, unless one for the same read is open that is as good.
 func (l *Learner) guess(draft Guess, replaces localcache.Info) {
 	if l.due.Len() >= maxDue {
 		draft.state = watched
 	}
-	if rival := l.guesses.find(draft.Read); rival != nil {
-		isAsGood := rival.state == due || rival.state == fetching || draft.state == watched
-		if isAsGood {
-			return
-		}
-		l.guesses.spoil(rival)
+	rival := l.guesses.find(draft.Read)
+	switch {
+	case rival == nil:
+	case rival.state == due || rival.state == fetching:
+		return
+	case rival.state == fetched:
+		l.guesses.spoil(rival) // its entry has gone unread
+	case rival.Event.isMiss() && draft.made-rival.made > briefLife:
+		l.guesses.close(rival)
+	case draft.state == watched:
+		rival.second(draft.score)
+		return
+	default:
+		draft.seconders = slices.DeleteFunc(append(rival.seconders, rival.score), func(s *score) bool {
+			return s == draft.score
+		})
+		l.guesses.close(rival)
 	}
 
 	g := new(draft)
@@ -274,7 +285,7 @@ func (l *Learner) Hit(client *Client, read Read, now time.Duration) (used bool) 
 		return false
 	}
 	l.guesses.close(g)
-	g.score.noteFollowed()
+	g.noteFollowed()
 	g.score.used++
 	if !g.Event.IsRefill() {
 		l.history.add(client, read, now) // or the next time, nothing would say that it follows
@@ -289,7 +300,7 @@ func (l *Learner) settleMiss(read Read, missed trip, now time.Duration) {
 		return
 	}
 	if wouldHaveSaved(g, missed, now) {
-		g.score.noteFollowed()
+		g.noteFollowed()
 	}
 	l.guesses.spoil(g)
 }

@@ -107,7 +107,7 @@ func (l *inflightList) sendTransaction(req *request.Request, places []int) {
 }
 
 // beginFills sends the PTTLs for those of the reads that are worth a fill, and returns a call or nil for each
-// place. A key has to be read in two transactions first, since many are never read again, as a spam
+// place. A read has to be in two transactions first, since many are never sent again, as for a spam
 // filter's words.
 func (l *inflightList) beginFills(req *request.Request, places []int) []*readCall {
 	b := l.common.backend
@@ -121,7 +121,7 @@ func (l *inflightList) beginFills(req *request.Request, places []int) []*readCal
 		if l.conn.Cache.WouldHit(read, coherence.AfterBarrier, b.Now) {
 			continue // it is sent although it is cached
 		}
-		wasReadBefore := b.Store.Reuse.NoteRead(read.Keys[0].Hash)
+		wasReadBefore := b.Store.Reuse.NoteQueuedRead(read)
 		if wasReadBefore {
 			fills[i] = l.beginFill(read, cmd.Raw)
 		}
