@@ -15,6 +15,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/nearside/nearside/internal/redistest"
+	"github.com/nearside/nearside/internal/relay"
 )
 
 func TestTenUpgradesUnderLoadGoUnnoticed(t *testing.T) {
@@ -132,20 +133,42 @@ func TestAnUpgradeKeepsLoginsAndSettings(t *testing.T) {
 	equal(t, "whether the Unix socket is gone", os.IsNotExist(err), true)
 }
 
-func TestNeitherProcessServesHitsWhileBothServe(t *testing.T) {
+func TestTheNewProcessServesHitsBesideAClientThatStaysAndNoneOlderThanItsReplies(t *testing.T) {
 	t.Parallel()
-	d := startUpgradable(t, upstreamAt(redistest.Start(t).Addr), cacheWith(), "shutdown-timeout: 1m")
+	server := redistest.Start(t, "user ann on >pw ~* +@all")
+	network := startRelay(t, server.Addr)
+	d := startUpgradable(t, upstreamAt(network.Addr), cacheWith(), "shutdown-timeout: 1m")
 	staying := d.dial("SET k 0")
 	awaitHit(t, staying, "GET k", "0")
 	staying.Run("WATCH other")
+	oldShared := sharedConnOf(t, network)
 	d.beginUpgrade()
 	fresh := d.dial()
+	awaitHit(t, fresh, "GET k", "0")
+
+	links := slices.DeleteFunc(network.Links("nearside-line"), func(link *relay.Link) bool { return link == oldShared })
+	links[0].Replies.Hold()
+	staying.Run("SET k late")
+	awaitHeld(t, links[0].Replies, "invalidate")
+	fresh.Send("GET k")
+	fresh.ExpectSilence()
+	links[0].Replies.Release()
+	fresh.Expect("late")
 	for i := range 20 {
 		staying.Run(numbered("SET k ", i))
 		fresh.Want("GET k", strconv.Itoa(i))
 		fresh.Want("GET k", strconv.Itoa(i))
 	}
-	equal(t, "the new process's hits", hitsOf(fresh), "0")
+
+	ann := d.dial("AUTH ann pw")
+	eventually(t, "ann's read hits", func() bool {
+		before := hitsOf(fresh)
+		ann.Want("GET k", "19")
+		return hitsOf(fresh) != before
+	})
+	staying.Run("ACL SETUSER ann resetkeys")
+	ann.Want("GET k", "-NOPERM…")
+
 	staying.Run("NEARSIDE CONFIG SET max-age 7m")
 	becomes(t, fresh, "NEARSIDE CONFIG GET max-age", "[max-age 7m0s]")
 	staying.Run("UNWATCH")

@@ -19,9 +19,8 @@ type Guess struct {
 	score *score
 	// seconders are the scores of other events that made the same guess while it was only watched.
 	seconders []*score
-	made      time.Duration
-	// cause is the round trip that led to it, or zero. No trip is saved on a read of that same round trip.
-	cause trip
+	// made is when its event came. No trip is saved on a read of that same round trip.
+	made moment
 	// awaitsChange says that it follows a write of a tracked key, whose invalidation has yet to come.
 	awaitsChange bool
 
@@ -151,13 +150,13 @@ func (all *guesses) mayBeFetched(hash uint64) bool {
 // open adds a guess, and reports whether there was room. Dropping young guesses to make room would
 // count them all as wrong. As it is, those that find room are a fair sample.
 func (all *guesses) open(g *Guess) bool {
-	all.expire(g.made)
+	all.expire(g.made.time)
 	queue := &all.long
 	if g.state == watched && g.Event.isMiss() {
 		queue = &all.brief
 	}
 	if queue.length >= all.limit {
-		if g.made-queue.oldest.made < leastLife {
+		if g.made.time-queue.oldest.made.time < leastLife {
 			return false
 		}
 		all.close(queue.oldest)
@@ -180,7 +179,7 @@ func (all *guesses) expire(now time.Duration) {
 func (all *guesses) expireIn(queue *guessQueue, madeBefore time.Duration) {
 	const mostAtOnce = 256
 	for range mostAtOnce {
-		if queue.oldest == nil || queue.oldest.made >= madeBefore {
+		if queue.oldest == nil || queue.oldest.made.time >= madeBefore {
 			return
 		}
 		all.close(queue.oldest)

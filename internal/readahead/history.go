@@ -77,7 +77,7 @@ func (h *history) add(client *Client, read Read, now time.Duration) (earlier pos
 }
 
 // guessRepeated guesses the reads that followed an earlier miss, now that its read has missed again.
-func (l *Learner) guessRepeated(earlier position, p *pattern, cause trip, now time.Duration) {
+func (l *Learner) guessRepeated(earlier position, p *pattern, at moment) {
 	missed := l.history.at(earlier)
 	if missed == nil {
 		return
@@ -92,15 +92,15 @@ func (l *Learner) guessRepeated(earlier position, p *pattern, cause trip, now ti
 				return // what is further away can only be worse
 			}
 			band := uint64(bits.Len(distance))
-			s = l.scoreOf(combine(combine(p.hash, uint64(RepeatedMiss)), band), 0, now)
-			worthGuess := s.noteEvent(now)
+			s = l.scoreOf(combine(combine(p.hash, uint64(RepeatedMiss)), band), 0, at.time)
+			worthGuess := s.noteEvent(at.time)
 			if !worthGuess {
 				return
 			}
 			state = s.stateOfGuess()
 		}
 		if l.cache.Lacks(follower.read) {
-			draft := Guess{Read: follower.read, Event: RepeatedMiss, state: state, score: s, made: now, cause: cause}
+			draft := Guess{Read: follower.read, Event: RepeatedMiss, state: state, score: s, made: at}
 			l.guess(draft, localcache.Info{})
 		}
 		follower = l.history.at(follower.next)

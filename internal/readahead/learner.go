@@ -20,7 +20,7 @@ const (
 	hotHits = 2
 	// hotCredit is how many true guesses the score for such entries starts with. They have paid for
 	// their refills already, and so need no other proof.
-	hotCredit = 32
+	hotCredit = 12
 
 	// A reply of over largeReply bytes stands for all those of its pattern for largeLife.
 	largeReply = 4 << 10
@@ -93,8 +93,8 @@ func capacityFor(maxMemory int64) int {
 func (l *Learner) Written(client *Client, key Key, command string, entry Entry, now time.Duration) {
 	l.budget.earn()
 	wasUnused := l.spoilAll(key)
-	event := keyEvent{kind: Write, command: hashOf([]byte(command)), cause: l.tripOf(client)}
-	l.guessOwnReads(event, key, entry, wasUnused, now)
+	event := keyEvent{kind: Write, command: hashOf([]byte(command)), at: l.momentOf(client, now)}
+	l.guessOwnReads(event, key, entry, wasUnused)
 }
 
 // Invalidated takes an invalidation, with the entry that it has dropped.
@@ -108,13 +108,13 @@ func (l *Learner) Invalidated(key Key, entry Entry, now time.Duration) {
 		return
 	}
 	wasUnused := l.spoilAll(key)
-	l.guessOwnReads(keyEvent{kind: Invalidation}, key, entry, wasUnused, now)
+	l.guessOwnReads(keyEvent{kind: Invalidation, at: moment{time: now}}, key, entry, wasUnused)
 }
 
 // Ageing takes a hit on an entry that will soon pass max-age.
 func (l *Learner) Ageing(key Key, entry Entry, now time.Duration) {
 	const wasUnused = false // it has just hit
-	l.guessOwnReads(keyEvent{kind: MaxAge}, key, entry, wasUnused, now)
+	l.guessOwnReads(keyEvent{kind: MaxAge, at: moment{time: now}}, key, entry, wasUnused)
 }
 
 // Missed takes a client's read that the cache lacks, as it is sent.
@@ -123,16 +123,16 @@ func (l *Learner) Missed(client *Client, read Read, now time.Duration) {
 		return
 	}
 	l.budget.earn()
-	cause := l.tripOf(client)
-	l.settleMiss(read, cause, now)
+	missed := l.momentOf(client, now)
+	l.settleMiss(read, missed)
 
 	parsed := keypattern.Parse(read.Name)
 	p := l.learnPattern(read.Space, parsed.Pattern)
 	p.noteForm(read.Form)
-	l.learnRelations(read, &parsed, p, cause, now)
-	l.guessRelated(read.Key, &parsed, p, cause, now)
+	l.learnRelations(read, &parsed, p, missed)
+	l.guessRelated(read.Key, &parsed, p, missed)
 	earlier := l.history.add(client, read, now)
-	l.guessRepeated(earlier, p, cause, now)
+	l.guessRepeated(earlier, p, missed)
 }
 
 // ColdStart returns a guess for a read that was hot before the cache was lost, or nil if the budget has
@@ -144,7 +144,7 @@ func (l *Learner) ColdStart(read Read, now time.Duration) *Guess {
 	if stale := l.guesses.find(read); stale != nil {
 		l.guesses.close(stale)
 	}
-	g := &Guess{Read: read, Event: ColdStart, state: due, score: new(score), made: now}
+	g := &Guess{Read: read, Event: ColdStart, state: due, score: new(score), made: moment{time: now}}
 	l.guesses.open(g)
 	return g
 }
@@ -153,7 +153,7 @@ func (l *Learner) ColdStart(read Read, now time.Duration) *Guess {
 type keyEvent struct {
 	kind    Event
 	command uint64 // a hash of a write's name
-	cause   trip
+	at      moment
 }
 
 // standing is how much a key has been read since it last changed. Each has scores of its own, so a
@@ -178,7 +178,8 @@ func standingOf(entry Entry, wasUnused bool) standing {
 }
 
 // guessOwnReads guesses that a key will be read as others of its pattern are.
-func (l *Learner) guessOwnReads(event keyEvent, key Key, entry Entry, wasUnused bool, now time.Duration) {
+func (l *Learner) guessOwnReads(event keyEvent, key Key, entry Entry, wasUnused bool) {
+	now := event.at.time
 	if len(key.Name) > maxName {
 		return
 	}
@@ -193,16 +194,9 @@ func (l *Learner) guessOwnReads(event keyEvent, key Key, entry Entry, wasUnused 
 	}
 
 	standing := standingOf(entry, wasUnused)
-	kind := combine(combine(p.hash, uint64(event.kind)), event.command+uint64(standing))
-	if standing == hot {
-		kind = combine(kind, hashOf(entry.Form)) // keys of one pattern may be of several types
-	}
+	kind := combine(combine(p.hash, uint64(event.kind)), event.command)
 	for _, form := range p.forms {
-		credit := 0
-		if standing == hot && bytes.Equal(form, entry.Form) {
-			credit = hotCredit
-		}
-		s := l.scoreOf(combine(kind, hashOf(form)), credit, now)
+		s := l.scoreAt(standing, combine(kind, hashOf(form)), form, entry, now)
 		worthGuess := s.noteEvent(now)
 		if !worthGuess {
 			continue
@@ -212,11 +206,24 @@ func (l *Learner) guessOwnReads(event keyEvent, key Key, entry Entry, wasUnused 
 			Event:        event.kind,
 			state:        s.stateOfGuess(),
 			score:        s,
-			made:         now,
-			cause:        event.cause,
+			made:         event.at,
 			awaitsChange: event.kind == Write && entry.Tracked,
 		}, entry.Info)
 	}
+}
+
+// scoreAt returns the score for a read of a key with an entry, among those with a hash that differ in their standing.
+func (l *Learner) scoreAt(standing standing, hash uint64, form []byte, entry Entry, now time.Duration) *score {
+	if standing != hot {
+		return l.scoreOf(combine(hash, uint64(standing)), 0, now)
+	}
+	credit := 0
+	colder := l.scores.get(combine(hash, uint64(seldomRead)))
+	if bytes.Equal(form, entry.Form) || (colder != nil && colder.isProven()) {
+		credit = hotCredit
+	}
+	// Keys of one pattern may be of several types, and the credit of one must not serve the others.
+	return l.scoreOf(combine(hash, hashOf(entry.Form)), credit, now)
 }
 
 // guess makes a guess like the draft, unless one for the same read is open that is as good.
@@ -231,7 +238,7 @@ func (l *Learner) guess(draft Guess, replaces localcache.Info) {
 		return
 	case rival.state == fetched:
 		l.guesses.spoil(rival) // its entry has gone unread
-	case rival.Event.isMiss() && draft.made-rival.made > briefLife:
+	case rival.Event.isMiss() && !draft.made.isSoonAfter(rival.made):
 		l.guesses.close(rival)
 	case draft.state == watched:
 		rival.second(draft.score)
@@ -294,28 +301,28 @@ func (l *Learner) Hit(client *Client, read Read, now time.Duration) (used bool) 
 }
 
 // settleMiss closes the guess for a read that has missed, if there is one.
-func (l *Learner) settleMiss(read Read, missed trip, now time.Duration) {
+func (l *Learner) settleMiss(read Read, missed moment) {
 	g := l.guesses.find(read)
 	if g == nil {
 		return
 	}
-	if wouldHaveSaved(g, missed, now) {
+	if wouldHaveSaved(g, missed) {
 		g.noteFollowed()
 	}
 	l.guesses.spoil(g)
 }
 
 // wouldHaveSaved reports whether fetching a guess would have spared its read a trip.
-func wouldHaveSaved(g *Guess, missed trip, now time.Duration) bool {
+func wouldHaveSaved(g *Guess, missed moment) bool {
 	switch {
 	case g.wasSent():
 		return false // it was, and did not
-	case g.awaitsChange || g.cause == missed:
+	case g.awaitsChange || g.made.trip == missed.trip:
 		return false // the read has not waited for the event's reply
-	case g.Event.isMiss() && now-g.made > briefLife:
+	case g.Event.isMiss() && !missed.isSoonAfter(g.made):
 		return false
 	case g.Event == RepeatedMiss:
-		return g.cause.client == missed.client // among busy clients, any key soon follows by chance
+		return g.made.client == missed.client // as it was the last time
 	}
 	return true
 }
@@ -435,11 +442,11 @@ func (l *Learner) scoreOf(hash uint64, credit int, now time.Duration) *score {
 	return s
 }
 
-// tripOf returns a client's present round trip, and gives the client a number if it has none.
-func (l *Learner) tripOf(client *Client) trip {
+// momentOf returns the moment of a client's command, and gives the client a number if it has none.
+func (l *Learner) momentOf(client *Client, now time.Duration) moment {
 	if client.number == 0 {
 		l.clients++
 		client.number = l.clients
 	}
-	return trip{client: client.number, number: client.RoundTrip}
+	return moment{trip: trip{client: client.number, number: client.RoundTrip}, misses: l.history.newest, time: now}
 }

@@ -84,3 +84,23 @@ type Client struct {
 
 // trip names one round trip of one client. The zero trip is none.
 type trip struct{ client, number uint64 }
+
+// moment is when a client's command came, by each of the measures of how soon another follows it.
+type moment struct {
+	trip
+	misses position // how many all clients had had
+	time   time.Duration
+}
+
+// isSoonAfter reports whether two commands are close enough to be parts of one piece of work. Time alone
+// would not do: under heavy traffic, any of a few thousand keys is soon read by chance.
+func (m moment) isSoonAfter(earlier moment) bool {
+	const mostSteps = 128
+	switch {
+	case m.time-earlier.time > briefLife:
+		return false
+	case m.client == earlier.client:
+		return m.number-earlier.number <= mostSteps
+	}
+	return m.misses-earlier.misses <= mostSteps
+}

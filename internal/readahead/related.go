@@ -3,7 +3,6 @@ package readahead
 import (
 	"bytes"
 	"slices"
-	"time"
 
 	"github.com/nearside/nearside/internal/keypattern"
 	"github.com/nearside/nearside/localcache"
@@ -53,8 +52,7 @@ func (r *relation) appendName(dst, missed []byte, ids []keypattern.Span) []byte 
 type miss struct {
 	pattern *pattern
 	ids     [keypattern.MaxIDs]uint64 // their hashes, and zero after the last
-	trip    trip
-	at      time.Duration
+	at      moment
 }
 
 // missesOfID is the first and the latest miss, of a run of them that share an id.
@@ -73,14 +71,14 @@ func newRelations() relations {
 }
 
 // learnRelations looks for earlier misses that a read which has missed shares an id with.
-func (l *Learner) learnRelations(read Read, parsed *keypattern.Parsed, p *pattern, cause trip, now time.Duration) {
-	this := miss{pattern: p, trip: cause, at: now}
+func (l *Learner) learnRelations(read Read, parsed *keypattern.Parsed, p *pattern, at moment) {
+	this := miss{pattern: p, at: at}
 	for i, id := range parsed.IDs() {
 		this.ids[i] = combine(uint64(read.Space), hashOf(read.Name[id.Start:id.End]))
 	}
 	for _, id := range this.ids[:len(parsed.IDs())] {
 		earlier := l.relations.byID.get(id)
-		if earlier.first.pattern == nil || now-earlier.first.at > briefLife {
+		if earlier.first.pattern == nil || !at.isSoonAfter(earlier.first.at) {
 			l.relations.byID.put(id, missesOfID{first: this})
 			continue
 		}
@@ -92,7 +90,7 @@ func (l *Learner) learnRelations(read Read, parsed *keypattern.Parsed, p *patter
 
 // relate notes that a read, whose miss is this, has followed an earlier miss.
 func (l *Learner) relate(earlier, this *miss, read Read, parsed *keypattern.Parsed) {
-	if earlier.pattern == nil || earlier.trip == this.trip {
+	if earlier.pattern == nil || earlier.at.trip == this.at.trip {
 		return
 	}
 	draft := &l.relations.draft
@@ -124,13 +122,12 @@ func (l *Learner) relate(earlier, this *miss, read Read, parsed *keypattern.Pars
 		l.relations.candidates.put(draft.hash, sharedIDs)
 		return
 	}
-	const sightings = 2
 	earlier.pattern.addRelation(relation{
 		hash:  draft.hash,
 		text:  bytes.Clone(draft.text),
 		slots: slices.Clone(draft.slots),
 		form:  bytes.Clone(read.Form),
-		score: &score{guesses: sightings, followed: sightings - 1, faded: this.at},
+		score: &score{guesses: 1, followed: 1, faded: this.at.time}, // this sighting, which the first has foretold
 	})
 }
 
@@ -147,10 +144,10 @@ func (p *pattern) addRelation(added relation) {
 }
 
 // guessRelated guesses the reads that are related to a key which has missed.
-func (l *Learner) guessRelated(missed Key, parsed *keypattern.Parsed, p *pattern, cause trip, now time.Duration) {
+func (l *Learner) guessRelated(missed Key, parsed *keypattern.Parsed, p *pattern, at moment) {
 	for i := range p.related {
 		r := &p.related[i]
-		worthGuess := r.score.noteEvent(now)
+		worthGuess := r.score.noteEvent(at.time)
 		if !worthGuess || !r.suits(parsed) {
 			continue
 		}
@@ -158,7 +155,7 @@ func (l *Learner) guessRelated(missed Key, parsed *keypattern.Parsed, p *pattern
 		read := Read{Key: Key{Space: missed.Space, Key: localcache.NewKey(l.name)}, Form: r.form}
 		if read.fits() && l.cache.Lacks(read) {
 			state := r.score.stateOfGuess()
-			l.guess(Guess{Read: read, Event: RelatedMiss, state: state, score: r.score, made: now, cause: cause}, localcache.Info{})
+			l.guess(Guess{Read: read, Event: RelatedMiss, state: state, score: r.score, made: at}, localcache.Info{})
 		}
 	}
 }

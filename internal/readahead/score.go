@@ -3,8 +3,6 @@ package readahead
 import "time"
 
 const (
-	// minFollowed is how many guesses must have come true before any is fetched.
-	minFollowed = 3
 	// spareSpoiled is by how many the spoiled guesses may outnumber those that were used.
 	spareSpoiled = 4
 
@@ -37,15 +35,9 @@ type score struct {
 }
 
 // isProven reports whether its guesses are to be fetched: two in three have come true, and about half
-// of those that were fetched have been used.
+// of those that were fetched have been used. One true guess is put down to chance, so it takes three.
 func (s *score) isProven() bool {
-	switch {
-	case s.followed < minFollowed:
-		return false
-	case s.spoiled > s.used+spareSpoiled:
-		return false
-	}
-	return 3*s.followed >= 2*s.guesses
+	return 3*(s.followed-1) >= 2*s.guesses && s.spoiled <= s.used+spareSpoiled
 }
 
 // stateOfGuess returns the state in which its next guess starts.
