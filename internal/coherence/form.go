@@ -15,9 +15,10 @@ import (
 // under which the reply is cached, and so has a meaning only within one process.
 
 // Form returns the form in which the read reads each of its keys, or nil if it has none: an MGET reads each as
-// a GET does, but the keys of an SINTER cannot be read one by one. The bytes are the read's own.
+// a GET does, but the keys of an SINTER cannot be read one by one. Nor has a module read one, since its
+// ID may go to another command at a reload. The bytes are the read's own.
 func (r *Read) Form() []byte {
-	if !r.Cacheable() || r.kind == command.ManyKeys {
+	if !r.Cacheable() || r.kind == command.ManyKeys || r.Spec.IsModuleRead() {
 		return nil
 	}
 	return r.variant
@@ -58,6 +59,9 @@ func ParseRequest(request []byte) (key, form []byte) {
 
 // isForm reports whether a cached variant is the form of a read of one key.
 func isForm(variant []byte) bool {
+	if command.IsModuleID(variant[0]) {
+		return false
+	}
 	return len(variant) == 1 || command.ByID(variant[0]).Cache <= command.WholeHash
 }
 

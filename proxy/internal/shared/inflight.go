@@ -282,6 +282,9 @@ func (l *inflightList) decide(req *request.Request) {
 	case size > max(req.ReplySize, smallShare):
 		l.recall() // the fill that it waited for has shown its reply to be large
 		return
+	case l.hasUnsendableRead():
+		l.recall()
+		return
 	case l.common.mayDivert() && !l.common.redisLimit.allows(l.conn, l.waitingUsage, b.Now):
 		req.Diverted = true
 		l.recall()
@@ -289,6 +292,20 @@ func (l *inflightList) decide(req *request.Request) {
 	}
 	l.queue.Meter.EndWait(req)
 	l.sendWaiting()
+}
+
+// hasUnsendableRead reports whether a read is waiting that may hit, but must not be sent on this connection.
+// A module need not answer a RESP2 client with its RESP3 reply converted (promise 1).
+func (l *inflightList) hasUnsendableRead() bool {
+	if l.waiting == 0 || len(l.common.backend.Config.Cache.ModuleReads) == 0 {
+		return false
+	}
+	for req := range l.all() {
+		if req.State() == request.AwaitingTurn && req.Spec.IsModuleReadInRESP2() {
+			return true
+		}
+	}
+	return false
 }
 
 // sendWaiting sends the first waiting read, and every read after it, in order.

@@ -158,6 +158,9 @@ func (c *Client) withinShare(all *usage, last *request.Request) bool {
 // Its reply must have been estimated. fromCache says that it is a read which will wait for the cache,
 // and so put nothing on the connection.
 func (c *Client) admit(req *request.Request, l *inflightList, fromCache bool) request.Outcome {
+	if !req.IsRead() && l.hasUnsendableRead() {
+		return request.WaitFor(request.ForEarlier) // or it would force that read out
+	}
 	all := l.usage
 	all.add(req, 1)
 	if !c.withinShare(&all, req) || (l.isEmpty() && avoidsStuck(req, l.conn)) {

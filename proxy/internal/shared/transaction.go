@@ -245,6 +245,9 @@ func (l *inflightList) transactionDone(call *transactionCall, whole []resp.Reply
 		l.common.redisLimit.noteClosed(l.node, err, l.common.backend.Host.Now())
 		l.resendLost(req)
 		return
+	case whole == nil && l.hasUnsendableRead() && l.mayRecall():
+		l.recall()
+		return
 	case whole == nil:
 		l.queue.Meter.EndWait(req)
 		l.sendWaiting()
