@@ -89,7 +89,7 @@ func TestARenewedTTLKeepsAKeyCached(t *testing.T) {
 }
 
 func TestAKeyThatAlwaysChangesStopsBeingFilled(t *testing.T) {
-	server, p := setUp(t)
+	server, p := setUp(t, "read-ahead: false") // which would read it back after each INCR
 	c := p.dial()
 	for i := range 50 {
 		c.Run("INCR k")

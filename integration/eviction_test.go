@@ -112,7 +112,7 @@ func TestEachPolicyEvictsTheSameKindsOfKeyAsRedis(t *testing.T) {
 
 func TestAdaptiveGetsHitsFromALoopThatDefeatsLRU(t *testing.T) {
 	const keys, rounds = 600, 8
-	_, p := setUp(t, "maxmemory: 300kb") // half of the loop
+	_, p := setUp(t, "maxmemory: 300kb", "read-ahead: false") // half of the loop, which any policy would read ahead
 	c, value := p.dial(), strings.Repeat("v", 900)
 	for i := range keys {
 		c.Run("SET " + numbered("k", i) + " " + value)

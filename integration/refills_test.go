@@ -98,13 +98,24 @@ func TestRefreshesStayWithinTheirBudget(t *testing.T) {
 	const keys, burst, perSecond = 5000, 256, 2000
 	server, p := setUp(t, "self-check: 0")
 	c, reads := p.dial(), strings.Split(repeated(keys, "GET k#", ";"), ";")
-	for range 2 {
-		eventually(t, "each key has had a hit", func() bool { return p.hitsAmong(c, reads) == keys })
+	writer := redistest.Dial(t, server.Addr)
+	makeHot := func() {
+		for range 2 {
+			eventually(t, "each key has had a hit", func() bool { return p.hitsAmong(c, reads) == keys })
+		}
 	}
+	invalidateAll := func() {
+		writer.Send("MULTI", "MSET "+repeated(keys, "k# v", " "), "DEL "+repeated(keys, "k#", " "), "EXEC")
+		writer.Expect("OK", "QUEUED", "QUEUED", "[OK 5000]")
+		c.Run("PING")
+	}
+	makeHot()
+	invalidateAll()
+	makeHot() // which proves that they are read again
+	before := p.Status().Refills
 	start := time.Now()
-	server.Do(strings.Fields("MSET " + repeated(keys, "k# v", " "))...)
-	c.Run("PING")
-	refills := int(p.Status().Refills)
+	invalidateAll()
+	refills := int(p.Status().Refills - before)
 	atMost(t, "the number of refills", refills, burst+1+int(perSecond*time.Since(start).Seconds()))
 	atMost(t, "the burst", burst, refills)
 }

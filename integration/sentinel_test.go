@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/nearside/nearside/internal/redistest"
+	"github.com/nearside/nearside/internal/status"
 )
 
 // sentinels is a primary and a replica under three sentinels with a password.
@@ -145,9 +146,8 @@ func TestADeadPrimaryIsReplacedWithASentinelLost(t *testing.T) {
 		r.advance(20)
 	})
 	c.ExpectClosed()
-	c = p.dial()
-	p.miss(c, "GET k", "v")
-	p.hit(c, "GET k", "v")
+	equal(t, "whether the cache was emptied", p.Status().Flushes[status.CauseDisconnect] > 0, true)
+	p.warm(p.dial(), "GET k", "v")
 	s.proxy().dial().Want("GET k", "v")
 }
 

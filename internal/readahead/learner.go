@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/nearside/nearside/internal/command"
 	"github.com/nearside/nearside/internal/fifo"
 	"github.com/nearside/nearside/internal/keypattern"
 	"github.com/nearside/nearside/localcache"
@@ -90,10 +91,13 @@ func capacityFor(maxMemory int64) int {
 // Events.
 
 // Written takes a client's write of a key, as it is sent. The entry is from before the write.
-func (l *Learner) Written(client *Client, key Key, command string, entry Entry, now time.Duration) {
+func (l *Learner) Written(client *Client, key Key, write *command.Spec, entry Entry, now time.Duration) {
 	l.budget.earn()
+	if write.Flags&command.ChangesOnlyTTL != 0 {
+		entry.Hits++ // whoever keeps a key alive means to read it again
+	}
 	wasUnused := l.spoilAll(key)
-	event := keyEvent{kind: Write, command: hashOf([]byte(command)), at: l.momentOf(client, now)}
+	event := keyEvent{kind: Write, command: hashOf([]byte(write.Name)), at: l.momentOf(client, now)}
 	l.guessOwnReads(event, key, entry, wasUnused)
 }
 

@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/nearside/nearside/internal/command"
 	"github.com/nearside/nearside/localcache"
 )
 
@@ -21,7 +22,10 @@ type proxy struct {
 	fetched []string
 }
 
-var get = []byte{1}
+var (
+	get = []byte{1}
+	set = command.Lookup([][]byte{[]byte("SET")})
+)
 
 func newProxy(t *testing.T) *proxy {
 	p := &proxy{t: t, now: time.Second, hits: map[string]int{}}
@@ -96,7 +100,7 @@ func (p *proxy) invalidate(name string) {
 
 func (p *proxy) write(name string) {
 	p.beginTrip()
-	p.Written(&p.client, keyOf(name), "SET", p.entry(name), p.now)
+	p.Written(&p.client, keyOf(name), set, p.entry(name), p.now)
 	sent := p.takeDue()
 	p.invalidate(name)
 	p.answer(sent)
@@ -205,7 +209,7 @@ func TestAWriteThatChangesNothingEarnsNoRefills(t *testing.T) {
 	for range 100 {
 		p.read("lock:1", "lock:1", "lock:1")
 		p.beginTrip()
-		p.Written(&p.client, keyOf("lock:1"), "SETNX", p.entry("lock:1"), p.now)
+		p.Written(&p.client, keyOf("lock:1"), set, p.entry("lock:1"), p.now)
 		p.answer(p.takeDue())
 	}
 	p.want("the number of fetches", len(p.fetched), 0, spareSpoiled+1)

@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/nearside/nearside/internal/coherence"
+	"github.com/nearside/nearside/internal/command"
 	"github.com/nearside/nearside/internal/hashslot"
 	"github.com/nearside/nearside/internal/readahead"
 	"github.com/nearside/nearside/internal/resp"
@@ -69,7 +70,9 @@ func (r *ReadAhead) describe(info localcache.Info, tracked bool) readahead.Entry
 // The events.
 
 // noteWrite follows the sending of a client's write of a key.
-func (r *ReadAhead) noteWrite(client *readahead.Client, conn *upstream.SharedConn, write string, key localcache.Key) {
+func (r *ReadAhead) noteWrite(
+	client *readahead.Client, conn *upstream.SharedConn, write *command.Spec, key localcache.Key,
+) {
 	if !r.isOn() || conn.Node().InvalidatesLocally() {
 		return // there the write's reply would drop what was read after it
 	}

@@ -108,7 +108,7 @@ func (l *inflightList) afterWrite(call *writeCall, cmd *request.Command) {
 		key := localcache.NewKey(name)
 		l.written.add(key)
 		if i < maxKeysOfEvent {
-			l.common.Refills.noteWrite(l.hits.trailAt(call.req), l.conn, cmd.Spec.Name, key)
+			l.common.Refills.noteWrite(l.hits.trailAt(call.req), l.conn, cmd.Spec, key)
 		}
 		if i > 0 {
 			continue
