@@ -222,7 +222,6 @@ func (c *transactionCall) wholeReplies() []resp.Reply {
 		return c.replies
 	}
 	values := c.values()
-	// safeguard: transaction-in-turn
 	if values == nil || l.first != c.req || c.req.FollowsRedirect() {
 		return nil
 	}
