@@ -30,11 +30,11 @@ func (f *fixture) sliding(expire string) *testClient {
 	return c
 }
 
-// spared is want for a command that must be answered under ttl-slack.
-func (c *testClient) spared(command, want string) {
+// spared sends an EXPIRE or the like, which must be answered under ttl-slack.
+func (c *testClient) spared(command string) {
 	c.fixture.t.Helper()
 	before := c.fixture.checker.Spared
-	c.want(command, want)
+	c.want(command, "1")
 	if c.fixture.checker.Spared == before {
 		c.fixture.fatalf("%s was sent", command)
 	}
@@ -99,7 +99,7 @@ func TestASessionTakesNoTripOnOneHostOrMany(t *testing.T) {
 func TestASparedKeyExpiresLessThanTheSlackEarly(t *testing.T) {
 	f := newFixture(t, slackRule)
 	c := f.sliding("EXPIRE s 100")
-	c.spared("EXPIRE s 109", "1")
+	c.spared("EXPIRE s 109")
 	c.want("TTL s", "100")
 	c.sent("EXPIRE s 111", "1")
 	c.want("TTL s", "111")
@@ -149,7 +149,7 @@ func TestSlackSparesNothingThatCouldNotHit(t *testing.T) {
 	c.sent("EXPIRE s 101", "1")
 	c.want("UNWATCH", "OK")
 	c.warm("GET s", "v")
-	c.spared("EXPIRE s 102", "1")
+	c.spared("EXPIRE s 102")
 
 	// Another connection's reply shows that the key is gone, while its invalidation is held back.
 	other := f.dial("AUTH alice pw", "GET other")
@@ -174,7 +174,7 @@ func TestASlideWaitsForItsClientsEarlierCommands(t *testing.T) {
 func TestSlackEndsWithTheGrant(t *testing.T) {
 	f := newFixture(t, slackRule)
 	c := f.sliding("EXPIRE s 100")
-	c.spared("EXPIRE s 100", "1")
+	c.spared("EXPIRE s 100")
 	c.want("ACL SETUSER default -expire", "OK")
 	f.sleep(10 * time.Millisecond)
 	c.warm("GET s", "v")
@@ -183,7 +183,7 @@ func TestSlackEndsWithTheGrant(t *testing.T) {
 	f = newFixture(t, slackRule)
 	f.runCommand("ACL SETUSER default -acl|getuser")
 	c = f.sliding("EXPIRE s 100")
-	c.spared("EXPIRE s 100", "1")
+	c.spared("EXPIRE s 100")
 	f.runCommand("ACL SETUSER default -expire")
 	f.sleep(2 * time.Second)
 	c.warm("GET s", "v")
