@@ -167,8 +167,8 @@ func TestASlideWaitsForItsClientsEarlierCommands(t *testing.T) {
 	if f.checker.Spared != 1 {
 		f.fatalf("the EXPIRE was sent")
 	}
-	c.send(eval+"DEL s", "EXPIRE s 101")
-	c.expect("1", "0")
+	c.send("SET s w GET", "EXPIRE s 101", "TTL s")
+	c.expect("v", "1", "101")
 }
 
 func TestSlackEndsWithTheGrant(t *testing.T) {
