@@ -15,7 +15,8 @@ import (
 //	resting ── a use, or any trouble ──▶ awake
 //
 // No promise rests on this. The lease and the polls run out as they do when Redis is silent, and the hit
-// test sees that. So the read that ends a rest goes to Redis, side by side with a poll.
+// test sees that. So the read that ends a rest goes to Redis, side by side with a poll, unless
+// ExpectUse has just sent one.
 
 const (
 	restAfter = 10 * time.Second
@@ -28,6 +29,8 @@ type restState struct {
 	resting   bool
 	lastUse   time.Duration // or when the node was made
 	lastCheck time.Duration
+	// lastExpected is when it last made ready for a new client.
+	lastExpected time.Duration
 }
 
 // Resting reports whether the node is unused, and seems to be well.
@@ -38,6 +41,24 @@ func (n *Node) NoteUse(now time.Duration) {
 	n.rest.lastUse = now
 	if n.rest.resting {
 		n.wake(now)
+	}
+}
+
+// ExpectUse notes that a client has connected. If a resting node has entries, it sends once all that hits
+// need, which is then back by the time that the client has logged in. It rests on, since that client may
+// be no more than a health check.
+func (n *Node) ExpectUse(now time.Duration) {
+	if !n.Resting() || now-n.rest.lastExpected < restAfter {
+		return
+	}
+	for _, shared := range n.shared.connected {
+		if shared.Open() && shared.Cache.Occupied() {
+			shared.writer.SendSoon()
+			n.rest.lastExpected = now
+		}
+	}
+	if n.rest.lastExpected == now {
+		n.poller.Tick(now)
 	}
 }
 

@@ -59,10 +59,8 @@ func ParseRequest(request []byte) (key, form []byte) {
 
 // isForm reports whether a cached variant is the form of a read of one key.
 func isForm(variant []byte) bool {
-	if command.IsModuleID(variant[0]) {
-		return false
-	}
-	return len(variant) == 1 || command.ByID(variant[0]).Cache <= command.WholeHash
+	spec := command.ByID(variant[0])
+	return spec != nil && (len(variant) == 1 || spec.Cache <= command.WholeHash)
 }
 
 // Has reports whether the partition has the reply to a key's read in a form. It is no access.

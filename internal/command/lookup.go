@@ -142,8 +142,13 @@ func Lookup(args [][]byte) *Spec {
 	return s
 }
 
-// ByID returns the cached command that has an ID.
-func ByID(id uint8) *Spec { return table.byID[id] }
+// ByID returns the cached command that has an ID, or nil if the table has none.
+func ByID(id uint8) *Spec {
+	if int(id) >= len(table.byID) {
+		return nil
+	}
+	return table.byID[id]
+}
 
 // All returns every row, in the table's order.
 func All() []*Spec { return slices.Clone(table.rows) }

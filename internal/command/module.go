@@ -42,9 +42,6 @@ func NewModuleRead(name string, place, arity int) *Spec {
 // IsModuleRead reports whether the row has come from NewModuleRead. ByID does not know such a row.
 func (s *Spec) IsModuleRead() bool { return s.module != nil }
 
-// IsModuleID reports whether an ID is that of such a row.
-func IsModuleID(id uint8) bool { return id >= firstModuleID }
-
 // IsModuleReadInRESP2 reports whether it is a module read's row for RESP2.
 func (s *Spec) IsModuleReadInRESP2() bool { return s.module != nil && s == &s.module.resp2 }
 

@@ -107,6 +107,9 @@ func (f *Frontend) Accept(conn wire.Conn, peer wire.Peer) wire.Handler {
 	if nodes := b.Router.Topology(); nodes != nil {
 		// In case it gives no login, so that its first write seldom waits for the check.
 		nodes.Owner(hashslot.None).VerifyAhead(upstream.Credentials{}, s.since)
+		if !nodes.IsCluster() { // there hits would need a poll of the Cluster too
+			nodes.Owner(hashslot.None).ExpectUse(s.since)
+		}
 	}
 	if f.draining {
 		s.wake()
