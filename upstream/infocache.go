@@ -66,6 +66,7 @@ func (u *UserPool) UseCachedInfo(request []byte, now time.Duration) []byte {
 		delay := max(entry.sent+life/2-now, 0)
 		u.renew(&entry.renewal, delay, life/2, func(done func(bool)) { u.fetchInfo(entry, done) })
 	}
+	// safeguard: info-life
 	if now-entry.sent >= life {
 		return nil
 	}

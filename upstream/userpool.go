@@ -330,6 +330,7 @@ func (u *UserPool) forgetCapabilities() {
 	now := u.node.env.Host.Now()
 	u.ruleChanges++
 	u.handshakes = handshakeCache{}
+	// safeguard: info-acl
 	u.infos = infoCache{}
 	// safeguard: slack-acl
 	u.slides = slideHistory{since: now}

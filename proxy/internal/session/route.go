@@ -172,6 +172,9 @@ func (s *Session) sendToNode(req *request.Request, m *mode) request.Outcome {
 	if outcome.Stops() {
 		return outcome
 	}
+	if outcome := s.shared.TryInfo(req, grant.User()); outcome.Stops() {
+		return outcome
+	}
 
 	s.transaction.Collapse(req)
 	if m.inCluster {

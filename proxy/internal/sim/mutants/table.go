@@ -98,6 +98,8 @@ var mutants = []mutant{
 	remove("access: a provisional login gets no dedicated connection", never("provisional-dedicated")),
 	remove("access: a provisional login gets no reply to a miss", never("provisional-read")),
 	remove("access: an ACL change through the proxy ends cached logins", skip("forget-logins")),
+	remove("access: a cached INFO ends with an ACL change", skip("info-acl")),
+	remove("access: a cached INFO runs out", never("info-life")),
 	remove("access: an admin may read and write every key", never("admin-scope")).
 		caughtBy("TestAnAdminIsWhoeverMayReadAndWriteEveryKey", newRedis),
 
