@@ -348,6 +348,13 @@ func (l *Learner) Next(now time.Duration) (next Due, fetch bool) {
 	return next, l.budget.take(now)
 }
 
+// Withdraw closes the guess for a read, if one is due. It then counts as wrong.
+func (l *Learner) Withdraw(read Read) {
+	if g := l.guesses.find(read); g != nil && g.state == due {
+		l.guesses.close(g)
+	}
+}
+
 // Sent notes that a guess is being fetched.
 func (l *Learner) Sent(g *Guess) { g.state = fetching }
 

@@ -59,7 +59,7 @@ func NewFrontend(host wire.Host, cfg config.Config, log *zap.Logger) *Frontend {
 	f.clients.memory = budget{backend: b, clients: &f.clients}
 	f.shared = shared.NewCommon(b, f.order)
 	b.OnRefused = f.closeProvisional
-	b.OnInvalidated = f.shared.Refills.NoteInvalidation
+	b.OnInvalidated = f.shared.ReadAhead.NoteInvalidation
 	b.OnHitKeys = f.shared.WarmStart.NoteHitKeys
 	b.OnReach = func() { host.After(0, f.followOutage) }
 	b.OnLoading = f.reconnectClients

@@ -164,7 +164,7 @@ func (s *Session) advance() {
 			break // no reply has left the queue, so there is no new room to parse into
 		}
 	}
-	s.shared.Hits.Forget()
+	s.shared.Hits.EndRequests()
 	s.writer.flush()
 	if s.queue.Head() == nil && s.reader.isEmpty() {
 		s.queue.Meter.Finish()

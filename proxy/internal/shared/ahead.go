@@ -159,6 +159,11 @@ func (r *ReadAhead) noteHitOn(client *readahead.Client, read readahead.Read) {
 	}
 }
 
+// withdraw keeps a read of one key from being sent ahead, since it is being sent for another reason.
+func (r *ReadAhead) withdraw(conn *upstream.SharedConn, read *coherence.Read) {
+	r.learner.Withdraw(readahead.Read{Key: keyIn(conn, read.Keys[0]), Form: read.Form()})
+}
+
 // Sending.
 
 // Lacks implements readahead.Cache.

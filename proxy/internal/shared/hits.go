@@ -80,8 +80,9 @@ func (h *Hits) ScheduleCheck() {
 	h.nextCheck = 1 + int(min(geometric, math.MaxInt32))
 }
 
-// Forget must follow each run of a client's requests. It sends what is to be read ahead of them.
-func (h *Hits) Forget() {
+// EndRequests must follow once a client's requests have been routed as far as they can be.
+// It sends what is to be read ahead of them.
+func (h *Hits) EndRequests() {
 	h.ahead.flush()
 	h.read.Args = nil // which would pin a recycled request's buffer
 }

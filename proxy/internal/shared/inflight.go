@@ -130,7 +130,7 @@ const (
 // read has a read that could not hit at once await its turn, or sends it.
 func (l *inflightList) read(req *request.Request, read *coherence.Read, way readWay) {
 	if way == toRedis {
-		l.common.Refills.noteMiss(l.hits.trailAt(req), l.conn, read)
+		l.common.ReadAhead.noteMiss(l.hits.trailAt(req), l.conn, read)
 	}
 	if read.Mode == config.ModeShadow {
 		l.shadow.judge(req, way, l.node, l.common.order)

@@ -105,14 +105,14 @@ func (l *inflightList) countRead(call *readCall, wouldHit bool) {
 		return
 	case wouldHit:
 		b.Counts.ShadowHits++
-		l.common.Refills.noteHit(l.hits.trailAt(call.req), l.conn, &call.fill.Read)
+		l.common.ReadAhead.noteHit(l.hits.trailAt(call.req), l.conn, &call.fill.Read)
 	default:
 		b.Counts.Misses++
 	}
 	if call.reply.IsError() {
 		return
 	}
-	l.common.Refills.noteReply(l.conn, &call.fill.Read, len(call.reply))
+	l.common.ReadAhead.noteReply(l.conn, &call.fill.Read, len(call.reply))
 	keys := call.fill.Read.Keys
 	for _, key := range keys {
 		if wouldHit {

@@ -26,7 +26,7 @@ import (
 // Common is what all the clients of a backend use of this package.
 type Common struct {
 	*bounds
-	Refills   *ReadAhead
+	ReadAhead *ReadAhead
 	WarmStart *WarmStart
 
 	backend *backend.Backend
@@ -54,7 +54,7 @@ func NewCommon(b *backend.Backend, policy *order.Policy) *Common {
 	ahead := newReadAhead(b, &ownReads{backend: b, order: policy, bounds: bounds, calls: reads})
 	return &Common{
 		bounds:    bounds,
-		Refills:   ahead,
+		ReadAhead: ahead,
 		WarmStart: newWarmStart(b, ahead),
 		backend:   b,
 		order:     policy,

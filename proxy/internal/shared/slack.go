@@ -11,7 +11,6 @@ import (
 	"github.com/nearside/nearside/localcache"
 	"github.com/nearside/nearside/proxy/internal/request"
 	"github.com/nearside/nearside/upstream"
-	"github.com/nearside/nearside/upstream/room"
 )
 
 // This file is ttl-slack. Package coherence says when a slide, such as a session's EXPIRE, may be spared,
@@ -20,9 +19,6 @@ import (
 // A slide that is sent invalidates its key on every host. If their next slides were sent for that reason,
 // they would go on invalidating each other. So one that is likely to be spared takes the trip that it needs
 // without being sent: it waits for the read ahead of it, or has its key looked up.
-
-// maxSlideRefill is the largest value that is read again behind a slide, in bytes.
-const maxSlideRefill = 256 << 10
 
 var pttlCommand = command.Lookup([][]byte{[]byte("PTTL")})
 
@@ -232,7 +228,7 @@ func (c *Client) afterTTLChange(req *request.Request, conn *upstream.SharedConn)
 		refill = command.Get
 	case ahead != nil && len(ahead.Args) == 2 && !ahead.Spec.IsModuleRead():
 		refill = ahead.Spec
-	case cached && entry.Bare != 0 && !entry.Absent && entry.Size <= maxSlideRefill:
+	case cached && entry.Bare != 0 && !entry.Absent:
 		refill = command.ByID(entry.Bare)
 	default:
 		return
@@ -245,49 +241,33 @@ func (c *Client) afterTTLChange(req *request.Request, conn *upstream.SharedConn)
 }
 
 // fillForSlide sends a read that takes only the slide's key, as a fill for which no client waits. It reports
-// whether such a fill is in flight. With mayJoin, one that is in flight already will do. It overwrites the
-// slide's plan.
+// whether such a fill is in flight. With mayJoin, one that is in flight already will do.
 func (c *Client) fillForSlide(s *slide, spec *command.Spec, mayJoin bool) (filling bool) {
-	common := c.common
+	own := c.common.ReadAhead.own
 	conn := s.conn
-	now := common.backend.Now
-	cmd := request.Command{Spec: spec, Args: [][]byte{[]byte(spec.Name), s.key.Name}}
-	read := c.Hits.plan(conn, &cmd, s.req.Context)
-	size, _ := common.Sizes.of(s.req)
-	reply := usage{replies: max(size, common.limits.batchPart), unmeasured: 1}
+	size, _ := c.common.Sizes.of(s.req)
+	hasRoom := own.plan(conn, spec, [][]byte{[]byte(spec.Name), s.key.Name}, size)
+	read := &own.read
 	switch {
 	case !read.Cacheable():
 		return false
 	case mayJoin && conn.Cache.Filling(read):
 		return true
-	case size > maxSlideRefill || !conn.Room.IsFree() || !common.redisLimit.allows(conn, reply, now):
+	case !hasRoom:
 		return false
 	}
 
-	raw := resp.AppendCommand(nil, cmd.Args...)
-	call := common.reads.get(conn, fillRead, slideFills{})
-	replies := call.fill.Begin(conn.Cache, read, raw, coherence.StoreReply, now)
+	raw := resp.AppendCommand(nil, read.Args...)
+	call := own.calls.get(conn, fillRead, own)
+	replies := call.fill.Begin(conn.Cache, read, raw, coherence.StoreReply, c.common.backend.Now)
 	if !conn.Cache.Filling(read) { // it would not be stored, as when the key keeps changing
 		call.fill.End()
-		common.reads.put(call)
+		own.calls.put(call)
 		return false
 	}
-	call.claim = room.Claim{Bulk: reply.replies, Output: reply.inRedis()}
-	conn.Room.Take(call.claim)
-	// What is stored will be shown, so it orders later reads as a client's own miss would.
-	orders := common.order.Configured(spec, cmd.Args).CoversNode()
-	load := upstream.Load{Replies: replies, Expected: reply.replies, Traits: upstream.Traits{Orders: orders}}
-	call.sendFill(load, raw, now)
+	c.common.ReadAhead.withdraw(conn, read)
+	own.send(call, replies, raw)
 	return true
-}
-
-// slideFills is the readOwner of the fills that slides call for.
-type slideFills struct{}
-
-func (slideFills) readDone(call *readCall, _ *upstream.Hold, err error) {
-	if err == nil {
-		call.conn.NoteOwnReply(call.reply)
-	}
 }
 
 // adviseOnSlack tells the advisor of a command that a rule with ttl-slack might have spared.

@@ -93,7 +93,7 @@ func (l *inflightList) prefetchWrites(first *request.Request) {
 
 // hasBeenRead reports whether a write has to be looked at: a key may be cached, or worth reading back.
 func (l *inflightList) hasBeenRead() bool {
-	return l.conn.Cache.Occupied() || (l.conn.Cache.EverFilled() && l.common.Refills.isOn())
+	return l.conn.Cache.Occupied() || (l.conn.Cache.EverFilled() && l.common.ReadAhead.isOn())
 }
 
 // afterWrite follows a command that may change data, right after its sending.
@@ -108,7 +108,7 @@ func (l *inflightList) afterWrite(call *writeCall, cmd *request.Command) {
 		key := localcache.NewKey(name)
 		l.written.add(key)
 		if i < maxKeysOfEvent {
-			l.common.Refills.noteWrite(l.hits.trailAt(call.req), l.conn, cmd.Spec, key)
+			l.common.ReadAhead.noteWrite(l.hits.trailAt(call.req), l.conn, cmd.Spec, key)
 		}
 		if i > 0 {
 			continue
