@@ -115,6 +115,17 @@ type sharedList struct {
 // all returns a copy of both lists.
 func (l *sharedList) all() []*SharedConn { return slices.Concat(l.connected, l.disconnected) }
 
+// lastRead returns the open connection with entries that was read last, or nil.
+func (l *sharedList) lastRead() (last *SharedConn) {
+	for _, conn := range l.connected {
+		isLater := last == nil || conn.order.LastRead() > last.order.LastRead()
+		if isLater && conn.Open() && conn.Cache.Occupied() {
+			last = conn
+		}
+	}
+	return last
+}
+
 func (l *sharedList) removeConnected(conn *SharedConn) {
 	l.connected = slices.DeleteFunc(l.connected, func(other *SharedConn) bool { return other == conn })
 }

@@ -44,20 +44,18 @@ func (n *Node) NoteUse(now time.Duration) {
 	}
 }
 
-// ExpectUse notes that a client has connected. If a resting node has entries, it sends once all that hits
-// need, which is then back by the time that the client has logged in. It rests on, since that client may
-// be no more than a health check.
+// ExpectUse notes that a client has connected, and readies the cache for its first read. A resting node
+// sends once all that hits need, which is then back by the time that the client has logged in. It rests on,
+// since that client may be no more than a health check.
 func (n *Node) ExpectUse(now time.Duration) {
-	if !n.Resting() || now-n.rest.lastExpected < restAfter {
+	conn := n.shared.lastRead()
+	if conn == nil {
 		return
 	}
-	for _, shared := range n.shared.connected {
-		if shared.Open() && shared.Cache.Occupied() {
-			shared.writer.SendSoon()
-			n.rest.lastExpected = now
-		}
-	}
-	if n.rest.lastExpected == now {
+	n.order.ExpectRead(&conn.order, now)
+	if n.Resting() && now-n.rest.lastExpected >= restAfter {
+		n.rest.lastExpected = now
+		conn.writer.SendSoon()
 		n.poller.Tick(now)
 	}
 }

@@ -88,6 +88,14 @@ func (g *Group) NoteRead(m *Member, now time.Duration) {
 	}
 }
 
+// ExpectRead makes a member hot that has had no read for a while, so that the first need not wait for a
+// barrier. That read still counts as one that follows a pause.
+func (g *Group) ExpectRead(m *Member, now time.Duration) {
+	if !m.Hot(now) {
+		g.NoteRead(m, now-readInterval)
+	}
+}
+
 func (g *Group) dropCold(now time.Duration) {
 	g.hot = slices.DeleteFunc(g.hot, func(m *Member) bool { return !m.Conn.Open() || !m.Hot(now) })
 }
