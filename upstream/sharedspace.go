@@ -32,8 +32,8 @@ func (c *SharedConn) Login() Login {
 // Abandoned reports whether the connection has been closed for want of clients.
 func (c *SharedConn) Abandoned() bool { return c.abandoned }
 
-// OpenConnTo returns the node's shared connection for a login, or nil unless that is open.
-func (n *Node) OpenConnTo(credentials Credentials, db int) *SharedConn {
+// FindShared returns the node's shared connection for a login, or nil unless that is open.
+func (n *Node) FindShared(credentials Credentials, db int) *SharedConn {
 	user := n.users.find(credentials)
 	if user == nil || user.shared[db] == nil || !user.shared[db].Open() {
 		return nil
@@ -46,7 +46,7 @@ func (c *SharedConn) Sibling(node *Node) *SharedConn {
 	if node == c.node && c.Open() {
 		return c
 	}
-	return node.OpenConnTo(c.user.credentials, c.db)
+	return node.FindShared(c.user.credentials, c.db)
 }
 
 // OpenSpace has Redis judge a login, and opens its shared connection although no client has asked for it.
@@ -55,7 +55,7 @@ func (n *Node) OpenSpace(login Login, done func(error)) {
 		switch {
 		case err != nil:
 			done(err)
-		case n.OpenConnTo(login.Credentials, login.DB) != nil:
+		case n.FindShared(login.Credentials, login.DB) != nil:
 			done(nil)
 		default:
 			user.OpenShared(login, done)

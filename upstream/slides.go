@@ -9,7 +9,6 @@ import (
 	"github.com/nearside/nearside/internal/resp"
 	"github.com/nearside/nearside/localcache"
 	"github.com/nearside/nearside/upstream/capability"
-	"github.com/nearside/nearside/upstream/redisconn"
 )
 
 // This file says whether Redis would accept a slide, which is a command that ttl-slack may spare
@@ -62,20 +61,33 @@ func (h *slideHistory) setTimes(key slidKey, times slideTimes) {
 	h.keys[key] = times
 }
 
-// AcceptsSlide reports whether Redis is known to accept a command on a key that the user may read. It also
-// counts as a use of that knowledge, which keeps it fresh.
+// NoteSlide notes that a client has sent such a command, which keeps Redis's acceptance of it fresh.
+func (c *SharedConn) NoteSlide(spec *command.Spec, now time.Duration) {
+	accepted := c.user.slides.commands[spec]
+	if accepted == nil {
+		return
+	}
+	accepted.usage.note(now)
+	if !accepted.hasLapsed(now) {
+		c.user.renewAcceptance(accepted, now)
+	}
+}
+
+func (a *acceptance) hasLapsed(now time.Duration) bool {
+	return a.sent == 0 || now-a.sent >= acceptanceLife
+}
+
+// AcceptsSlide reports whether Redis is known to accept a command on a key that the user may read.
 func (c *SharedConn) AcceptsSlide(spec *command.Spec, key localcache.Key, now time.Duration) bool {
 	user := c.user
 	accepted := user.slides.commands[spec]
 	if accepted == nil {
 		return false
 	}
-	accepted.usage.note(now)
 	// safeguard: slack-accepted
-	if accepted.sent == 0 || now-accepted.sent >= acceptanceLife {
+	if accepted.hasLapsed(now) {
 		return false
 	}
-	user.renewAcceptance(accepted, now)
 	// safeguard: slack-writable
 	if user.writesWhatItReads {
 		return true
@@ -163,55 +175,6 @@ func (u *UserPool) renewAcceptance(accepted *acceptance, now time.Duration) {
 			}
 			done(queued)
 		})
-	})
-}
-
-// ServerClock returns the latest reading of Redis's clock that the user's slides have called for.
-func (c *SharedConn) ServerClock() coherence.ServerClock { return c.user.slides.clock }
-
-func (u *UserPool) readClock() {
-	if u.can.NoTime {
-		return
-	}
-	u.node.ask(question(userQuestion, u.credentials, redisconn.Command("TIME")), func(result connResult) {
-		if result.Err == nil {
-			u.takeClock(result.Replies[0], result.Sent)
-		}
-	})
-}
-
-// takeClock takes the reply to a TIME that has just come, and returns its timestamp, if it is one.
-func (u *UserPool) takeClock(reply resp.Reply, sent time.Duration) coherence.Timestamp {
-	if reply.IsError() {
-		return coherence.Timestamp{}
-	}
-	timestamp := ParseTimestamp(reply, sent)
-	u.slides.clock = coherence.ServerClock{Timestamp: timestamp, Received: u.node.env.Host.Now()}
-	return timestamp
-}
-
-// AskDeadline has a cached key's entry learn its deadline more closely, and then calls done. For an
-// absolute TTL it reads Redis's clock as well.
-func (c *SharedConn) AskDeadline(key localcache.Key, ttl command.NewTTL, done func()) {
-	key.Name = bytes.Clone(key.Name)
-	batch := redisconn.Command("PTTL", string(key.Name))
-	if ttl.Absolute && !c.user.can.NoTime {
-		batch.Add("TIME")
-	}
-	host := c.node.env.Host
-	sent := host.Now()
-	c.sendBatch(batch, func(replies []resp.Reply, err error) {
-		defer done()
-		if err != nil {
-			return
-		}
-		var after coherence.Timestamp
-		if len(replies) > 1 {
-			after = c.user.takeClock(replies[1], sent)
-		}
-		if millis, isInt := replies[0].Int(); isInt {
-			c.Cache.NoteDeadline(key, millis, after, host.Now())
-		}
 	})
 }
 

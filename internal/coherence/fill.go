@@ -22,7 +22,7 @@ const (
 // Fill is a cacheable read on its way through a shared connection. If its reply is to be stored, a
 // PTTL for each key goes ahead of it. The caller takes these steps:
 //
-//  1. Begin, BeginRefill or BeginAhead, and then send Prefix and the read.
+//  1. Begin, BeginReplacing or BeginAhead, and then send Prefix and the read.
 //  2. Take each reply.
 //  3. Store, or Compare, or both. If the connection has closed, skip this.
 //  4. If Store has returned a request, send it, and give its reply to Resume.
@@ -68,7 +68,7 @@ type Fill struct {
 	taken      int  // how many replies have come
 	wasTracked bool // Redis had accepted the request to track it
 
-	// replaced is the entry whose place a refill takes, and whose standing with the eviction policy it
+	// replaced is the entry whose place it takes, and whose standing with the eviction policy it
 	// inherits. Its Deadline is zero for any other fill.
 	replaced localcache.Info
 }
@@ -79,7 +79,7 @@ type Fill struct {
 //	idle ── Begin ─┬─▶ forwarding
 //	               ├─▶ counting
 //	               └─▶ storing ── Store, for a whole hash ──▶ awaitingFieldTTLs
-//	idle ── BeginRefill, BeginAhead ───▶ storing
+//	idle ── BeginReplacing, BeginAhead ───▶ storing
 type fillState uint8
 
 const (
@@ -116,9 +116,9 @@ func (f *Fill) Begin(p *Partition, read *Read, raw []byte, store bool, now time.
 	return f.replies()
 }
 
-// BeginRefill is Begin for a refill: a read of the proxy's own, whose reply is to replace the old entry.
+// BeginReplacing is Begin for a read of the proxy's own whose reply is to replace the old entry.
 // Its key only takes back its place in Redis's tracking table, so the budget cannot refuse it.
-func (f *Fill) BeginRefill(p *Partition, read *Read, raw []byte, old localcache.Info, now time.Duration) (replies int) {
+func (f *Fill) BeginReplacing(p *Partition, read *Read, raw []byte, old localcache.Info, now time.Duration) (replies int) {
 	f.reset(p, read, raw, now)
 	f.replaced = old
 	p.budget.Tracked(read.Keys[0].Name)
@@ -438,8 +438,8 @@ func (f *Fill) Resume(ttls resp.Reply, now time.Duration) {
 // storeReply stores the reply as a whole, in the layout of its kind (entries.go).
 func (f *Fill) storeReply(now time.Duration) {
 	entries := &f.partition.entries
-	isRefill := f.replaced.Deadline != 0
-	if isRefill {
+	isReplacing := f.replaced.Deadline != 0
+	if isReplacing {
 		f.dropReplaced(now)
 	}
 	switch f.Read.kind {
@@ -455,13 +455,13 @@ func (f *Fill) storeReply(now time.Duration) {
 	default:
 		f.put(f.ttls[0], f.Reply, now)
 	}
-	if isRefill {
+	if isReplacing {
 		entries.part.Restamp(f.Read.Keys[0], f.replaced.Stamp)
 	}
 }
 
 // dropReplaced drops the old entry if it is still there, or else the new reply would get its deadline. It
-// leaves one that another refill of the same key has just stored.
+// leaves one that another fill of the same key has just stored.
 func (f *Fill) dropReplaced(now time.Duration) {
 	entries := &f.partition.entries
 	life, cached := entries.life(f.Read.Keys[0], now)

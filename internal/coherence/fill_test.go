@@ -190,7 +190,7 @@ func TestARefillGivesItsEntryANewDeadline(t *testing.T) {
 	c.runFor(maxAge - time.Second)
 	old, _ := c.Inspect(keyOf("a"), c.now)
 	refill := &sentFill{conn: c}
-	refill.awaited = refill.BeginRefill(c.Partition, c.plan("GET a"), encode("GET a"), old, c.now)
+	refill.awaited = refill.BeginReplacing(c.Partition, c.plan("GET a"), encode("GET a"), old, c.now)
 	refill.finish(noTTL, bulk("1"))
 	c.runFor(time.Minute)
 	c.wantHit("GET a", bulk("1"))

@@ -43,15 +43,15 @@ type ServerClock struct {
 	Received time.Duration
 }
 
-// SlideVerdict is what may become of a slide, as far as its key's entry shows.
-type SlideVerdict uint8
+// SlideAction is what may become of a slide, as far as its key's entry shows.
+type SlideAction uint8
 
-// The verdicts.
+// The actions.
 const (
-	SendSlide     SlideVerdict = iota // Redis has to run it
-	SpareSlide                        // it may be answered, if it passes the hit test
-	SlideUncached                     // the cache lacks the key, or the reply that the slide has to give
-	SlideUnsure                       // it might shorten the TTL, which NoteDeadline would settle
+	SendSlide     SlideAction = iota // Redis has to run it
+	SpareSlide                       // it may be answered, if it passes the hit test
+	SlideUncached                    // the cache lacks the key, or the reply that the slide has to give
+	SlideUnsure                      // it might shorten the TTL, which NoteDeadline would settle
 )
 
 // interval is the earliest and the latest that a moment can be, on the proxy's clock.
@@ -92,7 +92,7 @@ func (p *Partition) AllowsSlides(read *Read) bool {
 
 // JudgeSlide says what may become of a slide. The read is a GET of its key if the slide returns the
 // value, and otherwise a PTTL.
-func (p *Partition) JudgeSlide(read *Read, slide Slide, now time.Duration) SlideVerdict {
+func (p *Partition) JudgeSlide(read *Read, slide Slide, now time.Duration) SlideAction {
 	asked, known := slide.deadline(now)
 	if !known || !p.AllowsSlides(read) || !(hitTest{p, read, now}).isTrustworthy() {
 		return SendSlide

@@ -22,7 +22,7 @@ type Spec struct {
 	Stateless bool
 
 	// TTLArgument says what the argument after the key is, if that is the key's new TTL.
-	TTLArgument TTLForm
+	TTLArgument TTLUnit
 
 	keys      keySpec      // nil if it has none
 	shape     resp.Shape   // of its RESP2 reply

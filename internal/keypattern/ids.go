@@ -6,8 +6,8 @@ import "bytes"
 const MaxIDs = 4
 
 // Parsed is a key taken apart into its pattern and its ids, so that a key of another pattern can be
-// made from the same ids. It is for a program, and is never shown. So it needs no learning, and takes
-// more for an id than [Shape] does:
+// made from the same ids. People never see such a pattern, so it need hide no secret. It takes more
+// parts for ids than [Shape] does:
 //
 //	wp:post_meta:37        wp:post_meta:*
 //	views/post-37/9f86d0   views/post-*/*
@@ -18,15 +18,15 @@ type Parsed struct {
 	// Pattern is a hash of all but the ids.
 	Pattern uint64
 
-	ids   [MaxIDs]Span
+	ids   [MaxIDs]Range
 	count int
 }
 
-// Span is the place of an id in its key.
-type Span struct{ Start, End int }
+// Range is the place of an id in its key.
+type Range struct{ Start, End int }
 
 // IDs returns the places of the ids, from left to right.
-func (p *Parsed) IDs() []Span { return p.ids[:p.count] }
+func (p *Parsed) IDs() []Range { return p.ids[:p.count] }
 
 // Parse takes a key apart. It allocates nothing.
 func Parse(key []byte) (parsed Parsed) {
@@ -41,7 +41,7 @@ func Parse(key []byte) (parsed Parsed) {
 		}
 		followsID = idStart < end
 		if followsID {
-			parsed.add(Span{Start: idStart, End: end})
+			parsed.add(Range{Start: idStart, End: end})
 		}
 		start = end + 1
 	}
@@ -55,7 +55,7 @@ func Parse(key []byte) (parsed Parsed) {
 	return parsed
 }
 
-func (p *Parsed) add(id Span) {
+func (p *Parsed) add(id Range) {
 	if p.count == MaxIDs {
 		p.ids[MaxIDs-1].End = id.End
 		return

@@ -8,7 +8,7 @@
 //	old process   Redis has answered SET k 2; the count rises; the client gets OK
 //	new process   the application's GET k arrives; the count has risen, so the read waits for a barrier
 //
-// A client that stays behind and is silent thus costs nothing. What to do on news is left to the caller.
+// A client that stays behind and is silent thus costs nothing. What to do on activity is left to the caller.
 package overlap
 
 import (
@@ -60,17 +60,17 @@ func Map(file *os.File) (*Counts, error) {
 	return (*Counts)(unsafe.Pointer(unsafe.SliceData(page))), nil
 }
 
-// News is what the old process has done since the new one last looked.
-type News uint8
+// Activity is what the old process has done since the new one last looked.
+type Activity uint8
 
-// The kinds of news. Each includes those above it.
+// The kinds of activity. Each includes those above it.
 const (
-	Nothing News = iota
+	Nothing Activity = iota
 	Replied
 	Changed
 )
 
-// Watch is the new process's view of the counts. A nil Watch never has news.
+// Watch is the new process's view of the counts. A nil Watch sees none.
 type Watch struct {
 	counts  *Counts
 	replies uint64
@@ -80,12 +80,12 @@ type Watch struct {
 // NewWatch returns a watch that has yet to look.
 func NewWatch(counts *Counts) *Watch { return &Watch{counts: counts} }
 
-// HasNews reports whether Take would return any. It changes nothing.
-func (w *Watch) HasNews() bool { return w != nil && w.counts.Replies.Load() != w.replies }
+// SeesActivity reports whether Take would return any. It changes nothing.
+func (w *Watch) SeesActivity() bool { return w != nil && w.counts.Replies.Load() != w.replies }
 
-// Take returns the news since its last call.
-func (w *Watch) Take() News {
-	if !w.HasNews() {
+// Take returns the activity since its last call.
+func (w *Watch) Take() Activity {
+	if !w.SeesActivity() {
 		return Nothing
 	}
 	w.replies = w.counts.Replies.Load()

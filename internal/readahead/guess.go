@@ -17,15 +17,15 @@ type Guess struct {
 
 	state guessState
 	score *score
-	// seconders are the scores of other events that made the same guess while it was only watched.
-	seconders []*score
+	// otherScores are the scores of other events that made the same guess while it was only watched.
+	otherScores []*score
 	// made is when its event came. No trip is saved on a read of that same round trip.
 	made moment
 	// awaitsChange says that it follows a write of a tracked key, whose invalidation has yet to come.
 	awaitsChange bool
 
 	nextOfKey    *Guess
-	queue        *guessQueue // nil if there was no room to follow it
+	queue        *guessQueue // nil if there was no room to keep it open
 	older, newer *Guess      // in that queue
 }
 
@@ -41,7 +41,10 @@ type Due struct {
 // guessState is how far a guess has got. Any state leads to closed when a client asks for the read,
 // when its key changes, or when it has been open for too long.
 //
-//	due ── Next ──▶ watched ── Sent, if there is room ──▶ fetching ── Answered ──▶ fetched
+//	watched                                                        its score is not proven, as most are not
+//	due ── Next ──▶ watched ── Sent ──▶ fetching ── Answered ──▶ fetched
+//
+// A guess that Next has returned stays watched if there is no room to send it.
 type guessState uint8
 
 const (
@@ -54,11 +57,11 @@ const (
 
 func (g *Guess) wasSent() bool { return g.state == fetching || g.state == fetched }
 
-// second has a watched guess count for one more score, if it has room.
-func (g *Guess) second(s *score) {
-	const maxSeconders = 3
-	if s != g.score && len(g.seconders) < maxSeconders && !slices.Contains(g.seconders, s) {
-		g.seconders = append(g.seconders, s)
+// countFor has a watched guess count for one more score, if it has room.
+func (g *Guess) countFor(s *score) {
+	const maxOthers = 3
+	if s != g.score && len(g.otherScores) < maxOthers && !slices.Contains(g.otherScores, s) {
+		g.otherScores = append(g.otherScores, s)
 		s.guesses++
 	}
 }
@@ -66,7 +69,7 @@ func (g *Guess) second(s *score) {
 // noteFollowed gives the guess's scores their credit.
 func (g *Guess) noteFollowed() {
 	g.score.noteFollowed()
-	for _, s := range g.seconders {
+	for _, s := range g.otherScores {
 		s.noteFollowed()
 	}
 }

@@ -17,11 +17,11 @@ const (
 	maxForms    = 4 // of one pattern
 	maxDue      = 1024
 
-	// hotHits is how many hits make up for the two commands of a fill.
-	hotHits = 2
-	// hotCredit is how many true guesses the score for such entries starts with. They have paid for
+	// rereadHits is how many hits make up for the two commands of a fill.
+	rereadHits = 2
+	// rereadCredit is how many true guesses the score for such entries starts with. They have paid for
 	// their refills already, and so need no other proof.
-	hotCredit = 12
+	rereadCredit = 12
 
 	// A reply of over largeReply bytes stands for all those of its pattern for largeLife.
 	largeReply = 4 << 10
@@ -30,7 +30,7 @@ const (
 
 // Cache is what the learner asks of the cache.
 type Cache interface {
-	// Lacks reports whether a read could be cached, and is neither there nor on its way.
+	// Lacks reports whether the cache has no reply to a read, and might store one.
 	Lacks(Read) bool
 }
 
@@ -139,16 +139,16 @@ func (l *Learner) Missed(client *Client, read Read, now time.Duration) {
 	l.guessRepeated(earlier, p, missed)
 }
 
-// ColdStart returns a guess for a read that was hot before the cache was lost, or nil if the budget has
-// no room. It needs no proof, since that read's hits have paid for it.
-func (l *Learner) ColdStart(read Read, now time.Duration) *Guess {
+// GuessHot returns a guess for a read that was hot before the cache was lost, or nil if the budget has
+// no room. It needs no proof, since that read's hits have paid for it. It is the caller's to send, as from Next.
+func (l *Learner) GuessHot(read Read, now time.Duration) *Guess {
 	if !l.budget.take(now) {
 		return nil
 	}
 	if stale := l.guesses.find(read); stale != nil {
 		l.guesses.close(stale)
 	}
-	g := &Guess{Read: read, Event: ColdStart, state: due, score: new(score), made: moment{time: now}}
+	g := &Guess{Read: read, Event: CacheLoss, state: watched, score: new(score), made: moment{time: now}}
 	l.guesses.open(g)
 	return g
 }
@@ -167,14 +167,14 @@ type standing uint64
 const (
 	unread standing = iota
 	seldomRead
-	hot
+	reread
 )
 
 // standingOf returns an entry's standing. wasUnused says that it was read ahead, and no client has wanted it.
 func standingOf(entry Entry, wasUnused bool) standing {
 	switch {
-	case entry.Hits >= hotHits:
-		return hot
+	case entry.Hits >= rereadHits:
+		return reread
 	case !entry.Tracked, wasUnused && entry.Hits == 0:
 		return unread
 	}
@@ -216,17 +216,18 @@ func (l *Learner) guessOwnReads(event keyEvent, key Key, entry Entry, wasUnused 
 	}
 }
 
-// scoreAt returns the score for a read of a key with an entry, among those with a hash that differ in their standing.
+// scoreAt returns the score for one pattern, event and form, which together have the hash. Each standing has
+// its own.
 func (l *Learner) scoreAt(standing standing, hash uint64, form []byte, entry Entry, now time.Duration) *score {
-	if standing != hot {
+	if standing != reread {
 		return l.scoreOf(combine(hash, uint64(standing)), 0, now)
 	}
 	credit := 0
 	colder := l.scores.get(combine(hash, uint64(seldomRead)))
 	if bytes.Equal(form, entry.Form) || (colder != nil && colder.isProven()) {
-		credit = hotCredit
+		credit = rereadCredit
 	}
-	// Keys of one pattern may be of several types, and the credit of one must not serve the others.
+	// There is one for each form that is cached, so that the credit of a string does not serve a hash.
 	return l.scoreOf(combine(hash, hashOf(entry.Form)), credit, now)
 }
 
@@ -235,34 +236,46 @@ func (l *Learner) guess(draft Guess, replaces localcache.Info) {
 	if l.due.Len() >= maxDue {
 		draft.state = watched
 	}
-	rival := l.guesses.find(draft.Read)
-	switch {
-	case rival == nil:
-	case rival.state == due || rival.state == fetching:
-		return
-	case rival.state == fetched:
-		l.guesses.spoil(rival) // its entry has gone unread
-	case rival.Event.isMiss() && !draft.made.isSoonAfter(rival.made):
-		l.guesses.close(rival)
-	case draft.state == watched:
-		rival.second(draft.score)
-		return
-	default:
-		draft.seconders = slices.DeleteFunc(append(rival.seconders, rival.score), func(s *score) bool {
-			return s == draft.score
-		})
-		l.guesses.close(rival)
+	if rival := l.guesses.find(draft.Read); rival != nil {
+		yields := l.settleRival(rival, &draft)
+		if !yields {
+			return
+		}
 	}
 
 	g := new(draft)
 	g.Read = draft.clone()
-	isFollowed := l.guesses.open(g)
-	if isFollowed {
+	isOpen := l.guesses.open(g)
+	if isOpen {
 		g.score.guesses++
 	}
 	if g.state == due {
 		l.due.Push(Due{Guess: g, Replaces: replaces})
 	}
+}
+
+// settleRival decides between an open guess and a draft for the same read. It returns whether it has closed the rival.
+func (l *Learner) settleRival(rival, draft *Guess) (yields bool) {
+	// Only guesses that follow a miss come true on the same conditions, so that one can stand for another.
+	areAlike := rival.Event.isMiss() && draft.Event.isMiss()
+	switch {
+	case rival.state == due || rival.state == fetching:
+		return false // the read is on its way
+	case rival.state == fetched: // and its entry has gone unread
+	case rival.Event.isMiss() && !draft.made.isSoonAfter(rival.made): // it can no longer come true
+	case draft.state == watched:
+		if areAlike {
+			rival.countFor(draft.score)
+		}
+		return false
+	case areAlike: // if the draft comes true, the rival was right too
+		isDrafts := func(s *score) bool { return s == draft.score }
+		draft.otherScores = slices.DeleteFunc(append(rival.otherScores, rival.score), isDrafts)
+	default:
+		rival.score.forgetGuess() // nothing will show whether it was right
+	}
+	l.guesses.spoil(rival)
+	return true
 }
 
 // spoilAll closes the guesses for a key that changes, and reports whether any had been sent.
@@ -372,7 +385,7 @@ const (
 func (l *Learner) Answered(g *Guess, answer Answer) {
 	if answer == Refusal {
 		// Each refusal by the ACL is an entry in its log, so one has to outweigh many uses.
-		g.score.spoiled += 2 * (g.score.used + spareSpoiled)
+		g.score.spoiled += 2 * (g.score.used + spoiledAllowance)
 	}
 	switch {
 	case g.queue == nil: // it has been closed meanwhile, or was never open

@@ -212,7 +212,7 @@ func TestAWriteThatChangesNothingEarnsNoRefills(t *testing.T) {
 		p.Written(&p.client, keyOf("lock:1"), set, p.entry("lock:1"), p.now)
 		p.answer(p.takeDue())
 	}
-	p.want("the number of fetches", len(p.fetched), 0, spareSpoiled+1)
+	p.want("the number of fetches", len(p.fetched), 0, spoiledAllowance+1)
 }
 
 func TestAKeyThatOthersWriteMoreOftenThanItIsReadIsLeftAlone(t *testing.T) {

@@ -55,7 +55,7 @@ const (
 	MaxAge                    // the key's entry is about to pass max-age
 	RelatedMiss               // a key with the same id has missed
 	RepeatedMiss              // a read has missed that this one followed the last time
-	ColdStart                 // the cache has been lost
+	CacheLoss                 // the cache has been lost
 )
 
 // IsRefill reports whether its reads are of the very key that the event is about.

@@ -26,21 +26,21 @@ const (
 type relation struct {
 	hash  uint64
 	text  []byte // the name of the read's key, without the ids that it shares
-	slots []slot // where those go, from left to right
+	gaps  []gap  // where those go, from left to right
 	form  []byte
 	score *score
 }
 
-// slot is the place of one shared id.
-type slot struct {
+// gap is the place of one shared id.
+type gap struct {
 	offset int // in the relation's text
 	id     int // its index among those of the key that has missed
 }
 
 // appendName appends the name of the key that is related to one with these ids.
-func (r *relation) appendName(dst, missed []byte, ids []keypattern.Span) []byte {
+func (r *relation) appendName(dst, missed []byte, ids []keypattern.Range) []byte {
 	done := 0
-	for _, s := range r.slots {
+	for _, s := range r.gaps {
 		dst = append(dst, r.text[done:s.offset]...)
 		dst = append(dst, missed[ids[s.id].Start:ids[s.id].End]...)
 		done = s.offset
@@ -95,7 +95,7 @@ func (l *Learner) relate(earlier, this *miss, read Read, parsed *keypattern.Pars
 	}
 	draft := &l.relations.draft
 	draft.text = draft.text[:0]
-	draft.slots = draft.slots[:0]
+	draft.gaps = draft.gaps[:0]
 	draft.hash = combine(earlier.pattern.hash, hashOf(read.Form))
 	var sharedIDs uint64
 	done := 0
@@ -105,7 +105,7 @@ func (l *Learner) relate(earlier, this *miss, read Read, parsed *keypattern.Pars
 			continue
 		}
 		draft.text = append(draft.text, read.Name[done:id.Start]...)
-		draft.slots = append(draft.slots, slot{offset: len(draft.text), id: shared})
+		draft.gaps = append(draft.gaps, gap{offset: len(draft.text), id: shared})
 		draft.hash = combine(draft.hash, uint64(len(draft.text)*keypattern.MaxIDs+shared))
 		sharedIDs = combine(sharedIDs, this.ids[i])
 		done = id.End
@@ -125,7 +125,7 @@ func (l *Learner) relate(earlier, this *miss, read Read, parsed *keypattern.Pars
 	earlier.pattern.addRelation(relation{
 		hash:  draft.hash,
 		text:  bytes.Clone(draft.text),
-		slots: slices.Clone(draft.slots),
+		gaps:  slices.Clone(draft.gaps),
 		form:  bytes.Clone(read.Form),
 		score: &score{guesses: 1, followed: 1, faded: this.at.time}, // this sighting, which the first has foretold
 	})
@@ -163,5 +163,5 @@ func (l *Learner) guessRelated(missed Key, parsed *keypattern.Parsed, p *pattern
 // suits reports whether a key has all the ids that the relation takes. Only one whose pattern has
 // the same hash as another's can lack any.
 func (r *relation) suits(parsed *keypattern.Parsed) bool {
-	return !slices.ContainsFunc(r.slots, func(s slot) bool { return s.id >= len(parsed.IDs()) })
+	return !slices.ContainsFunc(r.gaps, func(s gap) bool { return s.id >= len(parsed.IDs()) })
 }

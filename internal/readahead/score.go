@@ -3,8 +3,8 @@ package readahead
 import "time"
 
 const (
-	// spareSpoiled is by how many the spoiled guesses may outnumber those that were used.
-	spareSpoiled = 4
+	// spoiledAllowance is by how many the spoiled guesses may outnumber those that were used.
+	spoiledAllowance = 4
 
 	// A score of at least fadeFrom guesses is halved once in each halfLife. A smaller one stays, so
 	// that a quiet application does not have to prove itself again and again.
@@ -37,7 +37,7 @@ type score struct {
 // isProven reports whether its guesses are to be fetched: two in three have come true, and about half
 // of those that were fetched have been used. One true guess is put down to chance, so it takes three.
 func (s *score) isProven() bool {
-	return 3*(s.followed-1) >= 2*s.guesses && s.spoiled <= s.used+spareSpoiled
+	return 3*(s.followed-1) >= 2*s.guesses && s.spoiled <= s.used+spoiledAllowance
 }
 
 // stateOfGuess returns the state in which its next guess starts.
@@ -68,3 +68,5 @@ func (s *score) noteEvent(now time.Duration) (worthGuess bool) {
 }
 
 func (s *score) noteFollowed() { s.followed = min(s.followed+1, s.guesses) }
+
+func (s *score) forgetGuess() { s.guesses = max(s.guesses-1, s.followed) }

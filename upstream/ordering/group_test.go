@@ -45,7 +45,7 @@ func newScript(t *testing.T) *script {
 	args := resp.Split(nil, request)
 	var read coherence.Read
 	cache.Plan(&read, command.Lookup(args), args, &settings.Cache)
-	new(coherence.Fill).BeginRefill(cache, &read, request, localcache.Info{}, s.host.Now())
+	new(coherence.Fill).BeginReplacing(cache, &read, request, localcache.Info{}, s.host.Now())
 
 	s.member.Conn = s
 	s.member.Cache = cache

@@ -128,7 +128,7 @@ func (f *moduleFill) Done(hold *upstream.Hold, err error) {
 	f.conn.NoteOwnReply(f.fill.Reply)
 	differing := &f.fills.differing[f.fill.Read.Spec.ID]
 	if !bytes.Equal(resp.AppendRESP2(nil, f.fill.Reply, resp.ByType), f.wanted) {
-		*differing++ // or else the key has changed between the two reads
+		*differing++ // the module answers differently in RESP2, or the key has changed between the two reads
 		return
 	}
 	*differing = 0

@@ -19,8 +19,8 @@ func (b *Backend) CountReply() {
 
 // FollowPredecessor goes ahead of a hit test. It puts the cache behind what the old process has delivered.
 func (b *Backend) FollowPredecessor() {
-	news := b.Predecessor.Take()
-	if news == overlap.Nothing {
+	activity := b.Predecessor.Take()
+	if activity == overlap.Nothing {
 		return
 	}
 	for _, node := range b.Router.Nodes() {
@@ -29,7 +29,7 @@ func (b *Backend) FollowPredecessor() {
 			node.Coherence.OrderOtherNodes()
 		}
 		switch {
-		case news == overlap.Changed: // it is not known to what
+		case activity == overlap.Changed: // it is not known to what
 			node.Apply(&coherence.Effects{Flags: command.ChangesACL | command.ChangesLogin}, b.Now)
 		case node.InvalidatesLocally():
 			node.Clear(status.CauseUpstream) // no barrier would bring the invalidation of a write

@@ -7,7 +7,7 @@
 // nothing, and that a client whose state or write is lost is disconnected.
 //
 //	set.go      a client's connections: borrowing them, and giving them back
-//	state.go    the states of one; claim.go, the commands that those keep on it
+//	state.go    the states of one; scope.go, the commands that those keep on it
 //	send.go     commands on their way out; receive.go, replies on their way in
 //	pubsub.go, pops.go, writes.go, marker.go    subscriptions, blocking pops, and WAIT
 package dedicated
@@ -29,6 +29,9 @@ import (
 // nameLinger is how long a client with a name keeps a connection that it has no use for, since
 // naming one costs Redis two commands.
 const nameLinger = 100 * time.Millisecond
+
+// roleWantedFor is how long after a client's last request its server's role is still checked.
+const roleWantedFor = 10 * time.Second
 
 // Amender adds the proxy's own clients to what CLIENT LIST and CLIENT KILL have done on Redis.
 type Amender interface {
@@ -140,7 +143,7 @@ func (s *Set) Pinned(req *request.Request) *Conn {
 		return s.pinnedInCluster(req)
 	}
 	conn := s.conns[0]
-	if s.Claim().Covers(req) || conn.calls.changing > 0 || conn.isBlocked() {
+	if s.Scope().Covers(req) || conn.calls.changing > 0 || conn.isBlocked() {
 		return conn
 	}
 	// The rest of a pipeline stays, to keep it one round trip. The next waits for it instead, so
@@ -265,6 +268,10 @@ func (s *Set) Flush(outputIsFull bool) (paused bool) {
 	}
 	return paused
 }
+
+// NoteActive notes that the client has had hits which did not pass through its queue. It changes
+// nothing that clients share.
+func (s *Set) NoteActive(now time.Duration) { s.active = now }
 
 // ReleaseIdle gives back the connections that the client would not miss.
 func (s *Set) ReleaseIdle() { s.releaseUnusedSince(math.MaxInt64) }

@@ -26,7 +26,7 @@ import (
 //	redis     what Redis holds for it: a transaction, a WATCH, tracking, subscriptions
 //
 // It goes back to its pool when it owes no reply, is open and paired, is not irreplaceable,
-// and Redis holds nothing for it. That is isDispensable. Until then, claim.go says which of
+// and Redis holds nothing for it. That is isDispensable. Until then, scope.go says which of
 // its client's commands it has to carry.
 type Conn struct {
 	set     *Set

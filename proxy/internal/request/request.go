@@ -127,6 +127,8 @@ type Questions uint8
 // The questions.
 const (
 	AboutAcceptance Questions = 1 << iota // how Redis would take it
+	AboutDeadline                         // when its key expires, for ttl-slack
+	AboutCachedInfo                       // whether an earlier INFO will do, which counts as a use of that
 	AboutKeys                             // which of its arguments are keys
 )
 

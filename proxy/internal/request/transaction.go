@@ -80,11 +80,11 @@ func (tx *Transaction) Cacheable() bool { return len(tx.Commands) > 0 && !tx.unc
 // Replies returns how many replies Redis sends for it.
 func (tx *Transaction) Replies() int { return len(tx.Commands) + 2 }
 
-// Only returns the requests of a transaction that has only the commands at some places.
-func (tx *Transaction) Only(places []int) []byte {
+// Only returns the requests of a transaction that has only the commands at some indexes.
+func (tx *Transaction) Only(indexes []int) []byte {
 	raw := bytes.Clone(multiCommand)
-	for _, place := range places {
-		raw = append(raw, tx.Commands[place].Raw...)
+	for _, i := range indexes {
+		raw = append(raw, tx.Commands[i].Raw...)
 	}
 	return append(raw, execCommand...)
 }

@@ -49,7 +49,7 @@ type mode struct {
 	// These are for mayShare.
 	usesWait       bool
 	needsDedicated bool            // on a Cluster, state that all its commands depend on
-	claim          dedicated.Claim // on a single server, the commands that depend on its state
+	scope          dedicated.Scope // on a single server, the commands that depend on its state
 
 	// context goes with the request, for the parts that take it.
 	context request.Context
@@ -109,7 +109,7 @@ func mayShare(req *request.Request, m *mode) bool {
 		return false // it is over its client's share, or the shared connection is stuck or has failed
 	case req.Placement == request.PlacedAlone || req.Prefix != nil || m.needsDedicated:
 		return false // it depends on a WATCH, or on the client's own tracking
-	case m.claim.Covers(req):
+	case m.scope.Covers(req):
 		return false // it may send its client a message, or be redirected
 	case req.Retry.Asking && req.IsScript():
 		return false // both it and its redirect probe need an ASKING

@@ -162,7 +162,7 @@ func (f *Frontend) tick() {
 	f.followOutage()
 	now := f.backend.ReadClock()
 	f.clients.tick()
-	f.shared.WarmStart.Tick(now)
+	f.shared.Tick(now)
 	if now-f.observed > observeEvery {
 		f.observed = now
 		f.Advisor().Observe(f.Status())

@@ -24,7 +24,7 @@ func (s *Session) AnswerHits(p, out []byte) (taken int, replies []byte) {
 	}
 	now := s.backend.Host.Now()
 	if !s.dedicated.IsEmpty() {
-		if s.dedicated.ClaimsReads(now) {
+		if s.dedicated.CarriesReads(now) {
 			return 0, out
 		}
 		s.dedicated.NoteActive(now) // or Redis's timeout would close a connection whose client is busy

@@ -56,7 +56,7 @@ func (r *moduleReviewer) Review(req *request.Request, from *upstream.Node) (fina
 	switch {
 	case !final || !req.Spec.IsModuleRead() || r.login.RESP3:
 	case req.Retry.Asking: // its slot is not this node's yet
-	case r.dedicated.ClaimsReads(r.backend.Now): // the client would get no hit
+	case r.dedicated.CarriesReads(r.backend.Now): // the client would get no hit
 	default:
 		if conn := r.login.JoinedConn(from); conn != nil {
 			r.backend.ModuleFills.Fill(conn, req.Spec, resp.Request{Args: req.Args, Raw: req.Raw}, req.Reply)

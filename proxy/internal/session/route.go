@@ -109,7 +109,7 @@ func (s *Session) readMode(m *mode) {
 		watching = s.dedicated.Watching() != nil
 		m.inMulti = s.inTransaction()
 		m.modal = s.dedicated.Modal() != nil
-		m.claim = s.dedicated.Claim()
+		m.scope = s.dedicated.Scope()
 		m.context.HoldsState = s.dedicated.HoldsState()
 	}
 	m.context.InTransaction = watching || m.inMulti

@@ -212,7 +212,7 @@ func (r *ReadAhead) flush() {
 			continue
 		}
 		conn := r.connFor(due.Name)
-		if conn == nil || !r.plan(conn, due.Read, due.Size) {
+		if conn == nil || r.plan(conn, due.Read, due.Size) != sendable {
 			continue
 		}
 		if conn != r.source {
@@ -223,14 +223,32 @@ func (r *ReadAhead) flush() {
 	}
 }
 
-// plan makes a read the one in hand, and reports whether it may be sent.
-func (r *ReadAhead) plan(conn *upstream.SharedConn, read readahead.Read, size int) bool {
-	if conn.Stuck() || conn.Refusing() {
-		return false
+// fetchHot sends a read for a warm start, unless it is on its way already. Its reply is expected to have that
+// size. The owner must pass the outcome to readDone.
+func (r *ReadAhead) fetchHot(conn *upstream.SharedConn, read readahead.Read, size int, owner readOwner) prospect {
+	if outlook := r.plan(conn, read, size); outlook != sendable {
+		return outlook
 	}
+	guess := r.learner.GuessHot(read, r.backend.Host.Now())
+	if guess == nil {
+		return noRoom
+	}
+	sent := r.fetch(conn, readahead.Due{Guess: guess}, owner)
+	if !sent {
+		return unsendable
+	}
+	return sendable
+}
+
+// plan makes a read the one in hand.
+func (r *ReadAhead) plan(conn *upstream.SharedConn, read readahead.Read, size int) prospect {
 	spec, args := coherence.ReadOf(r.args[:0], read.Name, read.Form)
 	r.args = args
-	return r.own.plan(conn, spec, args, size) && !r.own.read.Strict
+	outlook := r.own.plan(conn, spec, args, size)
+	if r.own.read.Strict {
+		return unsendable // its read waits for a trip anyway
+	}
+	return outlook
 }
 
 // fetch sends the read in hand for a guess, unless Redis's tracking table has no room, and reports whether it has.
@@ -246,7 +264,7 @@ func (r *ReadAhead) fetch(conn *upstream.SharedConn, due readahead.Due, owner re
 	call := r.own.calls.get(conn, fillRead, owner)
 	var replies int
 	if due.Replaces.Deadline != 0 {
-		replies = call.fill.BeginRefill(conn.Cache, read, r.raw, due.Replaces, b.Host.Now())
+		replies = call.fill.BeginReplacing(conn.Cache, read, r.raw, due.Replaces, b.Host.Now())
 	} else {
 		replies = call.fill.BeginAhead(conn.Cache, read, r.raw, b.Host.Now())
 	}

@@ -53,7 +53,7 @@ type Client struct {
 // NewClient returns the Client for a client that has just connected.
 func NewClient(common *Common, queue *request.Queue, who *login.Client, out Output, reviewer Reviewer) Client {
 	return Client{
-		Hits:     newHits(common.backend, common.ReadAhead, who),
+		Hits:     newHits(common, who),
 		common:   common,
 		queue:    queue,
 		login:    who,

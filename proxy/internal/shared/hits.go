@@ -29,6 +29,7 @@ import (
 // then a hit calls for more, such as a self-check. That upkeep is done in a callback.
 type Hits struct {
 	backend *backend.Backend
+	own     *ownReads
 	ahead   *ReadAhead
 	login   *login.Client
 	// trail is what the learner of reads ahead keeps of the client.
@@ -58,8 +59,9 @@ var replyScratch = sync.Pool{New: func() any { return new([]byte) }}
 // maxScratch is the most bytes that replyScratch keeps in one piece.
 const maxScratch = 256 << 10
 
-func newHits(b *backend.Backend, ahead *ReadAhead, who *login.Client) Hits {
-	h := Hits{backend: b, ahead: ahead, login: who, tap: b.Advisor.NewTap()}
+func newHits(common *Common, who *login.Client) Hits {
+	b := common.backend
+	h := Hits{backend: b, own: common.own, ahead: common.ReadAhead, login: who, tap: b.Advisor.NewTap()}
 	h.ScheduleCheck()
 	return h
 }
@@ -96,7 +98,8 @@ func (h *Hits) trailAt(req *request.Request) *readahead.Client {
 // wantsRESP3 reports whether a request's reply stays in RESP3. That of a part does until it is merged.
 func (h *Hits) wantsRESP3(req *request.Request) bool { return h.login.RESP3 || req.Gather != nil }
 
-// plan makes a command the read in hand.
+// plan makes a command the read in hand. Since every hit test in a callback starts here, it also has the
+// cache follow the old process of an upgrade, which may empty it.
 func (h *Hits) plan(conn *upstream.SharedConn, cmd *request.Command, context request.Context) *coherence.Read {
 	h.backend.FollowPredecessor()
 	conn.Cache.Plan(&h.read, cmd.Spec, cmd.Args, &h.backend.Config.Cache)
@@ -174,7 +177,7 @@ func (h *Hits) hit(req *request.Request, conn *upstream.SharedConn, read *cohere
 	}
 	if h.nextCheck <= 0 {
 		h.ScheduleCheck()
-		h.ahead.own.selfCheck(conn, &req.Command)
+		h.own.selfCheck(conn, &req.Command)
 	}
 	h.ahead.noteHit(h.trailAt(req), conn, read)
 	if h.ahead.isAgeing(read, life, now) {

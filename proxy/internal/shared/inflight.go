@@ -329,7 +329,7 @@ func (l *inflightList) sendWaiting() {
 func (l *inflightList) sendAnew(req *request.Request) {
 	l.queue.Meter.BeginWait(req)
 	if req.Tx != nil {
-		l.sendTransaction(req, allPlaces(req.Tx))
+		l.sendTransaction(req, allIndexes(req.Tx))
 		return
 	}
 	l.send(req, l.plan(req))

@@ -21,10 +21,10 @@ func (c *Client) TryInfo(req *request.Request, user *upstream.UserPool) request.
 		return request.Proceed() // the client has state in Redis, such as a transaction
 	case !c.queue.Settled():
 		return request.Proceed() // it follows commands that take a trip anyway
-	case req.WasAsked(request.AboutAcceptance):
+	case req.WasAsked(request.AboutCachedInfo):
 		return request.Proceed() // it has been here before, and counts as one use
 	}
-	req.NoteAsked(request.AboutAcceptance)
+	req.NoteAsked(request.AboutCachedInfo)
 
 	text := user.UseCachedInfo(req.Raw, b.Now)
 	switch {

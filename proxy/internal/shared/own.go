@@ -17,8 +17,8 @@ const (
 	maxOwnReply = 256 << 10 // in bytes
 )
 
-// ownReads sends the reads that no client waits for: self-checks, and whatever is read ahead. A value is
-// always read back from Redis, never taken from a write: another's write could come between that and the
+// ownReads sends the reads that no client waits for: self-checks, whatever is read ahead, and the fills for
+// ttl-slack. A value is always read back from Redis, never taken from a write: another's write could come between that and the
 // command that starts tracking.
 type ownReads struct {
 	backend *backend.Backend
@@ -34,7 +34,7 @@ type ownReads struct {
 // selfCheck sends a read that has just hit, for comparison only.
 func (r *ownReads) selfCheck(conn *upstream.SharedConn, read *request.Command) {
 	isTTL := read.Spec.Cache == command.Seconds || read.Spec.Cache == command.Millis
-	if isTTL || !r.plan(conn, read.Spec, read.Args, 0) {
+	if isTTL || r.plan(conn, read.Spec, read.Args, 0) != sendable {
 		return
 	}
 	call := r.calls.get(conn, comparedRead, r)
@@ -42,19 +42,36 @@ func (r *ownReads) selfCheck(conn *upstream.SharedConn, read *request.Command) {
 	r.send(call, replies, read.Raw)
 }
 
-// plan makes a command the read in hand, and reports whether it may be sent. The size is what its reply
-// is expected to have, or 0. Nobody waits for such a read, so it takes no turn.
-func (r *ownReads) plan(conn *upstream.SharedConn, spec *command.Spec, args [][]byte, size int) bool {
+// prospect is whether a read of the proxy's own can be sent.
+type prospect uint8
+
+const (
+	sendable   prospect = iota
+	noRoom              // not at this moment
+	unsendable          // it is not cached, or is too large
+)
+
+// plan makes a command the read in hand. The size is what its reply is expected to have, or 0. Nobody waits
+// for such a read, so it takes no turn.
+func (r *ownReads) plan(conn *upstream.SharedConn, spec *command.Spec, args [][]byte, size int) prospect {
 	conn.Cache.Plan(&r.read, spec, args, &r.backend.Config.Cache)
-	if !r.read.Cacheable() || r.inFlight >= maxOwnReads || !conn.Room.IsFree() {
-		return false
+	if !r.read.Cacheable() {
+		return unsendable
 	}
 	now := r.backend.Host.Now()
 	entry, _ := conn.Cache.Inspect(r.read.Keys[0], now)
 	size = max(size, entry.Size, r.bounds.Sizes.largeOf(spec, args))
 	// The key has usually just changed, so its old size is no measure.
 	r.usage = usage{replies: cmp.Or(size, r.bounds.limits.batchPart), unmeasured: 1}
-	return r.usage.replies <= maxOwnReply && r.bounds.redisLimit.allows(conn, r.usage, now)
+	switch {
+	case r.usage.replies > maxOwnReply:
+		return unsendable
+	case r.inFlight >= maxOwnReads || !conn.Room.IsFree() || !r.bounds.redisLimit.allows(conn, r.usage, now):
+		return noRoom
+	case conn.Stuck() || conn.Refusing():
+		return noRoom // it would only wait, or get an error
+	}
+	return sendable
 }
 
 // send sends the read in hand, whose fill has begun. The call's owner must pass its outcome to readDone.

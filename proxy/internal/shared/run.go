@@ -75,7 +75,7 @@ func (h *Hits) AddToRun(run *Run, cmd *request.Command, size int, conn *upstream
 		// record that the connection is in use, which is a change to what clients share.
 		return false
 	}
-	if h.backend.Predecessor.HasNews() {
+	if h.backend.Predecessor.SeesActivity() {
 		return false
 	}
 	read := &run.reads[run.count]

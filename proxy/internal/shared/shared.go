@@ -32,6 +32,7 @@ type Common struct {
 	backend *backend.Backend
 	order   *order.Policy
 	reads   *readCalls
+	own     *ownReads
 	writes  freelist.List[writeCall]
 	misses  advice.Tap // tells the advisor of the reads that Redis has answered
 	keys    [][]byte   // scratch
@@ -51,7 +52,8 @@ type bounds struct {
 func NewCommon(b *backend.Backend, policy *order.Policy) *Common {
 	bounds := &bounds{limits: newMemoryLimits(b.Config)}
 	reads := &readCalls{backend: b}
-	ahead := newReadAhead(b, &ownReads{backend: b, order: policy, bounds: bounds, calls: reads})
+	own := &ownReads{backend: b, order: policy, bounds: bounds, calls: reads}
+	ahead := newReadAhead(b, own)
 	return &Common{
 		bounds:    bounds,
 		ReadAhead: ahead,
@@ -59,8 +61,15 @@ func NewCommon(b *backend.Backend, policy *order.Policy) *Common {
 		backend:   b,
 		order:     policy,
 		reads:     reads,
+		own:       own,
 		misses:    b.Advisor.NewTap(),
 	}
+}
+
+// Tick does the periodic work of reading ahead.
+func (c *Common) Tick(now time.Duration) {
+	c.ReadAhead.learner.Tick(now)
+	c.WarmStart.tick(now)
 }
 
 // Configure follows a change of the backend's settings.

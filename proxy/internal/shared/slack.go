@@ -92,6 +92,7 @@ func (c *Client) trySlack(req *request.Request, conn *upstream.SharedConn) reque
 	now := c.common.backend.Now
 	l := c.inflightTo(conn.Node())
 	req.Shadow = request.WouldSend
+	conn.NoteSlide(req.Spec, now)
 	switch {
 	case !conn.AcceptsSlide(req.Spec, s.key, now) || c.followsLock(l):
 		return request.Proceed()
@@ -147,13 +148,13 @@ func (c *Client) awaitEarlier(s *slide, l *inflightList) request.Outcome {
 		return request.Proceed()
 	}
 	now := c.common.backend.Now
-	verdict := s.conn.Cache.JudgeSlide(s.read, s.Slide, now)
-	isBeingFilled := verdict == coherence.SlideUncached && s.wasSentLately(now) && l.readOf(s.key) != nil
-	if verdict != coherence.SpareSlide && !isBeingFilled {
+	action := s.conn.Cache.JudgeSlide(s.read, s.Slide, now)
+	isBeingFilled := action == coherence.SlideUncached && s.wasSentLately(now) && l.readOf(s.key) != nil
+	if action != coherence.SpareSlide && !isBeingFilled {
 		return request.Proceed()
 	}
-	if isBeingFilled && s.MayBeUnsure(s.read) && !s.req.WasAsked(request.AboutAcceptance) {
-		s.req.NoteAsked(request.AboutAcceptance)
+	if isBeingFilled && s.MayBeUnsure(s.read) && !s.req.WasAsked(request.AboutDeadline) {
+		s.req.NoteAsked(request.AboutDeadline)
 		return c.awaitDeadline(s) // which comes right behind that fill
 	}
 	return request.WaitFor(request.ForEarlier)
@@ -171,14 +172,14 @@ func (l *inflightList) readOf(key localcache.Key) *request.Request {
 
 // lookUp has a slide wait for what the cache lacks to spare it, if it is likely to be spared then.
 func (c *Client) lookUp(s *slide) request.Outcome {
-	if !s.mayWait() || s.req.WasAsked(request.AboutAcceptance) {
+	if !s.mayWait() || s.req.WasAsked(request.AboutDeadline) {
 		return request.Proceed()
 	}
 	now := c.common.backend.Now
-	verdict := s.conn.Cache.JudgeSlide(s.read, s.Slide, now)
+	action := s.conn.Cache.JudgeSlide(s.read, s.Slide, now)
 	// A GETEX is its session's only read, so no other would fill the key.
-	lacksValue := verdict == coherence.SlideUncached && s.mayGet() && s.wasSentLately(now)
-	if verdict != coherence.SlideUnsure && !lacksValue {
+	lacksValue := action == coherence.SlideUncached && s.mayGet() && s.wasSentLately(now)
+	if action != coherence.SlideUnsure && !lacksValue {
 		return request.Proceed()
 	}
 	if lacksValue {
@@ -187,7 +188,7 @@ func (c *Client) lookUp(s *slide) request.Outcome {
 			return request.Proceed()
 		}
 	}
-	s.req.NoteAsked(request.AboutAcceptance)
+	s.req.NoteAsked(request.AboutDeadline)
 	return c.awaitDeadline(s)
 }
 
@@ -220,21 +221,21 @@ func (c *Client) afterTTLChange(req *request.Request, conn *upstream.SharedConn)
 		return // the slide's reply would drop what was read behind it
 	}
 	needsDeadline := s.MayBeUnsure(s.read)
-	ahead := c.inflightTo(conn.Node()).readOf(s.key)
+	earlierRead := c.inflightTo(conn.Node()).readOf(s.key)
 	entry, cached := conn.Cache.Inspect(s.key, now) // before the invalidation can arrive
 	var refill *command.Spec
 	switch {
 	case s.mayGet():
 		refill = command.Get
-	case ahead != nil && len(ahead.Args) == 2 && !ahead.Spec.IsModuleRead():
-		refill = ahead.Spec
+	case earlierRead != nil && len(earlierRead.Args) == 2 && !earlierRead.Spec.IsModuleRead():
+		refill = earlierRead.Spec
 	case cached && entry.Bare != 0 && !entry.Absent:
 		refill = command.ByID(entry.Bare)
 	default:
 		return
 	}
-	// The slide voids the fill of a read ahead of it. Any other fill has been sent behind it.
-	filling := c.fillForSlide(&s, refill, ahead == nil)
+	mayJoin := earlierRead == nil // an earlier read's fill brings the old TTL, so it would not do
+	filling := c.fillForSlide(&s, refill, mayJoin)
 	if filling && needsDeadline {
 		conn.AskDeadline(s.key, s.TTL, func() {})
 	}
@@ -243,10 +244,10 @@ func (c *Client) afterTTLChange(req *request.Request, conn *upstream.SharedConn)
 // fillForSlide sends a read that takes only the slide's key, as a fill for which no client waits. It reports
 // whether such a fill is in flight. With mayJoin, one that is in flight already will do.
 func (c *Client) fillForSlide(s *slide, spec *command.Spec, mayJoin bool) (filling bool) {
-	own := c.common.ReadAhead.own
+	own := c.common.own
 	conn := s.conn
 	size, _ := c.common.Sizes.of(s.req)
-	hasRoom := own.plan(conn, spec, [][]byte{[]byte(spec.Name), s.key.Name}, size)
+	hasRoom := own.plan(conn, spec, [][]byte{[]byte(spec.Name), s.key.Name}, size) == sendable
 	read := &own.read
 	switch {
 	case !read.Cacheable():
@@ -268,23 +269,6 @@ func (c *Client) fillForSlide(s *slide, spec *command.Spec, mayJoin bool) (filli
 	c.common.ReadAhead.withdraw(conn, read)
 	own.send(call, replies, raw)
 	return true
-}
-
-// adviseOnSlack tells the advisor of a command that a rule with ttl-slack might have spared.
-func (c *Client) adviseOnSlack(req *request.Request, conn *upstream.SharedConn) {
-	b := c.common.backend
-	ttl, slack := c.slackFor(&req.Command)
-	if !b.Config.Cache.Advice || ttl.Millis == 0 || ttl.Absolute || slack > 0 {
-		return
-	}
-	length := time.Duration(ttl.Millis) * time.Millisecond
-	entry, cached := conn.Cache.Inspect(localcache.NewKey(req.Args[1]), b.Now)
-	switch {
-	case cached && entry.Expiry != 0:
-		b.Advisor.Slid(req.Spec.Name, req.Args[1], length, length-(entry.Expiry-b.Now), b.Now)
-	case req.Spec == command.GetEx: // it is its own read, and leaves no entry that would show the push
-		b.Advisor.Slid(req.Spec.Name, req.Args[1], length, 0, b.Now)
-	}
 }
 
 // noteTTLChange takes in the Reply that Redis has given a request which only changes a TTL.

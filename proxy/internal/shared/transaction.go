@@ -17,7 +17,7 @@ import (
 // reads that the cache lacks, as a transaction of their own:
 //
 //	the client sends   MULTI, GET a, GET b, GET c, EXEC    where only b is not cached
-//	Redis is sent      PTTL b, MULTI, GET b, EXEC          the PTTL makes it a fill
+//	Redis is sent      PTTL b, MULTI, GET b, EXEC          the PTTL makes it a fill, from b's second transaction on
 //
 // The others take the hit test at the moment when that EXEC's reply is applied. Every invalidation from
 // before the EXEC has been applied by then, and nothing from after it has been stored. So an entry that
@@ -49,11 +49,11 @@ func (l *inflightList) readTransaction(req *request.Request) {
 	l.sendTransaction(req, missing)
 }
 
-// missingReads returns the places of the reads that Redis has to be sent. There is at least one, whose
+// missingReads returns the indexes of the reads that Redis has to be sent. There is at least one, whose
 // reply shows that the node answers, and still has the keys' slot.
 func (l *inflightList) missingReads(req *request.Request) (missing []int) {
 	if l.conn.Refusing() || isFollowedByWrite(req) {
-		return allPlaces(req.Tx) // it would only be sent again
+		return allIndexes(req.Tx) // it would only be sent again
 	}
 	for i := range req.Tx.Commands {
 		read := l.hits.plan(l.conn, &req.Tx.Commands[i], req.Context)
@@ -80,26 +80,26 @@ func isFollowedByWrite(req *request.Request) bool {
 	return next != nil && !next.OnlyReads()
 }
 
-func allPlaces(tx *request.Transaction) []int {
-	places := make([]int, len(tx.Commands))
-	for i := range places {
-		places[i] = i
+func allIndexes(tx *request.Transaction) []int {
+	indexes := make([]int, len(tx.Commands))
+	for i := range indexes {
+		indexes[i] = i
 	}
-	return places
+	return indexes
 }
 
-// sendTransaction sends the reads at some places of a transaction, in place of any that are in flight.
-func (l *inflightList) sendTransaction(req *request.Request, places []int) {
-	call := &transactionCall{inflight: l, conn: l.conn, req: req, places: places, claim: l.claim(req)}
+// sendTransaction sends the reads at some indexes of a transaction, in place of any that are in flight.
+func (l *inflightList) sendTransaction(req *request.Request, indexes []int) {
+	call := &transactionCall{inflight: l, conn: l.conn, req: req, indexes: indexes, claim: l.claim(req)}
 	req.Shared.Call = call
-	call.fills = l.beginFills(req, places)
+	call.fills = l.beginFills(req, indexes)
 
 	raw := req.Raw
-	if len(places) < len(req.Tx.Commands) {
-		raw = req.Tx.Only(places)
+	if len(indexes) < len(req.Tx.Commands) {
+		raw = req.Tx.Only(indexes)
 	}
 	load, _ := l.loadOf(req) // only a script or a redirected request has a prefix
-	load.Replies = len(places) + 2
+	load.Replies = len(indexes) + 2
 	if !slices.Contains(call.fills, nil) {
 		load.Tracking = upstream.Indifferent // which spares the connection a change of its mode
 	}
@@ -107,13 +107,13 @@ func (l *inflightList) sendTransaction(req *request.Request, places []int) {
 }
 
 // beginFills sends the PTTLs for those of the reads that are worth a fill, and returns a call or nil for each
-// place. A read has to be in two transactions first, since many are never sent again, as for a spam
+// index. A read has to be in two transactions first, since many are never sent again, as for a spam
 // filter's words.
-func (l *inflightList) beginFills(req *request.Request, places []int) []*readCall {
+func (l *inflightList) beginFills(req *request.Request, indexes []int) []*readCall {
 	b := l.common.backend
-	fills := make([]*readCall, len(places))
-	for i, place := range places {
-		cmd := &req.Tx.Commands[place]
+	fills := make([]*readCall, len(indexes))
+	for i, index := range indexes {
+		cmd := &req.Tx.Commands[index]
 		read := l.hits.plan(l.conn, cmd, req.Context)
 		if !read.Cacheable() || read.Strict || l.conn.Cache.Filling(read) {
 			continue
@@ -163,7 +163,7 @@ type transactionCall struct {
 	req      *request.Request // it counts only for as long as this is its Call
 	claim    room.Claim
 
-	places  []int        // of the reads that were sent, among the transaction's commands
+	indexes []int        // of the reads that were sent, among the transaction's commands
 	fills   []*readCall  // one for each of those, or nil
 	replies []resp.Reply // lent until Done returns
 }
@@ -188,11 +188,11 @@ func (c *transactionCall) Done(hold *upstream.Hold, err error) {
 
 // values returns the replies to the reads that were sent, or nil if Redis has not run them as a transaction.
 func (c *transactionCall) values() []resp.Reply {
-	if len(c.replies) != len(c.places)+2 || slices.ContainsFunc(c.replies, resp.Reply.IsError) {
+	if len(c.replies) != len(c.indexes)+2 || slices.ContainsFunc(c.replies, resp.Reply.IsError) {
 		return nil
 	}
 	values := slices.Collect(c.replies[len(c.replies)-1].Elements())
-	if len(values) != len(c.places) {
+	if len(values) != len(c.indexes) {
 		return nil
 	}
 	return values
@@ -214,18 +214,30 @@ func (c *transactionCall) endFills(hold *upstream.Hold, err error) {
 	}
 }
 
+// countReads counts the reads that Redis has answered.
+func (c *transactionCall) countReads() {
+	counts := &c.inflight.common.backend.Counts
+	for _, fill := range c.fills {
+		if fill == nil {
+			counts.Uncached[status.ReasonDedicated]++
+		} else {
+			counts.Misses++
+		}
+	}
+}
+
 // wholeReplies returns what Redis would have replied to the whole transaction, or nil if that is not known.
 func (c *transactionCall) wholeReplies() []resp.Reply {
 	l := c.inflight
 	commands := c.req.Tx.Commands
-	if len(c.places) == len(commands) {
+	if len(c.indexes) == len(commands) {
 		return c.replies
 	}
 	values := c.values()
 	if values == nil || l.first != c.req || c.req.FollowsRedirect() {
 		return nil
 	}
-	exec := l.hits.completeTransaction(c.req, c.conn, c.places, values)
+	exec := l.hits.completeTransaction(c.req, c.conn, c.indexes, values)
 	if exec == nil {
 		return nil
 	}
@@ -253,8 +265,8 @@ func (l *inflightList) transactionDone(call *transactionCall, whole []resp.Reply
 		return
 	}
 
-	l.common.backend.Counts.Uncached[status.ReasonDedicated] += uint64(len(call.places))
-	if hold == nil && len(call.places) < len(req.Tx.Commands) {
+	call.countReads()
+	if hold == nil && len(call.indexes) < len(req.Tx.Commands) {
 		hold = l.conn.ActiveHold() // a cached read may be one whose fill's reply is still held
 	}
 	l.leave(req)

@@ -26,11 +26,11 @@ func (h *Hits) wouldAllHit(req *request.Request, conn *upstream.SharedConn) bool
 	return h.wouldHitBut(nil, req, conn, turn)
 }
 
-// wouldHitBut reports whether all of a transaction's reads would hit, but for those at some places.
-func (h *Hits) wouldHitBut(places []int, req *request.Request, conn *upstream.SharedConn, turn coherence.Turn) bool {
+// wouldHitBut reports whether all of a transaction's reads would hit, but for those at some indexes.
+func (h *Hits) wouldHitBut(indexes []int, req *request.Request, conn *upstream.SharedConn, turn coherence.Turn) bool {
 	b := h.backend
 	for i := range req.Tx.Commands {
-		if _, isLeftOut := slices.BinarySearch(places, i); isLeftOut {
+		if _, isLeftOut := slices.BinarySearch(indexes, i); isLeftOut {
 			continue
 		}
 		read := h.plan(conn, &req.Tx.Commands[i], req.Context)
@@ -68,26 +68,26 @@ func (h *Hits) answerTransaction(req *request.Request, conn *upstream.SharedConn
 }
 
 // completeTransaction returns EXEC's reply in RESP3, given the values that Redis has just sent for the reads
-// at some places. It returns nil unless all the others hit.
+// at some indexes. It returns nil unless all the others hit.
 func (h *Hits) completeTransaction(
-	req *request.Request, conn *upstream.SharedConn, places []int, values []resp.Reply,
+	req *request.Request, conn *upstream.SharedConn, indexes []int, values []resp.Reply,
 ) resp.Reply {
 	h.backend.ReadClock()
 	// The transaction was sent after it arrived, so it is its reads' barrier.
 	const turn = coherence.AfterBarrier
-	if !h.wouldHitBut(places, req, conn, turn) {
+	if !h.wouldHitBut(indexes, req, conn, turn) {
 		return nil
 	}
-	return h.appendExec(nil, req, conn, transactionAnswer{turn: turn, resp3: true, places: places, values: values})
+	return h.appendExec(nil, req, conn, transactionAnswer{turn: turn, resp3: true, indexes: indexes, values: values})
 }
 
 // transactionAnswer says how a transaction's reads are answered.
 type transactionAnswer struct {
 	turn  coherence.Turn
 	resp3 bool
-	// The reads at these places, in rising order, have these values from Redis. The others are to hit.
-	places []int
-	values []resp.Reply
+	// The reads at these indexes, in rising order, have these values from Redis. The others are to hit.
+	indexes []int
+	values  []resp.Reply
 }
 
 // appendExec appends EXEC's reply, or returns nil if a read does not hit after all.
@@ -99,7 +99,7 @@ func (h *Hits) appendExec(
 	countBefore := h.count
 	dst = resp.AppendHeader(dst, resp.Array, len(req.Tx.Commands))
 	for i := range req.Tx.Commands {
-		if index, isFromRedis := slices.BinarySearch(answer.places, i); isFromRedis {
+		if index, isFromRedis := slices.BinarySearch(answer.indexes, i); isFromRedis {
 			dst = append(dst, answer.values[index]...)
 			continue
 		}

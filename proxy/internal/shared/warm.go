@@ -135,9 +135,8 @@ func (s *space) review() (lost bool) {
 	return lost
 }
 
-// Tick looks for losses, and sends the next round if that is due.
-func (w *WarmStart) Tick(now time.Duration) {
-	w.ahead.learner.Tick(now)
+// tick looks for losses, and sends the next round if that is due.
+func (w *WarmStart) tick(now time.Duration) {
 	for _, s := range w.spaces {
 		lost := s.review()
 		if lost {
@@ -205,9 +204,19 @@ func (r round) isFull() bool { return r.reads >= roundReads || r.bytes >= roundB
 // sendRound fetches the hottest of the pending keys whose connections are open.
 func (w *WarmStart) sendRound(now time.Duration) {
 	var sent round
-	w.pending = slices.DeleteFunc(w.pending, func(key readahead.HotKey) bool {
-		return !sent.isFull() && w.tryFetch(key, &sent, now)
-	})
+	left := w.pending[:0]
+	rest := w.pending
+	for len(rest) > 0 && !sent.isFull() {
+		outcome := w.tryFetch(rest[0], &sent, now)
+		if outcome == keyBlocked {
+			break
+		}
+		if outcome == keyUnreachable {
+			left = append(left, rest[0])
+		}
+		rest = rest[1:]
+	}
+	w.pending = append(left, rest...)
 	w.roundBegan = now
 	if len(w.pending) > 0 {
 		w.nextRound = now + retryPause
@@ -221,37 +230,42 @@ func (w *WarmStart) sendRound(now time.Duration) {
 	}
 }
 
-// tryFetch sends the reads of a key that the cache lacks. It returns false if the key has to wait.
-func (w *WarmStart) tryFetch(key readahead.HotKey, sent *round, now time.Duration) (done bool) {
+// keyOutcome is what a round has done with a pending key.
+type keyOutcome uint8
+
+const (
+	keyDone        keyOutcome = iota // it has been fetched, or need not be
+	keyUnreachable                   // its connection is not open, although those of other keys may be
+	keyBlocked                       // the budget or its connection has no room, so the round ends
+)
+
+// tryFetch sends the reads of a key that the cache lacks.
+func (w *WarmStart) tryFetch(key readahead.HotKey, sent *round, now time.Duration) keyOutcome {
 	s := w.bySpace[key.Space]
 	if s == nil {
-		return true
+		return keyDone
 	}
 	conn := w.connFor(s, key.Name)
 	if conn == nil || conn.Refusing() || conn.Stuck() {
-		return false
+		return keyUnreachable
 	}
 	s.watch(conn)
+	size := key.Size / len(key.Forms)
 	for _, form := range key.Forms {
-		read := readahead.Read{Key: key.Key, Form: form}
-		if conn.Cache.Has(key.Key.Key, form, now) || key.Size > maxOwnReply {
+		if conn.Cache.Has(key.Key.Key, form, now) {
 			continue
 		}
-		if !w.ahead.plan(conn, read, key.Size/len(key.Forms)) {
-			return sent.reads == 0 && conn.Room.Output() == 0 // otherwise it may only be short of room
-		}
-		guess := w.ahead.learner.ColdStart(read, now)
-		if guess == nil {
-			return false
-		}
-		isSent := w.ahead.fetch(conn, readahead.Due{Guess: guess}, w)
-		if isSent {
+		switch w.ahead.fetchHot(conn, readahead.Read{Key: key.Key, Form: form}, size, w) {
+		case noRoom:
+			return keyBlocked
+		case sendable:
 			w.inFlight++
 			sent.reads++
-			sent.bytes += key.Size / len(key.Forms)
+			sent.bytes += size
+		case unsendable:
 		}
 	}
-	return true
+	return keyDone
 }
 
 // connFor returns the connection on which a key is read. If that is not open, it returns nil, and opens it if it can.
@@ -260,7 +274,7 @@ func (w *WarmStart) connFor(s *space, key []byte) *upstream.SharedConn {
 	if node == nil || !node.Up() || slices.Contains(s.opening, node) {
 		return nil
 	}
-	if conn := node.OpenConnTo(s.login.Credentials, s.login.DB); conn != nil {
+	if conn := node.FindShared(s.login.Credentials, s.login.DB); conn != nil {
 		return conn
 	}
 	s.opening = append(s.opening, node)
