@@ -111,7 +111,7 @@ func TestRefreshesStayWithinTheirBudget(t *testing.T) {
 	}
 	makeHot()
 	invalidateAll()
-	makeHot() // which proves that they are read again
+	makeHot()                                   // which proves that they are read again
 	time.Sleep(burst * time.Second / perSecond) // for the budget to fill
 	before := p.Status().Refills
 	start := time.Now()

@@ -27,7 +27,8 @@ func (r *Read) Form() []byte {
 // ReadOf returns the read of a key in a form. Its arguments point into both.
 func ReadOf(dst [][]byte, key, form []byte) (spec *command.Spec, args [][]byte) {
 	spec = command.ByID(form[0])
-	args = append(dst, []byte(spec.Name), key)
+	args = dst
+	args = append(args, []byte(spec.Name), key)
 	for rest := form[1:]; len(rest) > 0; {
 		length, lengthSize := binary.Uvarint(rest)
 		args = append(args, rest[lengthSize:][:length])

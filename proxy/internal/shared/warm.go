@@ -216,7 +216,8 @@ func (w *WarmStart) sendRound(now time.Duration) {
 		}
 		rest = rest[1:]
 	}
-	w.pending = append(left, rest...)
+	left = append(left, rest...)
+	w.pending = left
 	w.roundBegan = now
 	if len(w.pending) > 0 {
 		w.nextRound = now + retryPause
