@@ -110,8 +110,10 @@ func TestRefreshesStayWithinTheirBudget(t *testing.T) {
 		c.Run("PING")
 	}
 	makeHot()
-	invalidateAll()
-	makeHot()                                   // which proves that they are read again
+	for range 2 { // which proves that so many are read again
+		invalidateAll()
+		makeHot()
+	}
 	time.Sleep(burst * time.Second / perSecond) // for the budget to fill
 	before := p.Status().Refills
 	start := time.Now()
