@@ -146,17 +146,24 @@ func (u *UserPool) dialSpare(done func()) {
 
 // TryQueued returns what Redis says to a request inside MULTI, where it is not carried out.
 func (u *UserPool) TryQueued(login Login, request []byte, done func(resp.Reply, error)) {
-	multi := connRequest{kind: userQuestion, login: login, batch: redisconn.Command("MULTI")}
-	startSetup(u.node, multi, func(result connResult) {
-		switch {
-		case result.Err != nil:
+	// MULTI cannot go with the handshake: behind a refused login it would run, and its connection be pooled.
+	startSetup(u.node, connRequest{kind: userQuestion, login: login}, func(result connResult) {
+		if result.Err != nil {
 			done(nil, result.Err)
-		case result.Replies[0].IsError():
-			result.conn.release()
-			done(result.Replies[0], nil)
-		default:
-			u.queueAndDiscard(result.conn, request, done)
+			return
 		}
+		conn := result.conn
+		conn.Exchange(redisconn.Command("MULTI"), u.node.env.exchangeTimeout(), func(replies []resp.Reply, err error) {
+			switch {
+			case err != nil:
+				done(nil, err)
+			case replies[0].IsError():
+				conn.release()
+				done(replies[0], nil)
+			default:
+				u.queueAndDiscard(conn, request, done)
+			}
+		})
 	})
 }
 

@@ -126,16 +126,17 @@ func (f *Fill) BeginReplacing(p *Partition, read *Read, raw []byte, old localcac
 	return f.replies()
 }
 
-// BeginAhead is Begin for any other read of the proxy's own. It returns 0 if Redis's tracking table has
-// no room for the key. Then the read is not to be sent, and End need not follow.
-func (f *Fill) BeginAhead(p *Partition, read *Read, raw []byte, now time.Duration) (replies int) {
+// BeginAhead is Begin for any other read of the proxy's own. Unless the admission to Redis's tracking table
+// is tracking.Track, the read is not to be sent, and End need not follow.
+func (f *Fill) BeginAhead(p *Partition, read *Read, raw []byte, now time.Duration) (int, tracking.Admission) {
 	f.reset(p, read, raw, now)
-	if f.askBudget() != tracking.Track {
+	admission := f.askBudget()
+	if admission != tracking.Track {
 		f.state = idle
-		return 0
+		return 0, admission
 	}
 	f.startStoring()
-	return f.replies()
+	return f.replies(), admission
 }
 
 // reset makes it a fill that only forwards the read. It keeps the memory of its last use.

@@ -8,6 +8,7 @@ import (
 	"github.com/nearside/nearside/internal/hashslot"
 	"github.com/nearside/nearside/internal/readahead"
 	"github.com/nearside/nearside/internal/resp"
+	"github.com/nearside/nearside/internal/tracking"
 	"github.com/nearside/nearside/localcache"
 	"github.com/nearside/nearside/proxy/internal/backend"
 	"github.com/nearside/nearside/upstream"
@@ -233,11 +234,7 @@ func (r *ReadAhead) fetchHot(conn *upstream.SharedConn, read readahead.Read, siz
 	if guess == nil {
 		return noRoom
 	}
-	sent := r.fetch(conn, readahead.Due{Guess: guess}, owner)
-	if !sent {
-		return unsendable
-	}
-	return sendable
+	return r.fetch(conn, readahead.Due{Guess: guess}, owner)
 }
 
 // plan makes a read the one in hand.
@@ -251,26 +248,31 @@ func (r *ReadAhead) plan(conn *upstream.SharedConn, read readahead.Read, size in
 	return outlook
 }
 
-// fetch sends the read in hand for a guess, unless Redis's tracking table has no room, and reports whether it has.
+// fetch sends the read in hand for a guess, unless Redis's tracking table has no room.
 // The owner must pass the outcome to readDone.
-func (r *ReadAhead) fetch(conn *upstream.SharedConn, due readahead.Due, owner readOwner) (sent bool) {
+func (r *ReadAhead) fetch(conn *upstream.SharedConn, due readahead.Due, owner readOwner) prospect {
 	b := r.backend
 	read := &r.own.read
 	// A fill that is ahead of a write brings the old value.
 	if due.Event != readahead.Write && conn.Cache.Filling(read) {
-		return false
+		return unsendable
 	}
 	r.raw = resp.AppendCommand(r.raw[:0], read.Args...)
 	call := r.own.calls.get(conn, fillRead, owner)
 	var replies int
+	admission := tracking.Track
 	if due.Replaces.Deadline != 0 {
 		replies = call.fill.BeginReplacing(conn.Cache, read, r.raw, due.Replaces, b.Host.Now())
 	} else {
-		replies = call.fill.BeginAhead(conn.Cache, read, r.raw, b.Host.Now())
+		replies, admission = call.fill.BeginAhead(conn.Cache, read, r.raw, b.Host.Now())
 	}
-	if replies == 0 {
+	if admission != tracking.Track {
 		r.own.calls.put(call)
-		return false
+		if admission == tracking.ForwardAndCount || conn.Node().TrackingIsTight() {
+			return unsendable
+		}
+		conn.Node().RefreshTrackingBudget(b.Host.Now())
+		return noRoom // until the table has been measured again
 	}
 
 	b.Counts.ReadAhead++
@@ -280,7 +282,7 @@ func (r *ReadAhead) fetch(conn *upstream.SharedConn, due readahead.Due, owner re
 	call.guess = due.Guess
 	r.learner.Sent(due.Guess)
 	r.own.send(call, replies, r.raw)
-	return true
+	return sendable
 }
 
 // readDone implements readOwner.

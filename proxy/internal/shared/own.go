@@ -48,7 +48,7 @@ type prospect uint8
 const (
 	sendable   prospect = iota
 	noRoom              // not at this moment
-	unsendable          // it is not cached, or is too large
+	unsendable          // it is not cached, is too large, or is on its way already
 )
 
 // plan makes a command the read in hand. The size is what its reply is expected to have, or 0. Nobody waits

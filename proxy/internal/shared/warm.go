@@ -29,7 +29,7 @@ const (
 	maxStagger = 300 * time.Millisecond
 	// retryPause is the wait while the keys that are left have no open connection.
 	retryPause = 250 * time.Millisecond
-	// giveUpAfter is for how long a lost space is remembered.
+	// giveUpAfter is for how long after a loss its keys are waited for.
 	giveUpAfter = 15 * time.Minute
 )
 
@@ -243,7 +243,7 @@ const (
 // tryFetch sends the reads of a key that the cache lacks.
 func (w *WarmStart) tryFetch(key readahead.HotKey, sent *round, now time.Duration) keyOutcome {
 	s := w.bySpace[key.Space]
-	if s == nil {
+	if s == nil || now-s.lostAt > giveUpAfter {
 		return keyDone
 	}
 	conn := w.connFor(s, key.Name)
