@@ -197,6 +197,7 @@ func TestWhereNothingCanBePredictedRedisHasUnderFivePercentMoreToDo(t *testing.T
 		{"reads of many keys", 0, 100_000, "256mb"},
 		{"reads of more keys than fit", 0, 300, "16kb"},
 		{"as many writes as reads", 50, 30, "256mb"},
+		{"a write for four reads", 20, 30, "256mb"},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			without := commandsFor(t, c.writeShare, c.keys, "maxmemory: "+c.maxMemory, "read-ahead: false")
@@ -215,4 +216,30 @@ func TestLargeValuesAreNotReadAhead(t *testing.T) {
 	equal(t, "the number of waits", p.waitsFor(c, "GET post:# | GET meta:# | GET image:#", learningRounds), 2)
 	s := p.Status()
 	equal(t, "the number of keys used", s.ReadAheadUsed, s.ReadAhead)
+}
+
+func TestACollectionThatIsOnlyWrittenIsNotReadAhead(t *testing.T) {
+	server, p := setUp(t)
+	c := p.dial()
+	for range 2 {
+		p.learn(c, "GET cart:# | DEL cart:# | APPEND cart:# item | GET cart:#")
+	}
+	before := server.Calls("get")
+	c.Run("APPEND cart:99 item", "PING")
+	equal(t, "the number of GETs of the key that was never read", server.Calls("get")-before, 0)
+	equal(t, "the waits for one that was", p.waitsFor(c, "DEL cart:# | APPEND cart:# item | GET cart:#", 1), 2)
+}
+
+func TestARelatedKeyOverRedissOutputLimitClosesTheSharedConnectionOnlyOnce(t *testing.T) {
+	t.Parallel()
+	server := redistest.Start(t, "client-output-buffer-limit normal 8mb 0 0")
+	p := startProxy(t, upstreamAt(server.Addr), cacheWith())
+	c := p.dial()
+	p.learn(c, "GET post:# | GET meta:#")
+	for i := 100; i < 104; i++ {
+		server.Do("SETRANGE", numbered("meta:", i), "12000000", "x")
+		c.Want(numbered("GET post:", i), "nil")
+		p.learn(c, fmt.Sprintf("GET post:%d# | GET meta:%[1]d#", i))
+	}
+	equal(t, "the number of connections lost", p.logs.FilterMessageSnippet("a shared connection closed").Len(), 1)
 }

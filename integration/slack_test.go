@@ -121,6 +121,15 @@ func TestSlackLetsNoUserWriteAKeyThatItMayOnlyRead(t *testing.T) {
 	ann.Want("EXPIRE sess:other 1001", "-NOPERM…")
 }
 
+func TestSlackLetsNoUserPastARuleForOneKey(t *testing.T) {
+	server, p := setUp(t, sessionRule)
+	server.Do("ACL", "SETUSER", "ann", "on", ">pw", "~*", "+@all", "-expire", "+expire|sess:own")
+	c := p.dial("AUTH ann pw", "SET sess:own v EX 990", "SET sess:other v EX 990")
+	p.slide(c, "sess:own")
+	p.warm(c, "GET sess:other", "v")
+	c.Want("EXPIRE sess:other 1000", "-NOPERM…")
+}
+
 func TestSlackEndsWhenThePrimaryBecomesAReplica(t *testing.T) {
 	server, p := setUp(t, sessionRule)
 	c := p.dial("SET sess:1 v EX 1000")

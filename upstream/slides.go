@@ -51,7 +51,12 @@ type slidKey struct {
 }
 
 // slideTimes is when the latest such command was sent, and the latest that Redis has accepted.
-type slideTimes struct{ sent, accepted time.Duration }
+type slideTimes struct {
+	sent     time.Duration // 0 if Redis has found the key absent
+	accepted time.Duration
+	// waitedInVain is when one last waited to be spared, and was then sent after all.
+	waitedInVain time.Duration
+}
 
 func (h *slideHistory) setTimes(key slidKey, times slideTimes) {
 	_, known := h.keys[key]
@@ -102,11 +107,22 @@ func (c *SharedConn) SlidWithin(spec *command.Spec, key localcache.Key, within, 
 	return sent != 0 && now-sent < within
 }
 
-// NoteSlideSent records that a slide has been sent on the connection.
-func (c *SharedConn) NoteSlideSent(spec *command.Spec, key localcache.Key, now time.Duration) {
+// NoteSlideSent records that a slide has been sent on the connection, perhaps after it has waited to be spared.
+func (c *SharedConn) NoteSlideSent(spec *command.Spec, key localcache.Key, hasWaited bool, now time.Duration) {
 	history := &c.user.slides
 	id := slidKey{spec, c.db, key.Hash}
-	history.setTimes(id, slideTimes{sent: now, accepted: history.keys[id].accepted})
+	times := history.keys[id]
+	times.sent = now
+	if hasWaited {
+		times.waitedInVain = now
+	}
+	history.setTimes(id, times)
+}
+
+// WaitedInVainWithin reports whether such a slide of a key has waited and been sent, less than a time ago.
+func (c *SharedConn) WaitedInVainWithin(spec *command.Spec, key localcache.Key, within, now time.Duration) bool {
+	waited := c.user.slides.keys[slidKey{spec, c.db, key.Hash}].waitedInVain
+	return waited != 0 && now-waited < within
 }
 
 // NoteSlideReply takes Redis's reply to a slide, while that is being applied.
@@ -119,7 +135,12 @@ func (c *SharedConn) NoteSlideReply(spec *command.Spec, slide resp.Request, repl
 		history.withdraw(spec)
 		return
 	}
-	history.setTimes(id, slideTimes{sent: history.keys[id].sent, accepted: sent})
+	times := history.keys[id]
+	times.accepted = sent
+	if reply.IsNull() || string(reply) == ":0\r\n" {
+		times.sent = 0
+	}
+	history.setTimes(id, times)
 
 	accepted := history.acceptanceOf(spec)
 	ttl, _ := spec.NewTTL(slide.Args)
@@ -182,6 +203,12 @@ func (u *UserPool) renewAcceptance(accepted *acceptance, now time.Duration) {
 func readsImplyWrites(acl resp.Reply) bool {
 	if acl.Field("selectors").Len() > 0 {
 		return false // it may have a command for some keys only
+	}
+	for rule := range bytes.FieldsSeq(acl.Field("commands").Text()) {
+		name, _, hasArgument := bytes.Cut(rule[1:], []byte("|"))
+		if hasArgument && command.Lookup([][]byte{name}).Flags&command.ChangesOnlyTTL != 0 {
+			return false // as +expire|sess:2, which allows the command for one key
+		}
 	}
 	for pattern := range bytes.FieldsSeq(acl.Field("keys").Text()) { // Redis 6.2 gives a list, and has no %R~
 		if pattern[0] == '%' && !bytes.HasPrefix(pattern, []byte("%W~")) {

@@ -1,9 +1,12 @@
 package keypattern
 
-import "bytes"
+import (
+	"bytes"
+	"slices"
+)
 
 // MaxIDs is how many ids of a key are told apart. Any further ones count as a part of the last.
-const MaxIDs = 4
+const MaxIDs = 8
 
 // Parsed is a key taken apart into its pattern and its ids, so that a key of another pattern can be
 // made from the same ids. People never see such a pattern, so it need hide no secret. It takes more
@@ -13,7 +16,8 @@ const MaxIDs = 4
 //	views/post-37/9f86d0   views/post-*/*
 //	visitor3               visitor*
 //	user:alice             user:*
-//	user:7:profile         user:*:profile
+//	{user:7}:profile       {user:*}:profile
+//	user_7_profile         user_*_profile
 type Parsed struct {
 	// Pattern is a hash of all but the ids.
 	Pattern uint64
@@ -33,15 +37,13 @@ func Parse(key []byte) (parsed Parsed) {
 	followsID := false
 	for start := 0; start <= len(key); {
 		end := fieldEnd(key, start)
-		idStart := start + wordsLength(key[start:end])
+		hasID := parsed.addIDsOf(key, Range{Start: start, End: end})
 		// A name, such as a user's, reads as a word. It usually comes last, and after what it names.
-		isName := idStart == end && end == len(key) && start > 0 && !followsID
-		if isName {
-			idStart = start
+		if !hasID && !followsID && 0 < start && start < end && end == len(key) {
+			parsed.add(Range{Start: start, End: end})
 		}
-		followsID = idStart < end
-		if followsID {
-			parsed.add(Range{Start: idStart, End: end})
+		if start < end {
+			followsID = hasID
 		}
 		start = end + 1
 	}
@@ -76,26 +78,60 @@ func fieldEnd(key []byte, start int) int {
 	return len(key)
 }
 
-// wordsLength returns how much of a field is ahead of its id. That is all of it if it has none.
-func wordsLength(field []byte) int {
-	wordStart := 0
-	for i, c := range field {
-		switch {
-		case isPunctuation(c):
-			wordStart = i + 1
-		case isDigit(c) && isNumberedWord(field[wordStart:i], field[i:]):
-			return i
-		case isDigit(c), c < ' ', i-wordStart >= maxWordBytes:
-			return wordStart
-		}
+// addIDsOf adds the ids in one field of a key, and reports whether it has any. A number ends with its word.
+// Any other id takes the rest of the field, since a token may have punctuation of its own.
+func (p *Parsed) addIDsOf(key []byte, field Range) (hasID bool) {
+	if bytes.IndexByte(key[field.Start:field.End], '@') > 0 {
+		p.add(field) // an e-mail address
+		return true
 	}
-	return len(field)
+	for start := field.Start; start < field.End; {
+		end := start
+		for end < field.End && !isPunctuation(key[end]) {
+			end++
+		}
+		switch kind, letters := kindOfWord(key[start:end]); kind {
+		case numbered:
+			p.add(Range{Start: start + letters, End: end})
+			hasID = true
+		case token:
+			p.add(Range{Start: start, End: field.End})
+			return true
+		case plain:
+		}
+		start = end + 1
+	}
+	return hasID
 }
 
-// isNumberedWord reports whether some letters and the rest of their field are like visitor3, and
-// unlike the start of a hash or a token.
-func isNumberedWord(letters, rest []byte) bool {
-	const hexLetters = "abcdefABCDEF"
-	isNumber := len(bytes.TrimLeft(rest, "0123456789")) == 0
-	return isNumber && len(bytes.TrimLeft(letters, hexLetters)) > 0
+type wordKind uint8
+
+const (
+	plain    wordKind = iota
+	numbered          // digits, perhaps after letters as in visitor3
+	token             // a hash, a random id, or binary
+)
+
+// kindOfWord also returns how many letters a word starts with.
+func kindOfWord(word []byte) (kind wordKind, letters int) {
+	for letters < len(word) && !isDigit(word[letters]) && word[letters] >= ' ' {
+		letters++
+	}
+	switch {
+	case letters > maxWordBytes:
+		return token, letters
+	case letters == len(word):
+		return plain, letters
+	case !consistsOf(word[letters:], isDigit):
+		return token, letters
+	case letters > 0 && consistsOf(word[:letters], isHexLetter):
+		return token, letters // as abc123 may be
+	}
+	return numbered, letters
 }
+
+func consistsOf(text []byte, is func(byte) bool) bool {
+	return !slices.ContainsFunc(text, func(c byte) bool { return !is(c) })
+}
+
+func isHexLetter(c byte) bool { return 'a' <= c|0x20 && c|0x20 <= 'f' }

@@ -32,3 +32,25 @@ func (b *budget) take(now time.Duration) bool {
 	b.spent++
 	return true
 }
+
+// These are in commands that Redis runs.
+const (
+	commandsOfFill = 2 // a PTTL and the read
+	// commandsOfWaste is what a spoiled guess costs at most, with the PING that ends its batch.
+	commandsOfWaste = commandsOfFill + 1
+	// wasteShare is how much waste each of the clients' commands allows.
+	wasteShare = 0.03
+	// maxSavedWaste is how much may be saved up.
+	maxSavedWaste = 24
+)
+
+// wasteBudget bounds what spoiled guesses cost Redis, as a share of the clients' own commands. Where reads
+// and writes come at random, most writes are followed by a read, so scores prove themselves. The others would
+// still add a fifth to Redis's load. The zero wasteBudget is full.
+type wasteBudget struct{ spent float64 }
+
+func (w *wasteBudget) earn(commands float64) { w.spent = max(w.spent-commands*wasteShare, 0) }
+
+func (w *wasteBudget) spend() { w.spent += commandsOfWaste }
+
+func (w *wasteBudget) hasRoom() bool { return w.spent < maxSavedWaste }

@@ -12,7 +12,7 @@
 // At each event the learner makes a *guess* for each such read, and notes whether a client goes on to
 // ask for it (guess.go). The outcomes are added up by key pattern, so they serve keys that have never
 // been seen. Guesses are only watched until their pattern has proved itself, and from then on they are
-// fetched (score.go), all within one budget (budget.go).
+// fetched (score.go), all within the same budgets (budget.go).
 //
 // No promise depends on this package, since whatever it proposes is sent as an ordinary fill. It is
 // pure, and its memory is bounded. Sending is left to the caller, who also passes the time.

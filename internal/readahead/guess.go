@@ -220,11 +220,3 @@ func (all *guesses) close(g *Guess) {
 		delete(all.byKey, g.id())
 	}
 }
-
-// spoil closes a guess whose reply, if it was fetched, can no longer be used.
-func (all *guesses) spoil(g *Guess) {
-	if g.wasSent() {
-		g.score.spoiled++
-	}
-	all.close(g)
-}

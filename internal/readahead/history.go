@@ -50,6 +50,9 @@ func (h *history) at(p position) *record {
 	return &h.records[(p-1)%position(h.capacity)]
 }
 
+// has reports whether a read has lately missed.
+func (h *history) has(read Read) bool { return h.latestOf.get(read.hash()) != 0 }
+
 // add records a client's miss, and returns where the same read missed before.
 func (h *history) add(client *Client, read Read, now time.Duration) (earlier position) {
 	h.newest++
@@ -97,7 +100,7 @@ func (l *Learner) guessRepeated(earlier position, p *pattern, at moment) {
 			if !worthGuess {
 				return
 			}
-			state = s.stateOfGuess()
+			state = l.stateOfGuess(s)
 		}
 		if l.cache.Lacks(follower.read) {
 			draft := Guess{Read: follower.read, Event: RepeatedMiss, state: state, score: s, made: at}

@@ -47,6 +47,7 @@ type Learner struct {
 
 	due     fifo.Queue[Due]
 	budget  budget
+	waste   wasteBudget
 	clients uint64 // how many have been given a number
 	name    []byte // scratch
 }
@@ -93,11 +94,12 @@ func capacityFor(maxMemory int64) int {
 // Written takes a client's write of a key, as it is sent. The entry is from before the write.
 func (l *Learner) Written(client *Client, key Key, write *command.Spec, entry Entry, now time.Duration) {
 	l.budget.earn()
+	l.waste.earn(1)
 	if write.Flags&command.ChangesOnlyTTL != 0 {
 		entry.Hits++ // whoever keeps a key alive means to read it again
 	}
 	wasUnused := l.spoilAll(key)
-	event := keyEvent{kind: Write, command: hashOf([]byte(write.Name)), at: l.momentOf(client, now)}
+	event := keyEvent{kind: Write, write: write, at: l.momentOf(client, now)}
 	l.guessOwnReads(event, key, entry, wasUnused)
 }
 
@@ -127,6 +129,7 @@ func (l *Learner) Missed(client *Client, read Read, now time.Duration) {
 		return
 	}
 	l.budget.earn()
+	l.waste.earn(commandsOfFill)
 	missed := l.momentOf(client, now)
 	l.settleMiss(read, missed)
 
@@ -155,9 +158,9 @@ func (l *Learner) GuessHot(read Read, now time.Duration) *Guess {
 
 // keyEvent is an event that may be followed by reads of its own key.
 type keyEvent struct {
-	kind    Event
-	command uint64 // a hash of a write's name
-	at      moment
+	kind  Event
+	write *command.Spec // nil unless it is a Write
+	at    moment
 }
 
 // standing is how much a key has been read since it last changed. Each has scores of its own, so a
@@ -198,8 +201,16 @@ func (l *Learner) guessOwnReads(event keyEvent, key Key, entry Entry, wasUnused 
 	}
 
 	standing := standingOf(entry, wasUnused)
-	kind := combine(combine(p.hash, uint64(event.kind)), event.command)
+	kind := combine(p.hash, uint64(event.kind))
+	if event.write != nil {
+		kind = combine(kind, hashOf([]byte(event.write.Name)))
+	}
+	// Otherwise the key may be one that is only ever added to, and has grown to any size.
+	isSizeKnown := entry.Tracked || event.write.Replaces
 	for _, form := range p.forms {
+		if !isSizeKnown && !l.history.has(Read{Key: key, Form: form}) {
+			continue
+		}
 		s := l.scoreAt(standing, combine(kind, hashOf(form)), form, entry, now)
 		worthGuess := s.noteEvent(now)
 		if !worthGuess {
@@ -208,7 +219,7 @@ func (l *Learner) guessOwnReads(event keyEvent, key Key, entry Entry, wasUnused 
 		l.guess(Guess{
 			Read:         Read{Key: key, Form: form},
 			Event:        event.kind,
-			state:        s.stateOfGuess(),
+			state:        l.stateOfGuess(s),
 			score:        s,
 			made:         event.at,
 			awaitsChange: event.kind == Write && entry.Tracked,
@@ -274,15 +285,32 @@ func (l *Learner) settleRival(rival, draft *Guess) (yields bool) {
 	default:
 		rival.score.forgetGuess() // nothing will show whether it was right
 	}
-	l.guesses.spoil(rival)
+	l.spoil(rival)
 	return true
+}
+
+// stateOfGuess returns the state in which a score's next guess starts.
+func (l *Learner) stateOfGuess(s *score) guessState {
+	if s.isProven() && (s.isPrecise() || l.waste.hasRoom()) {
+		return due
+	}
+	return watched
+}
+
+// spoil closes a guess whose reply, if it was fetched, can no longer be used.
+func (l *Learner) spoil(g *Guess) {
+	if g.wasSent() {
+		g.score.spoiled++
+		l.waste.spend()
+	}
+	l.guesses.close(g)
 }
 
 // spoilAll closes the guesses for a key that changes, and reports whether any had been sent.
 func (l *Learner) spoilAll(key Key) (anySent bool) {
 	for g := l.guesses.first(key); g != nil; g = l.guesses.first(key) {
 		anySent = anySent || g.wasSent()
-		l.guesses.spoil(g)
+		l.spoil(g)
 	}
 	return anySent
 }
@@ -305,12 +333,13 @@ func (l *Learner) Hit(client *Client, read Read, now time.Duration) (used bool) 
 		return false
 	}
 	if g.awaitsChange {
-		l.guesses.spoil(g) // the write changed nothing, so the old entry would have done
+		l.spoil(g) // the write changed nothing, so the old entry would have done
 		return false
 	}
 	l.guesses.close(g)
 	g.noteFollowed()
 	g.score.used++
+	l.waste.earn(commandsOfFill) // for the miss that it has taken the place of
 	if !g.Event.IsRefill() {
 		l.history.add(client, read, now) // or the next time, nothing would say that it follows
 	}
@@ -326,7 +355,7 @@ func (l *Learner) settleMiss(read Read, missed moment) {
 	if wouldHaveSaved(g, missed) {
 		g.noteFollowed()
 	}
-	l.guesses.spoil(g)
+	l.spoil(g)
 }
 
 // wouldHaveSaved reports whether fetching a guess would have spared its read a trip.
@@ -369,7 +398,10 @@ func (l *Learner) Withdraw(read Read) {
 }
 
 // Sent notes that a guess is being fetched.
-func (l *Learner) Sent(g *Guess) { g.state = fetching }
+func (l *Learner) Sent(g *Guess) {
+	g.state = fetching
+	g.score.sentSinceFollowed++
+}
 
 // Answer is how the fill of a guess has ended.
 type Answer uint8
@@ -392,7 +424,7 @@ func (l *Learner) Answered(g *Guess, answer Answer) {
 	case answer == Value:
 		l.guesses.markFetched(g)
 	default:
-		l.guesses.spoil(g)
+		l.spoil(g)
 	}
 }
 

@@ -143,6 +143,18 @@ func TestARelatedKeyIsFetchedOnceItsPatternHasProvedItselfAndUntilItStopsFollowi
 	p.want("the seconds until it has proved itself again", int(p.now.Seconds()), 1, 180)
 }
 
+func TestAPatternThatIsNoLongerReadStopsWhateverItHasEarned(t *testing.T) {
+	p := newProxy(t)
+	for i := range 5000 {
+		p.read(named("post:", i), named("meta:", i))
+	}
+	p.fetched = nil
+	for i := 5000; i < 10_000; i++ {
+		p.read(named("post:", i))
+	}
+	p.want("the number of unused fetches", len(p.fetched), 1, maxUnfollowed)
+}
+
 func TestEachSharedIDGoesToItsOwnPlace(t *testing.T) {
 	p := newProxy(t)
 	for i := range 10 {

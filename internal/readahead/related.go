@@ -17,7 +17,7 @@ import (
 // It does not ask which client sent them, since a pool spreads one piece of work over its connections.
 
 const (
-	maxRelations  = 12 // of one pattern
+	maxRelations  = 32 // of one pattern
 	maxRecentIDs  = 2048
 	maxCandidates = 2048
 )
@@ -154,7 +154,7 @@ func (l *Learner) guessRelated(missed Key, parsed *keypattern.Parsed, p *pattern
 		l.name = r.appendName(l.name[:0], missed.Name, parsed.IDs())
 		read := Read{Key: Key{Space: missed.Space, Key: localcache.NewKey(l.name)}, Form: r.form}
 		if read.fits() && l.cache.Lacks(read) {
-			state := r.score.stateOfGuess()
+			state := l.stateOfGuess(r.score)
 			l.guess(Guess{Read: read, Event: RelatedMiss, state: state, score: r.score, made: at}, localcache.Info{})
 		}
 	}

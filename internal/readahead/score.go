@@ -5,6 +5,10 @@ import "time"
 const (
 	// spoiledAllowance is by how many the spoiled guesses may outnumber those that were used.
 	spoiledAllowance = 4
+	// A score is precise with one spoiled guess in preciseOneIn.
+	preciseOneIn = 32
+	// maxUnfollowed is how many guesses in a row may be fetched with none coming true.
+	maxUnfollowed = 512
 
 	// A score of at least fadeFrom guesses is halved once in each halfLife. A smaller one stays, so
 	// that a quiet application does not have to prove itself again and again.
@@ -30,6 +34,8 @@ type score struct {
 	used    int
 	spoiled int // its key changed first, or its read missed all the same
 
+	sentSinceFollowed int
+
 	faded   time.Duration // when it was last halved, or made
 	skipped int           // the events since its last guess, while it is hopeless
 }
@@ -37,16 +43,14 @@ type score struct {
 // isProven reports whether its guesses are to be fetched: two in three have come true, and about half
 // of those that were fetched have been used. One true guess is put down to chance, so it takes three.
 func (s *score) isProven() bool {
+	if s.sentSinceFollowed >= maxUnfollowed {
+		return false // whatever it has earned in the past
+	}
 	return 3*(s.followed-1) >= 2*s.guesses && s.spoiled <= s.used+spoiledAllowance
 }
 
-// stateOfGuess returns the state in which its next guess starts.
-func (s *score) stateOfGuess() guessState {
-	if s.isProven() {
-		return due
-	}
-	return watched
-}
+// isPrecise reports whether so few of its fetched guesses are spoiled that they need not come out of the budget for waste.
+func (s *score) isPrecise() bool { return s.spoiled*preciseOneIn <= s.used }
 
 // isHopeless reports whether so few guesses have come true that most events can be spared the work.
 func (s *score) isHopeless() bool { return s.guesses >= hopelessFrom && 4*s.followed < s.guesses }
@@ -67,6 +71,9 @@ func (s *score) noteEvent(now time.Duration) (worthGuess bool) {
 	return s.skipped == 0
 }
 
-func (s *score) noteFollowed() { s.followed = min(s.followed+1, s.guesses) }
+func (s *score) noteFollowed() {
+	s.followed = min(s.followed+1, s.guesses)
+	s.sentSinceFollowed = 0
+}
 
 func (s *score) forgetGuess() { s.guesses = max(s.guesses-1, s.followed) }

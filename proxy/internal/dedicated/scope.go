@@ -13,6 +13,9 @@ import (
 // and Valkey's CLIENT CAPA redirect while the server is a primary. This file says which commands
 // a connection still has to carry. The others go as those of a client without state do.
 
+// overlapsFor is how long a client is taken not to wait for its replies, once a request has had to wait for one.
+const overlapsFor = time.Second
+
 // takeOverFor is how long a connection carries everything, once its client has found no other way to Redis.
 const takeOverFor = 10 * time.Second
 
@@ -21,6 +24,9 @@ type Scope uint8
 
 const (
 	noCommands Scope = iota
+	// allButDataAndSenders is for a subscriber that does not wait for its replies. A PUBLISH or a script
+	// goes with its reads and writes, since each change of connection would cost all behind it a trip.
+	allButDataAndSenders
 	// allButData is for a subscriber. The plain reads and writes of keys are left out. What the
 	// client publishes itself keeps its place among the replies, and PING follows all earlier messages.
 	allButData
@@ -45,8 +51,11 @@ func (c Scope) Covers(req *request.Request) bool {
 }
 
 func (c Scope) coversCommand(cmd request.Command) bool {
+	isSender := cmd.Spec.Flags&command.Script != 0 || (cmd.Spec.Stateless && cmd.Spec.Route == command.Write)
 	switch {
-	case cmd.Spec.Stateless || cmd.Spec.Flags&command.Script != 0:
+	case isSender:
+		return c != allButDataAndSenders
+	case cmd.Spec.Stateless:
 		return true
 	case cmd.Spec.Route == command.Write:
 		return c == allButReads
@@ -66,6 +75,8 @@ func (c *Conn) scope(now time.Duration) Scope {
 		return allCommands // a replica redirects reads too
 	case c.redirects || c.redis.hearsKeyspace:
 		return allButReads
+	case c.set.queue.UsesShared() || now < c.set.overlapsUntil:
+		return allButDataAndSenders
 	}
 	return allButData
 }

@@ -54,11 +54,12 @@ type Set struct {
 	reviewer request.Reviewer
 	amender  Amender
 
-	conns      []*Conn
-	confirmed  request.Ref   // the latest subscription that a main connection has confirmed
-	clientLeft bool          // the client has closed its side
-	lostWatch  bool          // see TakeLostWatch
-	active     time.Duration // when the client last did anything
+	conns         []*Conn
+	confirmed     request.Ref   // the latest subscription that a main connection has confirmed
+	clientLeft    bool          // the client has closed its side
+	lostWatch     bool          // see TakeLostWatch
+	active        time.Duration // when the client last did anything
+	overlapsUntil time.Duration // see overlapsFor
 }
 
 // NewSet returns the set of a client that has just connected.
@@ -258,6 +259,9 @@ func (s *Set) remove(conn *Conn) {
 // then keeps the rest, and reports whether it has.
 func (s *Set) Flush(outputIsFull bool) (paused bool) {
 	s.active = s.backend.Now
+	if s.queue.UsesDedicated() && s.queue.HasUnsent() {
+		s.overlapsUntil = s.active + overlapsFor
+	}
 	for _, conn := range s.conns {
 		conn.sendTime()
 		conn.throttle(outputIsFull)

@@ -128,6 +128,7 @@ type Questions uint8
 const (
 	AboutAcceptance Questions = 1 << iota // how Redis would take it
 	AboutDeadline                         // when its key expires, for ttl-slack
+	AboutSparing                          // what the commands ahead of it leave in the cache, for ttl-slack
 	AboutCachedInfo                       // whether an earlier INFO will do, which counts as a use of that
 	AboutKeys                             // which of its arguments are keys
 )

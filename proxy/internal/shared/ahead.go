@@ -288,10 +288,17 @@ func (r *ReadAhead) fetch(conn *upstream.SharedConn, due readahead.Due, owner re
 // readDone implements readOwner.
 func (r *ReadAhead) readDone(call *readCall, hold *upstream.Hold, err error) {
 	r.learner.Answered(call.guess, answerOf(call.reply, err))
-	if err == nil {
-		r.learner.NoteReply(call.guess.Key, len(call.reply), r.backend.Now)
+	size := len(call.reply)
+	if err != nil && mayHaveOutputLimit(call.conn.Node()) {
+		size = suspectSize // so that no more keys of its pattern are tried for a while
 	}
+	r.learner.NoteReply(call.guess.Key, size, r.backend.Now)
 	r.own.readDone(call, hold, err)
+}
+
+func mayHaveOutputLimit(node *upstream.Node) bool {
+	limit, isKnown := node.OutputLimit()
+	return limit > 0 || !isKnown
 }
 
 func answerOf(reply resp.Reply, err error) readahead.Answer {

@@ -89,9 +89,12 @@ func (r *ownReads) send(call *readCall, replies int, raw []byte) {
 // readDone implements readOwner.
 func (r *ownReads) readDone(call *readCall, _ *upstream.Hold, err error) {
 	r.inFlight--
+	read := &call.fill.Read
 	if err != nil {
+		r.bounds.Sizes.record(read.Spec, read.Args, suspectSize) // its reply may be what closed the connection
 		return
 	}
+	r.bounds.Sizes.record(read.Spec, read.Args, len(call.reply))
 	if call.kind == comparedRead {
 		r.backend.Counts.SelfChecks++
 	}

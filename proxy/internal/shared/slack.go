@@ -138,13 +138,20 @@ func (c *Client) observeSlide(s *slide, l *inflightList) {
 
 // mayWait reports whether a slide can wait without holding up another request, or meeting a barrier after it.
 // It is asked again whenever more arrives.
-func (s *slide) mayWait() bool {
-	return s.req.Next() == nil && !s.conn.Cache.Behind() && !s.conn.Stuck()
+func (s *slide) mayWait(now time.Duration) bool {
+	switch {
+	case s.req.Next() != nil || s.conn.Cache.Behind() || s.conn.Stuck():
+		return false
+	case !s.TTL.Absolute && s.TTL.Millis <= s.Slack.Milliseconds():
+		return false // no more than the slack will ever remain
+	}
+	// Whatever made that wait useless, such as a writer that removes the TTL, is likely to go on.
+	return !s.conn.WaitedInVainWithin(s.req.Spec, s.key, s.Slack, now)
 }
 
 // awaitEarlier has a slide wait for its client's commands in flight, if it is likely to be spared then.
 func (c *Client) awaitEarlier(s *slide, l *inflightList) request.Outcome {
-	if !s.mayWait() || (!l.isEmpty() && l.written.hasAny(s.read.Keys)) {
+	if !s.mayWait(c.common.backend.Now) || (!l.isEmpty() && l.written.hasAny(s.read.Keys)) {
 		return request.Proceed()
 	}
 	now := c.common.backend.Now
@@ -157,6 +164,7 @@ func (c *Client) awaitEarlier(s *slide, l *inflightList) request.Outcome {
 		s.req.NoteAsked(request.AboutDeadline)
 		return c.awaitDeadline(s) // which comes right behind that fill
 	}
+	s.req.NoteAsked(request.AboutSparing)
 	return request.WaitFor(request.ForEarlier)
 }
 
@@ -172,18 +180,20 @@ func (l *inflightList) readOf(key localcache.Key) *request.Request {
 
 // lookUp has a slide wait for what the cache lacks to spare it, if it is likely to be spared then.
 func (c *Client) lookUp(s *slide) request.Outcome {
-	if !s.mayWait() || s.req.WasAsked(request.AboutDeadline) {
+	if !s.mayWait(c.common.backend.Now) || s.req.WasAsked(request.AboutDeadline) {
 		return request.Proceed()
 	}
 	now := c.common.backend.Now
 	action := s.conn.Cache.JudgeSlide(s.read, s.Slide, now)
-	// A GETEX is its session's only read, so no other would fill the key.
-	lacksValue := action == coherence.SlideUncached && s.mayGet() && s.wasSentLately(now)
-	if action != coherence.SlideUnsure && !lacksValue {
+	// No other read may come to fill the key before the slide is sent, and invalidates it on the other hosts.
+	mayFill := s.mayGet() || !s.returnsValue()
+	lacksEntry := action == coherence.SlideUncached && mayFill && s.wasSentLately(now)
+	if action != coherence.SlideUnsure && !lacksEntry {
 		return request.Proceed()
 	}
-	if lacksValue {
-		filling := c.fillForSlide(s, command.Get, true)
+	if lacksEntry {
+		const mayJoin = true
+		filling := c.fillForSlide(s, s.read.Spec, mayJoin)
 		if !filling {
 			return request.Proceed()
 		}
@@ -214,7 +224,7 @@ func (c *Client) afterTTLChange(req *request.Request, conn *upstream.SharedConn)
 	}
 	now := c.common.backend.Now
 	if req.Shadow != request.WouldHit {
-		conn.NoteSlideSent(req.Spec, s.key, now)
+		conn.NoteSlideSent(req.Spec, s.key, req.WasAsked(request.AboutDeadline|request.AboutSparing), now)
 	}
 
 	if conn.Node().InvalidatesLocally() {

@@ -9,6 +9,7 @@ import (
 	"github.com/nearside/nearside/internal/coherence"
 	"github.com/nearside/nearside/internal/config"
 	"github.com/nearside/nearside/internal/readahead"
+	"github.com/nearside/nearside/internal/resp"
 	"github.com/nearside/nearside/localcache"
 	"github.com/nearside/nearside/proxy/internal/backend"
 	"github.com/nearside/nearside/upstream"
@@ -43,6 +44,8 @@ type WarmStart struct {
 	bySpace map[readahead.Space]*space
 	// pending is the keys that have yet to be fetched, hottest first.
 	pending []readahead.HotKey
+	// refused is those of the round that Redis could not serve for the moment.
+	refused []readahead.HotKey
 
 	inFlight   int // of the round's reads
 	roundBegan time.Duration
@@ -290,14 +293,30 @@ func (w *WarmStart) connFor(s *space, key []byte) *upstream.SharedConn {
 
 // readDone implements readOwner.
 func (w *WarmStart) readDone(call *readCall, hold *upstream.Hold, err error) {
-	if err != nil {
-		w.hottest.Forget(call.guess.Key) // its reply may be what closed the connection
+	switch guess := call.guess; {
+	case err != nil:
+		w.hottest.Forget(guess.Key) // its reply may be what closed the connection
+	case isPassingError(call.reply):
+		w.refused = append(w.refused, readahead.HotKey{Key: guess.Key, Forms: [][]byte{guess.Form}})
 	}
 	w.ahead.readDone(call, hold, err)
 	w.inFlight--
 	if w.inFlight == 0 {
-		now := w.backend.Host.Now()
-		w.nextRound = now + max(minPause, pauseFactor*(now-w.roundBegan))
+		w.endRound(w.backend.Host.Now())
+	}
+}
+
+// isPassingError reports whether a reply is an error about the server's state, as CLUSTERDOWN and LOADING are.
+func isPassingError(reply resp.Reply) bool {
+	return reply.IsError() && !reply.HasCode("ERR") && !reply.HasCode("NOPERM") && !reply.HasCode("WRONGTYPE")
+}
+
+func (w *WarmStart) endRound(now time.Duration) {
+	w.nextRound = now + max(minPause, pauseFactor*(now-w.roundBegan))
+	if len(w.refused) > 0 {
+		w.pending = slices.Concat(w.refused, w.pending)
+		w.refused = nil
+		w.nextRound += retryPause
 	}
 }
 

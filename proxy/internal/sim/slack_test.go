@@ -64,6 +64,10 @@ func TestASessionTakesNoTripOnOneHostOrMany(t *testing.T) {
 		"EXPIREAT":  stepwise(func(c *testClient, ttl int64) string { return fmt.Sprint("EXPIREAT s ", after(c, ttl)/1000) }),
 		"PEXPIREAT": stepwise(func(c *testClient, ttl int64) string { return fmt.Sprint("PEXPIREAT s ", after(c, ttl)+20) }),
 		"GETEX":     func(c *testClient, ttl int64) { c.want(fmt.Sprint("GETEX s EX ", ttl), "v") },
+		"EXPIRE first": func(c *testClient, ttl int64) {
+			c.want(fmt.Sprint("EXPIRE s ", ttl), "1")
+			c.want("GET s", "v")
+		},
 		"pipelined": func(c *testClient, ttl int64) {
 			c.send("SELECT 0", "GET s", fmt.Sprint("PEXPIRE s ", ttl*1000))
 			c.expect("OK", "v", "1")
@@ -204,5 +208,51 @@ func TestShadowModePredictsWhatSlackWouldSpare(t *testing.T) {
 	const sentInCacheMode = 2 // one in each ten seconds
 	if saved := after.ShadowRoundTrips - before.ShadowRoundTrips; saved != 2*requests-sentInCacheMode {
 		f.fatalf("%d of %d round trips are predicted to be saved", saved, 2*requests)
+	}
+}
+
+func TestASlideThatIsNeverSparedWaitsInVainAtMostOnce(t *testing.T) {
+	for _, row := range []struct{ elsewhere, slide, want string }{
+		{"DEL s", "GETEX s EX 100", "nil"},
+		{"SET s v", "GETEX s EX 100", "v"},
+		{"SET s v EX 5", "GETEX s EX 5", "v"},
+	} {
+		f := farFixture(t, 1, slackRule)
+		c := f.dial("PING")
+		slow := 0
+		for range 12 {
+			f.runCommand(row.elsewhere)
+			f.sleep(50 * time.Millisecond)
+			began := f.world.Now()
+			c.want(row.slide, row.want)
+			if f.world.Now()-began > 3*f.RedisLink.Delay {
+				slow++
+			}
+		}
+		if slow > 1 {
+			f.fatalf("after %s, %d took two trips", row.elsewhere, slow)
+		}
+	}
+}
+
+// Redis's acceptance is renewed inside a MULTI, which must not run behind a login that is refused.
+func TestARenewalWithARefusedLoginLeavesNoConnectionInsideMULTI(t *testing.T) {
+	for offset := range 10 { // the renewal has to come ahead of the poll that shows the change
+		f := newFixture(t, slackRule)
+		c := f.dial("AUTH alice pw", "SET s v EX 100", "GET s")
+		f.sleep(time.Duration(offset) * 100 * time.Millisecond)
+		c.want("EXPIRE s 100", "1")
+		c.warm("GET s", "v")
+		c.spared("EXPIRE s 100")
+		f.sleep(990 * time.Millisecond)
+		f.runCommand("ACL SETUSER alice off")
+		for _, conn := range f.redisConnsExcept(f.sharedConn()) {
+			conn.Cut(0)
+		}
+		before := f.primary.Calls("multi")
+		f.sleep(20 * time.Millisecond)
+		if f.primary.Calls("multi") > before {
+			f.fatalf("MULTI has run for a user who is switched off")
+		}
 	}
 }

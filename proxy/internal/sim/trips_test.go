@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/nearside/nearside/internal/resp"
 	"github.com/nearside/nearside/proxy/internal/sim/model"
 )
 
@@ -223,4 +224,29 @@ func measureWaits(t *testing.T, sc Scenario) map[string][]time.Duration {
 		t.Fatalf("%d hits in %d operations, and %v", outcome.Hits, outcome.Operations, outcome.Violation)
 	}
 	return waits
+}
+
+func TestASubscriberThatDoesNotWaitForRepliesTakesOneTripForEach(t *testing.T) {
+	const requests = 300
+	f := farFixture(t, 1)
+	c := f.dial("HELLO 3", "SET k first", "SUBSCRIBE news")
+	var sent []time.Duration
+	var waited time.Duration
+	c.client.onFrame = func(resp.Reply) {
+		waited += f.world.Now() - sent[0]
+		sent = sent[1:]
+	}
+	for i := range requests {
+		sent = append(sent, f.world.Now())
+		write := fmt.Sprint("SET k ", i)
+		if i%10 == 0 {
+			write = fmt.Sprint("PUBLISH other ", i)
+		}
+		c.send(write)
+		f.sleep(time.Millisecond)
+	}
+	f.sleep(time.Second)
+	if trips := float64(waited) / requests / float64(2*f.RedisLink.Delay); len(sent) > 0 || trips > 1.15 {
+		f.fatalf("the mean wait was %.2f trips, and %d have no reply", trips, len(sent))
+	}
 }

@@ -120,3 +120,20 @@ func TestOnlySixteenIdleConnectionsStayOpenAndOnlyWhileTheyHaveEntries(t *testin
 		f.fatalf("%d connections are open, and one has a client", sharedConns())
 	}
 }
+
+func TestAWarmStartOutlastsCLUSTERDOWN(t *testing.T) {
+	key := keyOn(1, "k")
+	f := newClusterFixture(t)
+	c := f.dial("SET " + key + " v")
+	c.warm("GET "+key, "v")
+	f.sleep(time.Second)
+	f.shards[1].ClusterDown = true
+	f.sleep(3 * time.Second)
+	f.shards[1].ClusterDown = false
+	f.sleep(time.Second)
+	hits := f.hits()
+	c.want("GET "+key, "v")
+	if f.hits() == hits {
+		f.fatalf("the key was not fetched again")
+	}
+}
