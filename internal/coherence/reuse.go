@@ -114,10 +114,14 @@ func (r Reuse) WasAbsent(hash uint64) bool { return r.get(hash).has(foundAbsent)
 func (r Reuse) KeepsChanging(hash uint64) bool { return r.get(hash).wastedFills() == maxWastedFills }
 
 // NoteQueuedRead records a read in a transaction that the cache lacks, and returns whether the same read
-// has been recorded before. It has a cell of its own, apart from its key's.
-func (r Reuse) NoteQueuedRead(read *Read) bool {
-	hash := read.hash() * 0x9e3779b97f4a7c15 // which spreads its low bits over those that tell the cell's owner
-	wasSeen := r.get(hash).has(wasQueued)
-	r.set(hash, wasQueued)
+// has been recorded before. It takes two cells, apart from its key's. With one, any two reads that shared
+// it would displace each other for good, and their transactions would never hit.
+func (r Reuse) NoteQueuedRead(read *Read) (wasSeen bool) {
+	hash := read.hash()
+	for range 2 {
+		hash = (hash ^ hash>>29) * 0x9e3779b97f4a7c15
+		wasSeen = wasSeen || r.get(hash).has(wasQueued)
+		r.set(hash, wasQueued)
+	}
 	return wasSeen
 }
