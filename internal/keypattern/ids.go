@@ -87,7 +87,7 @@ func (p *Parsed) addIDsOf(key []byte, field Range) (hasID bool) {
 	}
 	for start := field.Start; start < field.End; {
 		end := start
-		for end < field.End && !isPunctuation(key[end]) {
+		for end < field.End && !punctuation[key[end]] {
 			end++
 		}
 		switch kind, letters := kindOfWord(key[start:end]); kind {
@@ -103,6 +103,14 @@ func (p *Parsed) addIDsOf(key []byte, field Range) (hasID bool) {
 	}
 	return hasID
 }
+
+// punctuation is isPunctuation as a table, since each write and each miss has its key parsed.
+var punctuation = func() (table [256]bool) {
+	for c := range table {
+		table[c] = isPunctuation(byte(c))
+	}
+	return table
+}()
 
 type wordKind uint8
 

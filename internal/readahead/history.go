@@ -29,7 +29,7 @@ type history struct {
 	records  []record // a ring, once it has grown to its capacity
 	capacity int
 	newest   position
-	latestOf recent[position] // by Read.hash
+	latestOf table[position] // by Read.hash
 }
 
 // record is one miss.
@@ -39,7 +39,7 @@ type record struct {
 }
 
 func newHistory(capacity int) history {
-	return history{capacity: capacity, latestOf: recent[position]{limit: capacity}}
+	return history{capacity: capacity, latestOf: table[position]{size: 2 * capacity}}
 }
 
 // at returns the record at a position, or nil if it has been forgotten.
@@ -73,9 +73,9 @@ func (h *history) add(client *Client, read Read, now time.Duration) (earlier pos
 	client.latest = h.newest
 	client.latestAt = now
 
-	hash := read.hash()
-	earlier = h.latestOf.get(hash)
-	h.latestOf.put(hash, h.newest)
+	latest := h.latestOf.take(read.hash())
+	earlier = *latest
+	*latest = h.newest
 	return earlier
 }
 

@@ -18,7 +18,7 @@ import (
 
 const (
 	maxRelations  = 32 // of one pattern
-	maxRecentIDs  = 2048
+	maxRecentIDs  = 512
 	maxCandidates = 2048
 )
 
@@ -60,14 +60,14 @@ type missesOfID struct{ first, latest miss }
 
 // relations is what it takes to find new relations.
 type relations struct {
-	byID recent[missesOfID]
+	byID table[missesOfID]
 	// candidates has the relations that have been seen once, each with a hash of the ids that it was seen for.
 	candidates recent[uint64]
 	draft      relation // scratch
 }
 
 func newRelations() relations {
-	return relations{byID: recent[missesOfID]{limit: maxRecentIDs}, candidates: recent[uint64]{limit: maxCandidates}}
+	return relations{byID: table[missesOfID]{size: maxRecentIDs}, candidates: recent[uint64]{limit: maxCandidates}}
 }
 
 // learnRelations looks for earlier misses that a read which has missed shares an id with.
@@ -77,14 +77,14 @@ func (l *Learner) learnRelations(read Read, parsed *keypattern.Parsed, p *patter
 		this.ids[i] = combine(uint64(read.Space), hashOf(read.Name[id.Start:id.End]))
 	}
 	for _, id := range this.ids[:len(parsed.IDs())] {
-		earlier := l.relations.byID.get(id)
+		earlier := l.relations.byID.take(id)
 		if earlier.first.pattern == nil || !at.isSoonAfter(earlier.first.at) {
-			l.relations.byID.put(id, missesOfID{first: this})
+			*earlier = missesOfID{first: this}
 			continue
 		}
 		l.relate(&earlier.first, &this, read, parsed)
 		l.relate(&earlier.latest, &this, read, parsed)
-		l.relations.byID.put(id, missesOfID{first: earlier.first, latest: this})
+		earlier.latest = this
 	}
 }
 

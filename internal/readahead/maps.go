@@ -51,3 +51,35 @@ func combine(first, second uint64) uint64 {
 	mixed := (first*odd + second) * odd
 	return mixed ^ mixed>>32
 }
+
+// table is a map of fixed size, in which a value displaces any other in its cell. It is for what each miss
+// writes, which would cost several times as much in a recent. It takes its memory when it is first used.
+type table[V comparable] struct {
+	size  int
+	cells []cell[V]
+}
+
+type cell[V comparable] struct {
+	hash  uint64
+	value V
+}
+
+// get returns the value for a hash, or the zero value.
+func (t *table[V]) get(hash uint64) (value V) {
+	if t.cells != nil && t.cells[hash%uint64(t.size)].hash == hash {
+		return t.cells[hash%uint64(t.size)].value
+	}
+	return value
+}
+
+// take returns the place of the value for a hash, which is zero if the cell has been another's.
+func (t *table[V]) take(hash uint64) *V {
+	if t.cells == nil {
+		t.cells = make([]cell[V], t.size)
+	}
+	c := &t.cells[hash%uint64(t.size)]
+	if c.hash != hash {
+		*c = cell[V]{hash: hash}
+	}
+	return &c.value
+}
