@@ -58,7 +58,7 @@ func runAndAnnounce(direct *conn, command string) {
 func cacheAsOld(t *testing.T, direct, c *conn, keys ...string) {
 	t.Helper()
 	for _, key := range keys {
-		direct.Run("SET " + key + " old")
+		runAndAnnounce(direct, "SET "+key+" old") // it may have been read ahead
 		awaitHit(t, c, "GET "+key, "old")
 	}
 }
