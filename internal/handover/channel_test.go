@@ -40,7 +40,8 @@ func TestTheMessageDoesNotChangeUnnoticed(t *testing.T) {
 		"Clients []{ID int64, Age int64, Trusted bool, Login " + login +
 		", Greeted bool, Locked bool, Lent bool, Wrote bool, Unparsed []uint8, " +
 		"Tether {Conn {Node string, Login " + login + ", ID int64, Ignored int, Unread []uint8, " +
-		"Process {Address string, RunID string, Peer string}}, Subscriptions []int64, Owed [][]uint8, " +
+		"Process {Address string, RunID string, Peer string}, Redirects bool, HearsNoWrite bool}, " +
+		"Subscriptions []int64, Owed [][]uint8, " +
 		"Sliced bool, SliceLeft int64, TimeoutLeft int64, " +
 		"Tracking bool, Sticky bool, Irreplaceable bool, RanScript bool, Prefixed bool}, " +
 		"Confirmed bool, Unconfirmed []{Address string, RunID string, Peer string}, WrittenKey []uint8, " +

@@ -12,6 +12,12 @@ import (
 	"github.com/nearside/nearside/localcache"
 )
 
+// TestMain fixes the hashes, and with them which keys displace each other in the tables.
+func TestMain(m *testing.M) {
+	localcache.FixHash(1)
+	m.Run()
+}
+
 // proxy is a learner with a cache that keeps whatever is fetched, and one client.
 type proxy struct {
 	*Learner
