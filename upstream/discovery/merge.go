@@ -4,8 +4,10 @@ package discovery
 // no clock and has no connection, so the simulator draws the same conclusions as the proxy.
 
 import (
+	"errors"
 	"fmt"
 	"maps"
+	"os"
 	"slices"
 	"time"
 
@@ -113,10 +115,12 @@ func (m *Merger) Merge(round Round) topology.View {
 		}
 	case sorted.failure != "" && complete:
 		view.Problem = NoHitsBecause + sorted.failure
+		view.TimedOut = sorted.timedOut
 	default:
 		// Answers are still to come, so what was said last stands.
 		view.Problem = m.last.Problem
 		view.Refused = m.last.Refused
+		view.TimedOut = m.last.TimedOut
 		view.MissingGrants = m.last.MissingGrants
 	}
 	m.last = view
@@ -130,6 +134,8 @@ type sortedAnswers struct {
 
 	// These say why other answers are not believed. Each is empty unless an answer has given that reason.
 	noQuorum, refusal, failure string
+
+	timedOut bool // a poll has run out of time
 }
 
 func (m *Merger) sortAnswers(round Round) sortedAnswers {
@@ -146,6 +152,7 @@ func (m *Merger) sortAnswers(round Round) sortedAnswers {
 			// CLUSTER SLOTS has shown nothing either, and the refusal says all.
 		case answer.err != nil && !refused:
 			sorted.failure = fmt.Sprintf("no node answers CLUSTER NODES: %s: %s", address, withTLSRemedy(answer.err))
+			sorted.timedOut = sorted.timedOut || errors.Is(answer.err, os.ErrDeadlineExceeded)
 		case !slices.ContainsFunc(answer.members, member.hasSlots):
 			sorted.failure = "no slot has a primary"
 		case !hasQuorum(answer.members):

@@ -35,6 +35,8 @@ type cluster struct {
 	// redirected says that a MOVED has changed the Topology since then. The next View has
 	// the last word, even if it says what the one before it did.
 	redirected bool
+	// answered is false while the polls are under way or time out, so that they have found neither members nor a fault.
+	answered bool
 }
 
 // membersToApply returns the members by which to route from this View on, or nil if the
@@ -110,9 +112,10 @@ func (c *cluster) isMigrating(node *upstream.Node) bool {
 	})
 }
 
-// isSeedSilent reports whether the node that the proxy has reached has stopped answering.
-func (c *cluster) isSeedSilent(now time.Duration) bool {
-	return c.seed.Down() || c.seed.Silent(now) > 0
+// isUnanswered reports whether a View is lacking only because no answer has come: to the polls, as
+// when the proxy itself was frozen, or from the node that the proxy has reached.
+func (c *cluster) isUnanswered(now time.Duration) bool {
+	return !c.answered || c.seed.Down() || c.seed.Silent(now) > 0
 }
 
 // gainersAndLosers returns the set of nodes that gain or lose a slot. A slot without an

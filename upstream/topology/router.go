@@ -174,7 +174,7 @@ func (r *Router) Await(done func(error)) {
 }
 
 func (r *Router) failWaiters() {
-	if r.cluster != nil && r.cluster.isSeedSilent(r.env.Host.Now()) {
+	if r.cluster != nil && r.cluster.isUnanswered(r.env.Host.Now()) {
 		// Redis has been reached before, so the client is treated as in any other silence or outage.
 		r.releaseWaiters(upstream.ErrNoAnswer)
 		return
@@ -277,6 +277,7 @@ func (r *Router) Learn(view View) {
 		return
 	}
 	cluster := r.cluster
+	cluster.answered = len(view.Members) > 0 || (view.Problem != "" && !view.TimedOut)
 	r.Explain(view.Problem, view.MissingGrants)
 	if members := cluster.membersToApply(view, r.topology); members != nil {
 		r.assignSlots(cluster.apply(members, &r.nodes))

@@ -15,6 +15,8 @@ type View struct {
 	// Refused says that the nodes answer, but refuse CLUSTER NODES. Any members then come
 	// from CLUSTER SLOTS, which is enough to route by and not enough to cache by.
 	Refused bool
+	// TimedOut says that there are no members, and that a poll has run out of time.
+	TimedOut bool
 	// Problem says why nothing can be served from the cache, if that is so and the reason is known.
 	Problem string
 	// MissingGrants has a sentence for each grant that is missing, with what is lost without it.

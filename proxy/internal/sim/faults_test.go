@@ -137,3 +137,19 @@ func TestATimedValueOutlivesItsTTLOnlyWithinMaxStaleness(t *testing.T) {
 	f.sleep(200 * time.Millisecond)
 	c.want("GET k", "nil")
 }
+
+// The freeze outlasts upstream.timeout, so the first polls and the clients' wait for them end together.
+func TestAProxyThatIsFrozenAsItFindsAClusterGivesNoError(t *testing.T) {
+	for seed := range uint64(200) {
+		sc := plainScenario(seed)
+		sc.Cluster = true
+		sc.RedisLink.Delay = 5 * time.Millisecond
+		sc.RedisLink.Jitter = 20 * time.Millisecond
+		sc.Operations = 20
+		sc.Faults = append(sc.Faults, "frozen-proxy", "stop")
+		sc.MaxFaultGap = 100 * time.Millisecond
+		if violation := sc.Run(startRealProxy).Violation; violation != nil {
+			t.Fatalf("seed %d: %v", seed, violation)
+		}
+	}
+}
