@@ -247,12 +247,15 @@ func TestAWriteThatIsLostWithADedicatedConnectionIsNotSentAgain(t *testing.T) {
 	c.expectClosed()
 }
 
+// Under order: none the reply is not held, so no poll can notice the swap first.
 func TestASWAPDBThroughTheProxyIsSeenAtOnce(t *testing.T) {
-	f := newFixture(t)
-	c := f.dial("SET k v")
-	c.warm("GET k", "v")
-	c.want("SWAPDB 0 1", "OK")
-	c.want("GET k", "nil")
+	for _, order := range []string{"all", "none"} {
+		f := newFixture(t, "order: "+order)
+		c := f.dial("SET k v")
+		c.warm("GET k", "v")
+		c.want("SWAPDB 0 1", "OK")
+		c.want("GET k", "nil")
+	}
 }
 
 func TestNoHitIsBehindASWAPDBWhoseReplyIsLate(t *testing.T) {
