@@ -103,7 +103,8 @@ var mutants = []mutant{
 	remove("access: an admin may read and write every key", never("admin-scope")).
 		caughtBy("TestAnAdminIsWhoeverMayReadAndWriteEveryKey", newRedis),
 
-	remove("pools: a connection proves that it is in step", never("proof")),
+	remove("pools: a connection proves that it is in step", never("proof")).
+		caughtBy("TestAStrayReplyOnAPooledConnectionReachesNoOtherClient", newRedis),
 	remove("pools: one that has tracked keys is not lent again", never("spent")).
 		caughtBy("TestTheNextBorrowerGetsNoInvalidationOfTheLastOnesKeys", newRedis),
 
