@@ -39,10 +39,12 @@ func Parse(key []byte) (parsed Parsed) {
 		end := fieldEnd(key, start)
 		hasID := parsed.addIDsOf(key, Range{Start: start, End: end})
 		// A name, such as a user's, reads as a word. It usually comes last, and after what it names.
-		if !hasID && !followsID && 0 < start && start < end && end == len(key) {
+		isLastOfSeveral := start > 0 && end == len(key)
+		isEmpty := start == end
+		if isLastOfSeveral && !isEmpty && !hasID && !followsID {
 			parsed.add(Range{Start: start, End: end})
 		}
-		if start < end {
+		if !isEmpty {
 			followsID = hasID
 		}
 		start = end + 1
