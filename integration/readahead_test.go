@@ -146,7 +146,7 @@ func TestRelatedKeysAreReadAheadOnTheirOwnNodes(t *testing.T) {
 	equal(t, "the nodes' counts of redirects", redirects(), before)
 }
 
-func TestAPageWithHashedKeysComesBackInATripOrTwo(t *testing.T) {
+func TestAPageWithHashedKeysComesBackInOneTrip(t *testing.T) {
 	const pages, keys = 8, 20
 	_, p := setUp(t)
 	random := rand.New(rand.NewPCG(1, 2))
@@ -166,7 +166,7 @@ func TestAPageWithHashedKeysComesBackInATripOrTwo(t *testing.T) {
 	for i, script := range scripts {
 		waits := p.waitsFor(p.dial(), script, 0)
 		if i >= pages/2 {
-			atMost(t, "the waits for a page that has been seen", waits, 2) // another read may have displaced its first
+			equal(t, "the waits for a page that has been seen", waits, 1)
 		}
 	}
 	s := p.Status()

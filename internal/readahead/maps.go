@@ -52,12 +52,15 @@ func combine(first, second uint64) uint64 {
 	return mixed ^ mixed>>32
 }
 
-// table is a map of fixed size, in which a value displaces any other in its cell. It is for what each miss
-// writes, which would cost several times as much in a recent. It takes its memory when it is first used.
+// table is a map of fixed size, in which a new value displaces the oldest of its bucket. It is for what each
+// miss writes, which would cost several times as much in a recent. It takes its memory when it is first used.
 type table[V comparable] struct {
-	size  int
+	size  int // at least bucketCells
 	cells []cell[V]
 }
+
+// bucketCells is enough that a table with room to spare all but never forgets.
+const bucketCells = 4
 
 type cell[V comparable] struct {
 	hash  uint64
@@ -66,20 +69,39 @@ type cell[V comparable] struct {
 
 // get returns the value for a hash, or the zero value.
 func (t *table[V]) get(hash uint64) (value V) {
-	if t.cells != nil && t.cells[hash%uint64(t.size)].hash == hash {
-		return t.cells[hash%uint64(t.size)].value
+	if t.cells == nil {
+		return value
+	}
+	for _, c := range t.bucket(hash) {
+		if c.hash == hash {
+			return c.value
+		}
 	}
 	return value
 }
 
-// take returns the place of the value for a hash, which is zero if the cell has been another's.
+// take returns the place of the value for a hash, which is zero if it is new. The place holds until the next take.
 func (t *table[V]) take(hash uint64) *V {
 	if t.cells == nil {
 		t.cells = make([]cell[V], t.size)
 	}
-	c := &t.cells[hash%uint64(t.size)]
-	if c.hash != hash {
-		*c = cell[V]{hash: hash}
+	bucket := t.bucket(hash)
+	taken := cell[V]{hash: hash}
+	vacated := bucketCells - 1
+	for i := range bucket {
+		if bucket[i].hash == hash {
+			taken = bucket[i]
+			vacated = i
+			break
+		}
 	}
-	return &c.value
+	copy(bucket[1:], bucket[:vacated])
+	bucket[0] = taken
+	return &bucket[0].value
+}
+
+// bucket returns the cells that a hash may have, with the latest to be taken first.
+func (t *table[V]) bucket(hash uint64) []cell[V] {
+	start := hash % uint64(t.size/bucketCells) * bucketCells
+	return t.cells[start : start+bucketCells]
 }
